@@ -1,0 +1,103 @@
+"""The errors and warnings that glmkit raises, and the checks on arguments that every call shares."""
+
+import difflib
+import math
+import numbers
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from types import FrameType
+
+
+class GlmkitError(ValueError):
+    """Bad input. The message names the variable, the value and the remedy."""
+
+
+class FormulaError(GlmkitError):
+    """A formula that cannot be read or evaluated."""
+
+
+class DataError(GlmkitError):
+    """Data that a model cannot use, or whose meaning is ambiguous."""
+
+
+class LimitError(GlmkitError):
+    """Input past one of the stated limits."""
+
+
+class NotAvailableError(GlmkitError):
+    """A verb that means nothing for this fit, or that needs something the fit lacks."""
+
+
+class ModelFileError(GlmkitError):
+    """A saved model that is damaged or comes from a newer release."""
+
+
+class GlmkitWarning(UserWarning):
+    """A doubtful result."""
+
+
+class SeparationWarning(GlmkitWarning):
+    """Some coefficients have no finite estimate."""
+
+
+class ConvergenceWarning(GlmkitWarning):
+    """The maximum was not reached, or lies on the boundary."""
+
+
+class DataWarning(GlmkitWarning):
+    """The data were usable, but perhaps not as the user expects."""
+
+
+def caller() -> tuple[FrameType, int]:
+    """The nearest stack frame outside glmkit, and how many frames up it lies."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("glmkit", "functools"):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def warn(message: str, category: type[GlmkitWarning] = GlmkitWarning) -> None:
+    """Warn, pointing at the user's own line."""
+    warnings.warn(message, category, stacklevel=caller()[1])
+
+
+def suggestion(name: object, known: Iterable[object]) -> str:
+    """A sentence offering the known name nearest to a misspelt one, or nothing."""
+    folded = {str(candidate).strip().casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).strip().casefold()[:100], folded, n=1)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first few items, separated by commas."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """Refuse an argument that is none of its choices."""
+    if not (value is None or isinstance(value, str | numbers.Number)) or value not in choices:
+        options = ", ".join(map(repr, choices))
+        raise GlmkitError(f"{name}={value!r} is not one of {options}.{suggestion(value, choices)}")
+
+
+def check_number(
+    name: str,
+    value: object,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    closed: bool = False,
+    whole: bool = False,
+) -> None:
+    """Refuse an argument that is not a finite number between `low` and `high` (included, if `closed`)."""
+    if isinstance(value, numbers.Integral if whole else numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and (low <= number <= high if closed else low < number < high):
+            return
+    above, below = ("at least", "at most") if closed else ("above", "below")
+    bounds = [f" {word} {bound:g}" for word, bound in ((above, low), (below, high)) if math.isfinite(bound)]
+    kind = "a whole number" if whole else "a number"
+    raise GlmkitError(f"{name}={value!r} must be {kind}{' and'.join(bounds)}.")
