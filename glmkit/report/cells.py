@@ -1,0 +1,154 @@
+"""The text of each cell of a table, in each of R's three styles."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from glmkit.report.numbers import format_column, format_number, format_pvalues, zap_small
+
+Style = Literal["plain", "coefficients", "anova"]
+
+DEFAULT_DIGITS = {"plain": 7, "coefficients": 4, "anova": 5}
+STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+
+# R tells what a column holds from its name.
+_P_VALUE = re.compile(r"Pr?\(")
+_STATISTIC = re.compile(r". value|(Cp|Chisq)$")
+_ROUNDED_TO_LARGEST = re.compile(r"Sum |Mean |Deviance|.*Df$")
+
+
+@dataclass(frozen=True)
+class Column:
+    """A heading and the text under it. Exports set words to the left and numbers to the right."""
+
+    heading: str
+    cells: list[str]
+    words: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table's body as text. `labels` is None if rows have none, and `stars` if no row earns any."""
+
+    labels: list[str] | None
+    columns: list[Column]
+    stars: list[str] | None = None
+
+
+def formatted_grid(frame: pd.DataFrame, style: Style, digits: int | None, index: bool) -> Grid:
+    """Format a frame of numbers."""
+    digits = DEFAULT_DIGITS[style] if digits is None else digits
+    labels = _labels(frame.index) if index else None
+    headings = _labels(frame.columns)
+    series = [column for _, column in frame.items()]
+    if style == "plain":
+        return Grid(labels, [_plain(*named, digits) for named in zip(headings, series, strict=True)])
+
+    numbers = [_floats(column) for column in series]
+    pvalues = numbers.pop() if headings and _P_VALUE.match(headings[-1]) else None
+    test_digits = max(1, min(5, digits - 1))
+    if style == "coefficients":
+        missing, texts = "NA", _coefficients(numbers, digits, test_digits)
+    else:
+        missing = ""
+        numbers, texts = _anova(headings, numbers, digits, test_digits)
+    _reveal_small(numbers, texts, max(1, digits - 1))
+    if pvalues is not None:
+        texts.append(format_pvalues(pvalues, test_digits))
+    columns = [
+        Column(heading, [missing if cell.endswith("NA") else cell for cell in cells])
+        for heading, cells in zip(headings, texts, strict=True)
+    ]
+    return Grid(labels, columns, _stars(pvalues or []))
+
+
+def given_grid(cells: pd.DataFrame, index: bool) -> Grid:
+    """Take a frame of ready-made text as it is."""
+    columns = [
+        Column(_label(heading), [str(cell) for cell in column.astype(object).fillna("")])
+        for heading, column in cells.items()
+    ]
+    return Grid(_labels(cells.index) if index else None, columns)
+
+
+def _label(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, tuple):
+        return " ".join(map(_label, value))
+    if isinstance(value, bool):
+        return str(value).upper()
+    return format_number(value) if isinstance(value, float) else str(value)
+
+
+def _labels(values: pd.Index) -> list[str]:
+    return [_label(value) for value in values.tolist()]
+
+
+def _floats(column: pd.Series) -> list[float]:
+    return list(column.astype("float64").tolist())
+
+
+def _plain(heading: str, column: pd.Series, digits: int) -> Column:
+    if column.dtype.kind == "f":
+        values = _floats(column)
+        if heading == "p_value":
+            return Column(heading, format_pvalues(values, min(digits, 4)))
+        return Column(heading, format_column(values, digits))
+    words = column.dtype.kind not in "iub"
+    missing = "<NA>" if words else "NA"
+    pairs = zip(column.tolist(), column.isna().tolist(), strict=True)
+    return Column(heading, [missing if absent else _label(value) for value, absent in pairs], words)
+
+
+def _together(columns: list[list[float]], digits: int, decimals: int | None = None) -> list[list[str]]:
+    """Format columns in one notation and to one width, after rounding to `decimals`."""
+    values = [x if decimals is None else round(x, decimals) for column in columns for x in column]
+    texts = format_column(values, digits)
+    width = max(map(len, texts), default=0)
+    remaining = iter(texts)
+    return [[next(remaining).rjust(width) for _ in column] for column in columns]
+
+
+def _coefficients(numbers: list[list[float]], digits: int, test_digits: int) -> list[list[str]]:
+    """Estimates and errors share the decimals that the smallest needs; the statistic has its own."""
+    estimates, statistics = numbers[:2], numbers[2:]
+    smallest = min((abs(x) for column in estimates for x in column if x and math.isfinite(x)), default=1.0)
+    decimals = max(1, digits - 1 - math.floor(math.log10(smallest)))
+    return _together(estimates, digits, decimals) + _together(statistics, digits, test_digits)
+
+
+def _anova(
+    headings: list[str], numbers: list[list[float]], digits: int, test_digits: int
+) -> tuple[list[list[float]], list[list[str]]]:
+    """The numbers with their rounding noise removed, and their text."""
+    numbers = [
+        zap_small(column, digits).tolist() if _ROUNDED_TO_LARGEST.match(heading) else column
+        for heading, column in zip(headings, numbers, strict=False)
+    ]
+    tests = [j for j in range(len(numbers)) if _STATISTIC.match(headings[j])]
+    shared = dict(zip(tests, _together([numbers[j] for j in tests], digits, test_digits), strict=True))
+    return numbers, [shared.get(j) or _together([column], digits)[0] for j, column in enumerate(numbers)]
+
+
+def _reveal_small(numbers: list[list[float]], texts: list[list[str]], digits: int) -> None:
+    """Give digits of their own to the numbers that would show as zero but are not."""
+    hidden = [
+        (j, i)
+        for j, cells in enumerate(texts)
+        for i, cell in enumerate(cells)
+        if not cell.strip(" -+0.e") and numbers[j][i]
+    ]
+    (revealed,) = _together([[numbers[j][i] for j, i in hidden]], digits)
+    for (j, i), text in zip(hidden, revealed, strict=True):
+        texts[j][i] = text
+
+
+def _stars(pvalues: list[float]) -> list[str] | None:
+    if not any(p < 0.1 for p in pvalues):
+        return None
+    return [next((mark for limit, mark in STARS if p <= limit), "") for p in pvalues]

@@ -1,0 +1,145 @@
+"""HTML, Markdown and LaTeX. Whatever the text holds, it stays text."""
+
+import html
+import itertools
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+from glmkit.report.cells import LEGEND, Column, Grid
+from glmkit.report.text import one_line
+
+
+class Markup(ABC):
+    """One export format."""
+
+    tabulate_format: str
+
+    @abstractmethod
+    def escape(self, text: str) -> str:
+        """One line of text, with nothing left that the format would act on."""
+
+    @abstractmethod
+    def paragraph(self, lines: list[str]) -> str:
+        """Lines of prose, each on a line of its own."""
+
+    @abstractmethod
+    def preformatted(self, text: str) -> str:
+        """Text whose spacing matters."""
+
+    def document(self, blocks: Iterable[str]) -> str:
+        """The blocks, one after another."""
+        return "\n\n".join(blocks)
+
+    def table(self, title: Sequence[str], grid: Grid, notes: Sequence[str]) -> list[str]:
+        """The blocks of a table: its title, its body, its legend and its notes."""
+        legend = [LEGEND, ""] if grid.stars else []
+        return [*self._paragraphs(title), *self._body(grid), *self._paragraphs([*legend, *notes])]
+
+    def _paragraphs(self, lines: Sequence[str]) -> list[str]:
+        runs = itertools.groupby((one_line(line.expandtabs().strip()) for line in lines), key=bool)
+        return [self.paragraph(list(run)) for filled, run in runs if filled]
+
+    def _body(self, grid: Grid) -> list[str]:
+        from tabulate import tabulate
+
+        columns = list(grid.columns)
+        if grid.labels is not None:
+            columns.insert(0, Column("", grid.labels, words=True))
+        if grid.stars:
+            columns.append(Column("", grid.stars, words=True))
+        if not columns:
+            return []
+        headings, *rows = zip(
+            *([self.escape(one_line(cell).strip()) for cell in (c.heading, *c.cells)] for c in columns),
+            strict=True,
+        )
+        alignment = ["left" if column.words else "right" for column in columns]
+        # tabulate cannot lay out headings alone, so a table without rows gets a blank one.
+        rows = rows or [("",) * len(columns)]
+        return [tabulate(rows, headings, self.tabulate_format, disable_numparse=True, colalign=alignment)]
+
+
+class Html(Markup):
+    tabulate_format = "unsafehtml"
+
+    def escape(self, text: str) -> str:
+        return html.escape(text, quote=False)
+
+    def paragraph(self, lines: list[str]) -> str:
+        return "<p>" + "<br>\n".join(map(self.escape, lines)) + "</p>"
+
+    def preformatted(self, text: str) -> str:
+        return f"<pre>{self.escape(text)}</pre>"
+
+    def document(self, blocks: Iterable[str]) -> str:
+        # The classes stop a notebook from reading the text between two dollar signs as mathematics.
+        return "\n".join(['<div class="glmkit tex2jax_ignore mathjax_ignore">', *blocks, "</div>"])
+
+    def _body(self, grid: Grid) -> list[str]:
+        # Notebooks set every cell to the right unless it says otherwise.
+        bare_cell = re.compile("<(t[dh])>")
+        return [bare_cell.sub(r'<\1 style="text-align: left;">', body) for body in super()._body(grid)]
+
+
+class Markdown(Markup):
+    tabulate_format = "pipe"
+
+    _ESCAPES = str.maketrans({"<": "&lt;", "&": "&amp;"} | {c: "\\" + c for c in "\\`*_[]|$~^"})
+    # What would start a heading, a quotation, a list or a rule.
+    _BLOCK_MARK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+#>=:]))")
+
+    def escape(self, text: str) -> str:
+        return text.translate(self._ESCAPES)
+
+    def paragraph(self, lines: list[str]) -> str:
+        return "  \n".join(self._BLOCK_MARK.sub(r"\1\\", self.escape(line)) for line in lines)
+
+    def preformatted(self, text: str) -> str:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+        return f"{fence}text\n{text}\n{fence}"
+
+
+def _latex_escapes() -> dict[int, str]:
+    named = {
+        "\\": "textbackslash",
+        "<": "textless",
+        ">": "textgreater",
+        "|": "textbar",
+        "^": "textasciicircum",
+        "~": "textasciitilde",
+        "`": "textasciigrave",
+        "'": "textquotesingle",
+    }
+    # pdfLaTeX stops at a Greek letter or a mathematical sign in text.
+    signs = {c: unicodedata.name(c).split()[-1].lower() for c in "αβγδεζηθικμνξπρστυφχψω"}
+    signs |= {c: unicodedata.name(c).split()[-1].title() for c in "ΓΔΘΞΠΣΦΨΩ"}
+    signs |= {"λ": "lambda", "Λ": "Lambda", "≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx", "∞": "infty"}
+    escapes = {c: "\\" + c for c in "&%$#_{}"} | {"−": "$-$"}
+    escapes |= {c: f"\\{name}{{}}" for c, name in named.items()}
+    escapes |= {c: f"$\\{name}$" for c, name in signs.items()}
+    return str.maketrans(escapes)
+
+
+class Latex(Markup):
+    tabulate_format = "latex_raw"
+
+    _ESCAPES = _latex_escapes()
+
+    def escape(self, text: str) -> str:
+        text = re.sub("-(?=-)", "-{}", text.translate(self._ESCAPES))
+        # The line break that ends the row above would take a leading [ or * as its own option.
+        return "{}" + text if text.startswith(("[", "*")) else text
+
+    def paragraph(self, lines: list[str]) -> str:
+        return "\\noindent " + " \\\\\n".join(map(self.escape, lines))
+
+    def preformatted(self, text: str) -> str:
+        # Not verbatim: the text itself could end that environment.
+        lines = (self.escape(one_line(line.expandtabs())).replace(" ", "~") for line in text.split("\n"))
+        body = " \\\\\n".join("\\mbox{}" + line for line in lines)
+        return f"\\begin{{flushleft}}\\ttfamily\n{body}\n\\end{{flushleft}}"
+
+
+HTML, MARKDOWN, LATEX = Html(), Markdown(), Latex()

@@ -1,0 +1,105 @@
+"""Numbers as R prints them."""
+
+import math
+import sys
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+EPSILON = sys.float_info.epsilon
+
+
+def format_number(x: float, digits: int = 7) -> str:
+    """A number to at most `digits` significant digits, as R's ``format`` gives it.
+
+    Examples
+    --------
+    >>> format_number(3.14159265, 4), format_number(100000), format_number(float("nan"))
+    ('3.142', '1e+05', 'NA')
+    """
+    return format_column([x], digits)[0]
+
+
+def format_column(values: Iterable[float], digits: int = 7) -> list[str]:
+    """Numbers in one common notation, as R's ``format`` gives a vector, without the padding.
+
+    Every number keeps at least `digits` significant digits, unless it needs fewer. The notation is
+    fixed unless scientific is narrower.
+
+    Examples
+    --------
+    >>> format_column([1.5, 100, 0.012345], 3)
+    ['1.5000', '100.0000', '0.0123']
+    """
+    numbers = [float(x) + 0.0 for x in values]  # Adding zero drops the sign of -0.0.
+    notation = _notation([x for x in numbers if math.isfinite(x)], digits)
+    return [format(x, notation) if math.isfinite(x) else _not_finite(x) for x in numbers]
+
+
+def format_pvalues(values: Iterable[float], digits: int, eps: float = EPSILON) -> list[str]:
+    """P-values as R's ``format.pval`` gives them: those below `eps` show as a bound.
+
+    Examples
+    --------
+    >>> format_pvalues([0.0321, 1.234e-7, 0], 3)
+    ['0.0321', '1.23e-07', '< 2e-16']
+    """
+    numbers = [float(p) for p in values]
+    texts = ["NA"] * len(numbers)
+    least_fixed = 1e-4 if digits > 1 else 1e-3
+    large = [i for i, p in enumerate(numbers) if p >= eps and p >= least_fixed]
+    small = [i for i, p in enumerate(numbers) if eps <= p < least_fixed]
+    for group in (large, small):
+        for i, text in zip(group, format_column([numbers[i] for i in group], digits), strict=True):
+            texts[i] = text
+    bound = _bound(eps, digits, max((len(texts[i]) for i in large + small), default=0))
+    return [bound if p < eps else text for p, text in zip(numbers, texts, strict=True)]
+
+
+def zap_small(values: Iterable[float], digits: int) -> NDArray[np.float64]:
+    """Round to about `digits` digits of the largest value, as R's ``zapsmall`` does.
+
+    Unlike in R, an infinite value does not count as the largest, so it costs the rest no digits.
+
+    Examples
+    --------
+    >>> zap_small([12.3456789, 1e-15], 5).tolist()
+    [12.3457, 0.0]
+    """
+    numbers = [float(x) for x in values]
+    largest = max((abs(x) for x in numbers if math.isfinite(x)), default=0.0)
+    decimals = max(0, math.floor(digits - math.log10(largest) + 0.5)) if largest else digits
+    return np.array([round(x, decimals) for x in numbers], dtype=np.float64)
+
+
+def _not_finite(x: float) -> str:
+    return "NA" if math.isnan(x) else "Inf" if x > 0 else "-Inf"
+
+
+def _notation(numbers: list[float], digits: int) -> str:
+    """The format specification that shows all these finite numbers most narrowly."""
+    if not numbers:
+        return ""
+    rounded = f"#.{digits - 1}e"
+    figures, decimals, long_exponent = 1, 0, False
+    for x in numbers:
+        mantissa, _, exponent = format(abs(x), rounded).partition("e")
+        needed = len(mantissa.rstrip("0")) - 1
+        figures = max(figures, needed)
+        decimals = max(decimals, needed - 1 - int(exponent))
+        long_exponent |= len(exponent) > 3
+    low, high = min(numbers), max(numbers)
+    fixed = f".{decimals}f"
+    fixed_width = max(len(format(low, fixed)), len(format(high, fixed)))
+    scientific_width = (low < 0) + figures + (figures > 1) + len("e+00") + long_exponent
+    return fixed if fixed_width <= scientific_width else f".{figures - 1}e"
+
+
+def _bound(eps: float, digits: int, room: int) -> str:
+    """The text for a p-value below `eps`, shortened towards the width of the others (`room`, 0 if none)."""
+    digits = max(1, digits - 2)
+    if room and digits + len("< e-16") > room:
+        digits = max(1, room - len("< .e-16"))
+    tight = digits == 1 and room <= len("<2e-16")
+    return ("<" if tight else "< ") + format_number(eps, digits)
