@@ -7,7 +7,7 @@ from typing import Literal
 
 import pandas as pd
 
-from glmkit.report.numbers import format_column, format_number, format_pvalues, zap_small
+from glmkit.report.numbers import format_number, format_padded, format_pvalues, round_to, zap_small
 
 Style = Literal["plain", "coefficients", "anova"]
 
@@ -17,8 +17,7 @@ LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 
 # R tells what a column holds from its name.
 _P_VALUE = re.compile(r"Pr?\(")
-_STATISTIC = re.compile(r". value|(Cp|Chisq)$")
-_ROUNDED_TO_LARGEST = re.compile(r"Sum |Mean |Deviance|.*Df$")
+_STATISTIC = re.compile(r". value|(F|Cp|Chisq)$")
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,7 @@ def formatted_grid(frame: pd.DataFrame, style: Style, digits: int | None, index:
     if style == "coefficients":
         missing, texts = "NA", _coefficients(numbers, digits, test_digits)
     else:
-        missing = ""
-        numbers, texts = _anova(headings, numbers, digits, test_digits)
-    _reveal_small(numbers, texts, max(1, digits - 1))
+        missing, texts = "", _anova(headings, numbers, digits, test_digits)
     if pvalues is not None:
         texts.append(format_pvalues(pvalues, test_digits))
     columns = [
@@ -98,7 +95,7 @@ def _plain(heading: str, column: pd.Series, digits: int) -> Column:
         values = _floats(column)
         if heading == "p_value":
             return Column(heading, format_pvalues(values, min(digits, 4)))
-        return Column(heading, format_column(values, digits))
+        return Column(heading, format_padded(values, digits))
     words = column.dtype.kind not in "iub"
     missing = "<NA>" if words else "NA"
     pairs = zip(column.tolist(), column.isna().tolist(), strict=True)
@@ -107,11 +104,9 @@ def _plain(heading: str, column: pd.Series, digits: int) -> Column:
 
 def _together(columns: list[list[float]], digits: int, decimals: int | None = None) -> list[list[str]]:
     """Format columns in one notation and to one width, after rounding to `decimals`."""
-    values = [x if decimals is None else round(x, decimals) for column in columns for x in column]
-    texts = format_column(values, digits)
-    width = max(map(len, texts), default=0)
-    remaining = iter(texts)
-    return [[next(remaining).rjust(width) for _ in column] for column in columns]
+    values = [x if decimals is None else round_to(x, decimals) for column in columns for x in column]
+    remaining = iter(format_padded(values, digits))
+    return [[next(remaining) for _ in column] for column in columns]
 
 
 def _coefficients(numbers: list[list[float]], digits: int, test_digits: int) -> list[list[str]]:
@@ -119,20 +114,19 @@ def _coefficients(numbers: list[list[float]], digits: int, test_digits: int) -> 
     estimates, statistics = numbers[:2], numbers[2:]
     smallest = min((abs(x) for column in estimates for x in column if x and math.isfinite(x)), default=1.0)
     decimals = max(1, digits - 1 - math.floor(math.log10(smallest)))
-    return _together(estimates, digits, decimals) + _together(statistics, digits, test_digits)
+    texts = _together(estimates, digits, decimals)
+    _reveal_small(estimates, texts, max(1, digits - 1))
+    return texts + _together(statistics, digits, test_digits)
 
 
-def _anova(
-    headings: list[str], numbers: list[list[float]], digits: int, test_digits: int
-) -> tuple[list[list[float]], list[list[str]]]:
-    """The numbers with their rounding noise removed, and their text."""
-    numbers = [
-        zap_small(column, digits).tolist() if _ROUNDED_TO_LARGEST.match(heading) else column
-        for heading, column in zip(headings, numbers, strict=False)
-    ]
+def _anova(headings: list[str], numbers: list[list[float]], digits: int, test_digits: int) -> list[list[str]]:
+    """Test statistics share one format; the other columns, bar Df, are rounded to suit their largest."""
     tests = [j for j in range(len(numbers)) if _STATISTIC.match(headings[j])]
     shared = dict(zip(tests, _together([numbers[j] for j in tests], digits, test_digits), strict=True))
-    return numbers, [shared.get(j) or _together([column], digits)[0] for j, column in enumerate(numbers)]
+    return [
+        shared.get(j) or format_padded(x if headings[j].endswith("Df") else zap_small(x, digits), digits)
+        for j, x in enumerate(numbers)
+    ]
 
 
 def _reveal_small(numbers: list[list[float]], texts: list[list[str]], digits: int) -> None:

@@ -32,9 +32,16 @@ def format_column(values: Iterable[float], digits: int = 7) -> list[str]:
     >>> format_column([1.5, 100, 0.012345], 3)
     ['1.5000', '100.0000', '0.0123']
     """
+    return [text.lstrip() for text in format_padded(values, digits)]
+
+
+def format_padded(values: Iterable[float], digits: int) -> list[str]:
+    """The same as `format_column`, padded to the common width that R allows them."""
     numbers = [float(x) + 0.0 for x in values]  # Adding zero drops the sign of -0.0.
-    notation = _notation([x for x in numbers if math.isfinite(x)], digits)
-    return [format(x, notation) if math.isfinite(x) else _not_finite(x) for x in numbers]
+    width, notation = _notation([x for x in numbers if math.isfinite(x)], digits)
+    texts = [format(x, notation) if math.isfinite(x) else _not_finite(x) for x in numbers]
+    width = max([width, *map(len, texts)])
+    return [text.rjust(width) for text in texts]
 
 
 def format_pvalues(values: Iterable[float], digits: int, eps: float = EPSILON) -> list[str]:
@@ -70,17 +77,29 @@ def zap_small(values: Iterable[float], digits: int) -> NDArray[np.float64]:
     numbers = [float(x) for x in values]
     largest = max((abs(x) for x in numbers if math.isfinite(x)), default=0.0)
     decimals = max(0, math.floor(digits - math.log10(largest) + 0.5)) if largest else digits
-    return np.array([round(x, decimals) for x in numbers], dtype=np.float64)
+    return np.array([round_to(x, decimals) for x in numbers], dtype=np.float64)
+
+
+def round_to(x: float, decimals: int) -> float:
+    """Round as R does: to the nearer candidate in floating point, or to the even one if they tie."""
+    if decimals > sys.float_info.max_10_exp:
+        return round(x, decimals)
+    scale = 10.0**decimals
+    if not abs(x) * scale < 10.0**sys.float_info.dig:
+        return x
+    units = math.floor(x * scale)
+    down, up = units / scale, (units + 1) / scale
+    return down if x - down < up - x or (x - down == up - x and units % 2 == 0) else up
 
 
 def _not_finite(x: float) -> str:
     return "NA" if math.isnan(x) else "Inf" if x > 0 else "-Inf"
 
 
-def _notation(numbers: list[float], digits: int) -> str:
-    """The format specification that shows all these finite numbers most narrowly."""
+def _notation(numbers: list[float], digits: int) -> tuple[int, str]:
+    """The width and format specification that show all these finite numbers most narrowly."""
     if not numbers:
-        return ""
+        return 0, ""
     rounded = f"#.{digits - 1}e"
     figures, decimals, long_exponent = 1, 0, False
     for x in numbers:
@@ -90,10 +109,17 @@ def _notation(numbers: list[float], digits: int) -> str:
         decimals = max(decimals, needed - 1 - int(exponent))
         long_exponent |= len(exponent) > 3
     low, high = min(numbers), max(numbers)
-    fixed = f".{decimals}f"
-    fixed_width = max(len(format(low, fixed)), len(format(high, fixed)))
+    fixed_width = max(_whole_width(low, digits), _whole_width(high, digits)) + (decimals > 0) + decimals
     scientific_width = (low < 0) + figures + (figures > 1) + len("e+00") + long_exponent
-    return fixed if fixed_width <= scientific_width else f".{figures - 1}e"
+    if fixed_width <= scientific_width:
+        return fixed_width, f".{decimals}f"
+    return scientific_width, f".{figures - 1}e"
+
+
+def _whole_width(x: float, digits: int) -> int:
+    """The characters before the point once `x` is rounded on its own, which may carry (9.9996 to 10)."""
+    decimals = max(0, digits - len(str(int(abs(x)))))
+    return len(f"{x:.{decimals}f}".partition(".")[0])
 
 
 def _bound(eps: float, digits: int, room: int) -> str:

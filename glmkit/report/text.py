@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from glmkit.report.cells import LEGEND, Grid
-from glmkit.report.numbers import format_column
+from glmkit.report.numbers import format_padded
 
 LINE_WIDTH = 80
 
@@ -30,7 +30,7 @@ def named_values(
          37.285       -5.344
     """
     headings = [one_line(str(name)) for name in names]
-    numbers = format_column(values, digits)
+    numbers = format_padded(values, digits)
     cell_width = max(map(_width, headings + numbers), default=1)
     per_line = max(1, width // (cell_width + gap))
     return "\n".join(
