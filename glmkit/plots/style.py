@@ -1,6 +1,8 @@
 """What every plot shares: colours, figures, labels, and thinning to what the eye can see."""
 
+import functools
 import math
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,7 +61,18 @@ def panels(
     made = [figure.add_subplot(grid[position]) for position in range(count)]
     for ax in made:
         ax.spines[["top", "right"]].set_visible(False)
+    if "inline" in pyplot.get_backend():
+        vars(figure)["_ipython_display_"] = functools.partial(_show_once, figure)
     return figure, made
+
+
+def _show_once(figure: "Figure") -> None:
+    """Show a figure that is a notebook cell's value, which pyplot would show again when the cell ends."""
+    from matplotlib import pyplot
+
+    del vars(figure)["_ipython_display_"]
+    sys.modules["IPython.display"].display(figure)
+    pyplot.close(figure)
 
 
 def literal(text: object, most: int | None = None) -> str:
