@@ -1,0 +1,371 @@
+"""The ROC curve and the area under it, with DeLong's interval and paired test."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from glmkit.arrays import Array, quietly, total
+from glmkit.errors import DataError, DataWarning, GlmkitError, check_number, listing, warn
+from glmkit.evaluation.labels import as_classes, dropped_note, find_level, read_pairs, used_levels
+from glmkit.formula.values import Factor, as_number, label
+from glmkit.plots import classification
+from glmkit.report.numbers import format_number, format_padded, format_pvalues
+from glmkit.report.table import Printed
+from glmkit.report.text import named_values
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class _Group:
+    """The cases or the controls: their rows, and their scores in rising order with each one's count."""
+
+    def __init__(self, score: Array, members: Array) -> None:
+        self.counts: Array | None = None
+        if members.dtype == bool:
+            self.rows = np.flatnonzero(members)
+            self.scores = score.take(self.rows)
+            self.scores.sort()
+            self.size = float(len(self.rows))
+        else:
+            rows = np.flatnonzero(members > 0)
+            self.rows = rows[np.argsort(score[rows])]
+            self.scores, self.counts = score[self.rows], members[self.rows]
+            self._running = np.r_[0.0, np.cumsum(self.counts)]
+            self.size = float(self._running[-1])
+
+    def up_to(self, scores: Array, side: Any = "right") -> Array:
+        """How many members score at most (or, from the left side, below) each score."""
+        places = np.searchsorted(self.scores, scores, side)
+        return places if self.counts is None else self._running[places]
+
+    def placements(self, scores: Array) -> Array:
+        """The share of members below each score, with ties counting half."""
+        return np.asarray((self.up_to(scores, "left") + self.up_to(scores)) / (2 * self.size))
+
+    def mean(self, values: Array) -> float:
+        return float(np.divide(total(values, self.counts), self.size))
+
+    def variance_of_mean(self, values: Array) -> float:
+        return self.mean((values - self.mean(values)) ** 2) / (self.size - 1) if self.size > 1 else math.nan
+
+
+def _members(outcome: Array, counts: Array | None) -> tuple[Array, Array]:
+    """How many cases and how many controls each row holds; truth values if it holds just one of either."""
+    if counts is None and (outcome.dtype == bool or ((outcome == 0) | (outcome == 1)).all()):
+        cases = outcome.astype(bool, copy=False)
+        return cases, ~cases
+    sizes = 1.0 if counts is None else counts.astype(float, copy=False)
+    return outcome * sizes, (1.0 - outcome) * sizes
+
+
+@quietly
+def fold_auc(score: Array, outcome: Array, folds: Array, counts: Array | None = None) -> Array:
+    """The AUC of each fold (numbered 0, 1, …), or NaN where it lacks a class or has a missing score.
+
+    `outcome` and `counts` are as in `Roc`.
+    """
+    fold_count = int(folds.max()) + 1
+    order = np.argsort(score)
+    # A stable sort of small integers is a radix sort.
+    order = order[np.argsort(folds.astype(np.min_scalar_type(fold_count))[order], kind="stable")]
+    score, folds = score[order], folds[order]
+    ties = np.flatnonzero(np.r_[True, (score[1:] != score[:-1]) | (folds[1:] != folds[:-1])])
+    cases, controls = (np.add.reduceat(side[order], ties, dtype=float) for side in _members(outcome, counts))
+    fold = folds[ties]
+    all_cases, all_controls = np.bincount(fold, cases), np.bincount(fold, controls)
+    below = np.cumsum(controls) - controls / 2 - (np.cumsum(all_controls) - all_controls)[fold]
+    below[np.isnan(score[ties])] = np.nan
+    pairs = all_cases * all_controls
+    return np.where(pairs > 0, np.bincount(fold, cases * below) / pairs, np.nan)
+
+
+@dataclass(frozen=True, repr=False)
+class RocTest(Printed):
+    """DeLong's paired test. `difference` is the first AUC less the second, and `interval` is its 95% one."""
+
+    statistic: float
+    pvalue: float
+    difference: float
+    interval: tuple[float, float]
+    aucs: tuple[float, float]
+
+    def __repr__(self) -> str:
+        (pvalue,) = format_pvalues([self.pvalue], 4)
+        return "\n".join(
+            [
+                "\tDeLong's test for two correlated ROC curves",
+                "",
+                f"Z = {format_number(self.statistic, 5)}, p-value {'' if '<' in pvalue else '= '}{pvalue}",
+                "alternative hypothesis: true difference in AUC is not equal to 0",
+                "95 percent confidence interval:",
+                " " + " ".join(format_padded(self.interval, 7)),
+                "sample estimates:",
+                named_values(["AUC of roc1", "AUC of roc2"], self.aucs, digits=7, gap=1),
+            ]
+        )
+
+
+class Roc(Printed):
+    """How well a score ranks cases above controls. A row is called positive above the threshold.
+
+    Parameters
+    ----------
+    outcome : array
+        Whether each row is a case; for grouped rows, the share of cases. Without both cases and
+        controls the AUC is NaN.
+    score : array
+        The scores, none of them missing.
+    counts : array, optional
+        How many observations each row stands for.
+    classes : pair of labels
+        The controls' and the cases' labels.
+    index : Index, optional
+        The rows' labels, by which `test` pairs two curves.
+    dropped : sequence of int
+        The positions of incomplete rows that were left out.
+    """
+
+    def __init__(
+        self,
+        outcome: Array,
+        score: Array,
+        counts: Array | None = None,
+        *,
+        classes: Sequence[Any] = (0, 1),
+        index: pd.Index | None = None,
+        dropped: Sequence[int] | Array = (),
+    ) -> None:
+        self._score = score
+        self._members = _members(outcome, counts)
+        self._cases, self._controls = (_Group(score, members) for members in self._members)
+        self._classes = classes
+        self._index = index
+        self._dropped = dropped
+
+    @property
+    def positive(self) -> Any:
+        """The class that high scores stand for."""
+        return self._classes[1]
+
+    @cached_property
+    @quietly
+    def _case_placements(self) -> Array:
+        return self._controls.placements(self._cases.scores)
+
+    @cached_property
+    @quietly
+    def auc(self) -> float:
+        """The area under the curve: the chance that a case scores above a control, ties counting half."""
+        return self._cases.mean(self._case_placements)
+
+    @cached_property
+    @quietly
+    def _std_error(self) -> float:
+        of_controls = self._controls.variance_of_mean(self._cases.placements(self._controls.scores))
+        return math.sqrt(self._cases.variance_of_mean(self._case_placements) + of_controls)
+
+    def auc_interval(self, level: float = 0.95) -> tuple[float, float]:
+        """DeLong's confidence interval for the AUC, cut off at 0 and 1."""
+        check_number("level", level, 0, 1)
+        if self._std_error == 0:
+            warn(
+                f"The AUC of {self.auc:g} has an estimated variance of 0, so its interval has no width. "
+                "That understates the uncertainty: score more rows.",
+                DataWarning,
+            )
+        return self._interval(level)
+
+    def _interval(self, level: float) -> tuple[float, float]:
+        low, high = np.clip(_normal_interval(self.auc, self._std_error, level), 0, 1).tolist()
+        return low, high
+
+    @cached_property
+    def _errors(self) -> tuple[Array, Array, Array]:
+        """Each threshold, with its false negatives and its false positives."""
+        scores = np.unique(np.r_[self._cases.scores, self._controls.scores])
+        with np.errstate(invalid="ignore"):
+            middles = scores[:-1] / 2 + scores[1:] / 2
+        # Between neighbouring floats the midpoint may round up to the higher one.
+        thresholds = np.r_[-np.inf, np.where(middles < scores[1:], middles, scores[:-1]), np.inf]
+        misses, rejections = (np.r_[0, group.up_to(scores)] for group in (self._cases, self._controls))
+        return thresholds, misses, self._controls.size - rejections
+
+    @property
+    @quietly
+    def curve(self) -> pd.DataFrame:
+        """The `sensitivity`, `specificity`, `precision`, `accuracy` and `f1` at each `threshold`.
+
+        As in pROC, the thresholds lie midway between the distinct scores, and at ±inf.
+        """
+        thresholds, misses, false_alarms = self._errors
+        cases, controls = self._cases.size, self._controls.size
+        hits = cases - misses
+        return pd.DataFrame(
+            {
+                "threshold": thresholds,
+                "sensitivity": hits / cases,
+                "specificity": (controls - false_alarms) / controls,
+                "precision": hits / (hits + false_alarms),
+                "accuracy": 1 - (misses + false_alarms) / (cases + controls),
+                "f1": 2 * hits / (2 * hits + misses + false_alarms),
+            }
+        )
+
+    def best_threshold(self, cost_ratio: float = 1) -> float:
+        """The threshold with the least cost on these rows, for ``predict(type="class", threshold=)``.
+
+        Parameters
+        ----------
+        cost_ratio : float
+            What a false negative costs in false positives. At 1 the threshold makes the fewest
+            errors; at controls / cases it maximises sensitivity + specificity (Youden's rule),
+            which also settles ties.
+        """
+        check_number("cost_ratio", cost_ratio, 0)
+        thresholds, misses, false_alarms = self._errors
+        costs = cost_ratio * misses + false_alarms
+        tied = np.flatnonzero(costs <= costs.min() * (1 + 1e-12))
+        imbalance = misses[tied] * self._controls.size + false_alarms[tied] * self._cases.size
+        best = float(thresholds[tied[imbalance.argmin()]])
+        # For probabilities, 0 and 1 make the same calls as the infinite thresholds.
+        low, high = self._score.min(), self._score.max()
+        return min(max(best, 0.0 if low > 0 else best), 1.0) if low >= 0 and high <= 1 else best
+
+    @quietly
+    def test(self, other: "Roc") -> RocTest:
+        """DeLong's test of whether another score for the same rows has the same AUC."""
+        paired = self._paired_scores(other)
+        variance = 0.0
+        for group, mine, theirs in (
+            (self._cases, self._controls, other._controls),
+            (self._controls, self._cases, other._cases),
+        ):
+            gaps = mine.placements(self._score[group.rows]) - theirs.placements(paired[group.rows])
+            variance += group.variance_of_mean(gaps)
+        difference, error = self.auc - other.auc, math.sqrt(variance)
+        statistic = 0.0 if error == 0 and abs(difference) < 1e-12 else float(np.divide(difference, error))
+        pvalue = float(2 * scipy.special.ndtr(-abs(statistic)))
+        interval = _normal_interval(difference, error, 0.95)
+        return RocTest(statistic, pvalue, difference, interval, (self.auc, other.auc))
+
+    def _paired_scores(self, other: "Roc") -> Array:
+        """The other curve's scores, in the order of this one's rows."""
+        _check_curve(other, "test")
+        order: Any = slice(None)
+        same = len(self._score) == len(other._score)
+        if self._index is None or other._index is None:
+            same = same and np.array_equal(self._dropped, other._dropped)
+        elif same and not self._index.equals(other._index):
+            same = self._index.is_unique and other._index.is_unique and self._index.isin(other._index).all()
+            order = other._index.get_indexer(self._index) if same else order
+        if not same:
+            raise DataError(
+                f"The curves are on different rows ({len(self._score)} and {len(other._score)} of them), "
+                "and the test is paired. Make both from the rows that have both scores."
+            )
+        if not all(np.array_equal(a, b[order]) for a, b in zip(self._members, other._members, strict=True)):
+            raise DataError(
+                "The curves have different outcomes or weights, and the test is paired. "
+                "Make both from the same actual classes, with the same positive class."
+            )
+        return np.asarray(other._score[order])
+
+    def plot(self, *others: "Roc", labels: Sequence[str] | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw this curve and any others on one plot, with `labels` and their AUCs in the legend."""
+        for other in others:
+            _check_curve(other, "plot")
+        curves = (self, *others)
+        if labels is None:
+            labels = [f"Curve {number + 1}" for number in range(len(curves))] if others else [""]
+        names = [labels] if isinstance(labels, str) else list(labels)
+        if len(names) != len(curves):
+            raise GlmkitError(f"labels has {len(names)} names for {len(curves)} curves. Give one for each.")
+        lines = [(name, each.curve, each.auc) for name, each in zip(names, curves, strict=True)]
+        return classification.draw_roc(lines, ax)
+
+    def __repr__(self) -> str:
+        controls, cases = (
+            f"{group.size:.10g} {kind} ({label(name)})"
+            for group, kind, name in zip(
+                (self._controls, self._cases), ("controls", "cases"), self._classes, strict=True
+            )
+        )
+        low, high = (format_number(bound, 4) for bound in self._interval(0.95))
+        return "\n".join(
+            [
+                f"Data: {controls} < {cases}.",
+                f"Area under the curve: {format_number(self.auc, 4)}",
+                f"95% CI: {low}-{high} (DeLong)",
+                *dropped_note(len(self._dropped)),
+            ]
+        )
+
+
+def _normal_interval(estimate: float, error: float, level: float) -> tuple[float, float]:
+    reach = float(scipy.special.ndtri((1 + level) / 2)) * error
+    return estimate - reach, estimate + reach
+
+
+def _check_curve(other: object, verb: str) -> None:
+    if not isinstance(other, Roc):
+        raise GlmkitError(f"{verb}() takes curves made by gk.roc(actual, score), not {type(other).__name__}.")
+
+
+def roc(actual: Any, score: Any, positive: Any = None) -> Roc:
+    """The ROC curve of a score, as pROC gives it, except that the direction is never flipped.
+
+    Parameters
+    ----------
+    actual : Series, array or list
+        The class labels, of any type.
+    score : Series, array or list
+        Numbers or an ordered categorical, higher for the positive class. Two Series are matched by
+        their index. Pairs with a missing value are left out, and the printout says how many.
+    positive : label, optional
+        The positive class; the second level unless given. Among more than two classes it is set
+        against all the others.
+
+    Returns
+    -------
+    Roc
+        With `auc`, `curve`, `auc_interval`, `test`, `best_threshold` and `plot`.
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> curve = gk.roc([0, 0, 1, 1, 0, 1], [1, 2, 2, 4, 3, 5])
+    >>> curve
+    Data: 3 controls (0) < 3 cases (1).
+    Area under the curve: 0.8333
+    95% CI: 0.4561-1 (DeLong)
+    >>> curve.best_threshold()
+    3.5
+    """
+    pairs = read_pairs(actual, score, "score")
+    if isinstance(pairs.other, Factor) and not pairs.other.ordered:
+        raise DataError(
+            f"score holds labels ({listing(pairs.other.levels, 3)}), not numbers. "
+            "Call roc(actual, score) with predicted probabilities as the score."
+        )
+    scores = as_number(pairs.other.codes if isinstance(pairs.other, Factor) else pairs.other)
+    truth = as_classes(pairs.actual, "actual")
+    used = used_levels(truth)
+    if len(used) == 1:
+        raise DataError(f"actual holds only the class {used[0]}. A ROC curve needs rows of both classes.")
+    if len(used) > 2 and positive is None:
+        raise DataError(
+            f"actual has {len(used)} classes ({listing(used, 4)}). Call roc(actual, score) with the classes "
+            "first, and name one with positive= to set it against the rest."
+        )
+    case = used[1 if positive is None else find_level(positive, tuple(used))]
+    own = dict(zip(truth.levels, truth.originals or truth.levels, strict=True))
+    control = own[used[1 - used.index(case)]] if len(used) == 2 else f"not {case}"
+    outcome = truth.codes == truth.levels.index(case)
+    return Roc(outcome, scores, classes=(control, own[case]), index=pairs.index, dropped=pairs.dropped)

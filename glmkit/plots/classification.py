@@ -1,0 +1,131 @@
+"""Plots of a two-class prediction.
+
+A `curve` is a frame of `threshold`, `sensitivity`, `specificity`, `precision`, `accuracy` and `f1`,
+by rising threshold.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from glmkit.arrays import Array, quantiles, weighted
+from glmkit.plots.style import BLUE, GUIDE, axes, line_style, literal, panels, thin_curve
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_SQUARE = (4.8, 4.6)
+_UNIT = (-0.02, 1.02)
+_RATES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "precision": "Precision"}
+_RATES |= {"accuracy": "Accuracy", "f1": "F1"}
+
+
+def _thinned(x: pd.Series, y: pd.Series) -> tuple[Array, Array]:
+    across, up = np.asarray(x), np.asarray(y)
+    kept = thin_curve(across, up)
+    return across[kept], up[kept]
+
+
+def draw_roc(curves: Sequence[tuple[str, pd.DataFrame, float]], ax: "Axes | None" = None) -> "Axes":
+    """ROC curves, each given as its name (which may be empty), its curve and its AUC."""
+    ax = axes(ax, _SQUARE)
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    # Counted from the lines that are there, so that a second call on the same axes takes new colours.
+    drawn = len(ax.get_legend_handles_labels()[0])
+    for position, (name, curve, auc) in enumerate(curves, drawn):
+        text = f"AUC {auc:.3f}" if name == "" else f"{literal(name, 32)} (AUC {auc:.3f})"
+        ax.plot(*_thinned(1 - curve["specificity"], curve["sensitivity"]), label=text, **line_style(position))
+    ax.set(xlim=_UNIT, ylim=_UNIT, xlabel="1 − specificity", ylabel="Sensitivity", title="ROC curve")
+    ax.legend(loc="upper left" if all(auc < 0.5 for *_, auc in curves) else "lower right", frameon=False)
+    return ax
+
+
+def draw_precision_recall(curve: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
+    """Precision against recall, beside the prevalence, which is what guessing would give."""
+    ax = axes(ax, _SQUARE)
+    recall, precision = _thinned(curve["sensitivity"], curve["precision"])
+    # Steps, since a straight line between two points of this curve cannot be attained.
+    ax.step(np.r_[recall, recall[-1:] * 0], np.r_[precision, precision[-1:]], where="post", color=BLUE)
+    prevalence = curve["precision"].iloc[0]
+    ax.axhline(prevalence, label=f"Prevalence {prevalence:.3g}", **GUIDE)
+    ax.set(xlim=_UNIT, ylim=_UNIT, xlabel="Recall (sensitivity)", ylabel="Precision")
+    ax.set_title("Precision and recall")
+    ax.legend(loc="best", frameon=False)
+    return ax
+
+
+def calibration_bins(
+    probability: Array, outcome: Array, counts: Array | None = None, bins: int = 10
+) -> pd.DataFrame:
+    """Bins of about equal `count`: the mean `predicted`, and the `observed` share with Wilson's interval."""
+    edges = np.unique(quantiles(probability, np.linspace(0, 1, bins + 1)[1:-1], counts))
+    # A value that is itself an edge, and may be heavily tied, closes its bin.
+    member = np.searchsorted(edges, probability)
+    size = np.bincount(member, counts)
+    filled = size > 0
+    size = size[filled]
+    predicted, observed = (
+        np.bincount(member, weighted(values, counts))[filled] / size for values in (probability, outcome)
+    )
+    shrink = scipy.special.ndtri(0.975) ** 2 / size
+    centre = (observed + shrink / 2) / (1 + shrink)
+    reach = np.sqrt(shrink * (observed * (1 - observed) + shrink / 4)) / (1 + shrink)
+    columns = {"count": size, "predicted": predicted, "observed": observed}
+    return pd.DataFrame(columns | {"low": centre - reach, "high": centre + reach})
+
+
+def draw_calibration(
+    probability: Array, outcome: Array, counts: Array | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The observed share of positives (`outcome`, of `counts` a row) by predicted probability."""
+    ax = axes(ax, _SQUARE)
+    bins = calibration_bins(probability, outcome, counts)
+    # With a rare event, axes that ran to 1 would leave every bin in one corner.
+    top = min(1.0, 1.1 * max(bins["high"].max(), bins["predicted"].max()))
+    ax.plot([0, top], [0, top], label="Perfect calibration", **GUIDE)
+    ax.vlines(bins["predicted"], bins["low"], bins["high"], color=BLUE, linewidth=1)
+    ax.plot(bins["predicted"], bins["observed"], "o", color=BLUE, markersize=4, label="Bin, 95% interval")
+    limits = (_UNIT[0] * top, _UNIT[1] * top)
+    ax.set(xlim=limits, ylim=limits, xlabel="Predicted probability", ylabel="Observed share")
+    ax.set_title("Calibration")
+    ax.legend(loc="best", frameon=False)
+    return ax
+
+
+def draw_thresholds(curve: pd.DataFrame, threshold: float | None = None, ax: "Axes | None" = None) -> "Axes":
+    """The rates against the threshold on a probability, with the one in use marked."""
+    ax = axes(ax, _SQUARE)
+    cuts = curve["threshold"].clip(0, 1)
+    for position, (column, name) in enumerate(_RATES.items()):
+        ax.plot(*_thinned(cuts, curve[column]), label=name, **line_style(position))
+    if threshold is not None:
+        ax.plot([threshold, threshold], _UNIT, label=f"Threshold {threshold:.3g}", **GUIDE)
+    # The lines may run anywhere, so the legend gets a band of its own above them.
+    ax.set(xlim=_UNIT, ylim=(_UNIT[0], 1.22), yticks=np.linspace(0, 1, 6), xlabel="Threshold", ylabel="Rate")
+    ax.set_title("Rates by threshold")
+    ax.legend(loc="upper center", ncols=3, frameon=False, fontsize="small", columnspacing=1, borderaxespad=0)
+    return ax
+
+
+def evaluation_figure(
+    curve: pd.DataFrame,
+    auc: float,
+    probability: Array,
+    outcome: Array,
+    counts: Array | None = None,
+    threshold: float | None = None,
+    title: str = "",
+) -> "Figure":
+    """Four panels: ROC, precision and recall, calibration, and the rates by threshold."""
+    figure, (first, second, third, fourth) = panels(4, size=(4.6, 4.0))
+    draw_roc([("", curve, auc)], first)
+    draw_precision_recall(curve, second)
+    draw_calibration(probability, outcome, counts, third)
+    draw_thresholds(curve, threshold, fourth)
+    if title:
+        figure.suptitle(literal(title, 90))
+    return figure
