@@ -1,7 +1,52 @@
-"""Names for the array types that every layer passes around."""
+"""The array type that every layer passes around, and the few operations on it that several share."""
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+EPSILON = float(np.finfo(float).eps)
+
+# Overflow and 0/0 are handled where they arise, so NumPy's own warnings would only be noise.
+quietly = np.errstate(all="ignore")
+
+
+def total(values: Array, weights: Array | None) -> Any:
+    """The weighted sum along the last axis."""
+    return values.sum(-1) if weights is None else np.vecdot(values, weights)
+
+
+def weighted(values: Array, weights: Array | None) -> Array:
+    """Each value times its weight."""
+    return values if weights is None else values * weights
+
+
+def quantiles(values: Array, shares: Any, counts: Array | None = None) -> Array:
+    """R's default quantiles of the values, each repeated as often as its count says."""
+    if counts is None:
+        return np.asarray(np.quantile(values, shares), dtype=float)
+    order = np.argsort(values)
+    ends = np.cumsum(counts[order])
+    position = np.asarray(shares) * max(ends[-1] - 1, 0)
+    below = np.floor(position)
+    low, high = (
+        values[order[np.searchsorted(ends, rank, side="right").clip(max=len(values) - 1)]]
+        for rank in (below, below + 1)
+    )
+    return np.asarray(low + (position - below) * (high - low), dtype=float)
+
+
+def condensed(values: Array, counts: Array | None, most: int = 4096) -> tuple[Array, Array]:
+    """Values and counts with the same quantiles: exactly if few values are distinct, else to 1/`most`."""
+    distinct, position = np.unique(values, return_inverse=True)
+    tally = np.bincount(position, counts, len(distinct)).astype(float)
+    if len(distinct) <= most:
+        return distinct, tally
+    ends = np.cumsum(tally)
+    # The extremes stay on their own, so that ranges are exact.
+    cuts = np.searchsorted(ends, np.linspace(0, ends[-1], most)[1:-1])
+    starts = np.unique(np.r_[0, 1, cuts, len(distinct) - 1])
+    merged = np.add.reduceat(tally, starts)
+    middles = np.searchsorted(ends, np.cumsum(merged) - merged / 2).clip(max=len(distinct) - 1)
+    return distinct[middles], merged

@@ -1,0 +1,85 @@
+"""Distributions and links. Subclass `Family` or `Link` to add your own."""
+
+from typing import Any
+
+from glmkit.errors import GlmkitError, check_choice
+from glmkit.families import bridge
+from glmkit.families.distributions import (
+    Binomial,
+    Gamma,
+    Gaussian,
+    InverseGaussian,
+    NegativeBinomial,
+    Poisson,
+    QuasiBinomial,
+    QuasiPoisson,
+    Tweedie,
+)
+from glmkit.families.family import Family
+from glmkit.families.links import (
+    Cauchit,
+    CLogLog,
+    Identity,
+    Inverse,
+    InverseSquare,
+    Link,
+    Log,
+    Logit,
+    Power,
+    Probit,
+    Sqrt,
+)
+
+__all__ = [
+    "Binomial",
+    "CLogLog",
+    "Cauchit",
+    "Family",
+    "Gamma",
+    "Gaussian",
+    "Identity",
+    "Inverse",
+    "InverseGaussian",
+    "InverseSquare",
+    "Link",
+    "Log",
+    "Logit",
+    "NegativeBinomial",
+    "Poisson",
+    "Power",
+    "Probit",
+    "QuasiBinomial",
+    "QuasiPoisson",
+    "Sqrt",
+    "Tweedie",
+]
+
+FAMILIES: dict[str, Family] = {
+    "gaussian": Gaussian(),
+    "binomial": Binomial(),
+    "poisson": Poisson(),
+    "gamma": Gamma(),
+    "inverse_gaussian": InverseGaussian(),
+    "quasibinomial": QuasiBinomial(),
+    "quasipoisson": QuasiPoisson(),
+    "negative_binomial": NegativeBinomial(),
+}
+_R_SPELLINGS = {"Gamma": "gamma", "inverse.gaussian": "inverse_gaussian"}
+
+
+def as_family(family: Any, link: Any = None) -> Family:
+    """The family that a `family=` and a `link=` argument mean."""
+    if isinstance(family, type) or isinstance(link, type):
+        given = family if isinstance(family, type) else link
+        raise GlmkitError(f"{given.__name__} is a class. Call it, as in {given.__name__}().")
+    if isinstance(family, Family):
+        chosen = family
+    elif not isinstance(family, str) and bridge.is_from_statsmodels(family):
+        chosen = bridge.family_from_statsmodels(family)
+    else:
+        name = _R_SPELLINGS.get(family, family) if isinstance(family, str) else family
+        check_choice("family", name, FAMILIES)
+        chosen = FAMILIES[name]
+    if link is None:
+        return chosen
+    return chosen.with_link(bridge.link_from_statsmodels(link) if bridge.is_from_statsmodels(link) else link)

@@ -1,0 +1,319 @@
+"""The built-in families. The common pairs of family and link have shorter arithmetic of their own."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy
+
+from glmkit.arrays import Array, total, weighted
+from glmkit.errors import GlmkitError, check_number
+from glmkit.families.family import Derivatives, Family, Observed
+from glmkit.families.links import Identity, Link, Log, Logit
+
+
+def total_log(values: Array, weights: Array | None) -> Any:
+    """Σ w log(values). Taking one logarithm for eight values is several times faster, but may overflow."""
+    if weights is not None or values.size < 2048:
+        return total(np.log(values), weights)
+    whole = values.shape[-1] // 8 * 8
+    products = values[..., :whole].reshape(*values.shape[:-1], 8, -1).prod(-2)
+    return np.log(products).sum(-1) + np.log(values[..., whole:]).sum(-1)
+
+
+def _is_finite(deviance: Any) -> bool:
+    return math.isfinite(deviance.sum() if deviance.ndim else deviance)
+
+
+class Gaussian(Family):
+    """Normal errors, on the identity link by default."""
+
+    name = "gaussian"
+
+    def variance(self, mu: Array) -> Array:
+        return np.ones_like(mu)
+
+    def unit_deviance(self, y: Array, mu: Array) -> Array:
+        return np.asarray((y - mu) ** 2)
+
+    def log_density(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Array:
+        variance = dispersion / weights
+        return np.asarray(-0.5 * (np.log(2 * np.pi * variance) + (y - mu) ** 2 / variance))
+
+    def likelihood_dispersion(self, deviance: Any, rows: float, weight: float) -> Any:
+        return deviance / rows
+
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any]:
+        below = scipy.special.ndtr((y - mu) * np.sqrt(weights / dispersion))
+        return below, below
+
+    def derivatives(self, observed: Observed, eta: Array) -> Derivatives:
+        if type(self) is not Gaussian or type(self.link) is not Identity:
+            return super().derivatives(observed, eta)
+        residual = observed.y - eta
+        score = weighted(residual, observed.weights)
+        return np.vecdot(score, residual), score, weighted(np.ones(eta.shape), observed.weights)
+
+
+class Binomial(Family):
+    """Successes out of trials, on the logit link by default."""
+
+    name = "binomial"
+    default_link = "logit"
+    mean_range = (0.0, 1.0)
+    fixed_dispersion = True
+
+    def variance(self, mu: Array) -> Array:
+        return np.asarray(mu * (1 - mu))
+
+    def unit_deviance(self, y: Array, mu: Array) -> Array:
+        return np.asarray(2 * (scipy.special.rel_entr(y, mu) + scipy.special.rel_entr(1 - y, 1 - mu)))
+
+    def log_density(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Array:
+        successes, failures = weights * y, weights * (1 - y)
+        special = scipy.special
+        ways = special.gammaln(weights + 1) - special.gammaln(successes + 1) - special.gammaln(failures + 1)
+        return np.asarray(ways + special.xlogy(successes, mu) + special.xlogy(failures, 1 - mu))
+
+    def starting_mean(self, y: Array, weights: Any) -> Array:
+        return np.asarray((weights * y + 0.5) / (weights + 1))
+
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any] | None:
+        def at_most(count: Array) -> Array:
+            inside = scipy.special.betaincc(count + 1, weights - count, mu)
+            return np.where(count < 0, 0.0, np.where(count >= weights, 1.0, inside))
+
+        successes = np.round(weights * y)
+        return (at_most(successes - 1), at_most(successes)) if self.fixed_dispersion else None
+
+    def derivatives(self, observed: Observed, eta: Array) -> Derivatives:
+        y, weights = observed.y, observed.weights
+        if type(self.link) is Logit:
+            odds = np.negative(eta)
+            np.exp(odds, out=odds)
+            mu = odds + 1
+            loss = total_log(mu, weights) + np.vecdot(eta, weighted(1 - y, weights))
+            if _is_finite(loss):
+                np.divide(1.0, mu, out=mu)
+                odds *= mu
+                odds *= mu
+                score = weighted(np.subtract(y, mu, out=mu), weights)
+                return 2 * (loss + observed.saturated_binomial), score, weighted(odds, weights)
+        log_lower, log_upper, over_lower, over_upper = self.link.tails(eta)
+        successes, failures = weighted(y, weights), weighted(1 - y, weights)
+        loss = -np.vecdot(log_lower, successes) - np.vecdot(log_upper, failures)
+        score = successes * over_lower - failures * over_upper
+        return 2 * (loss + observed.saturated_binomial), score, weighted(over_lower * over_upper, weights)
+
+    def row_deviance(self, y: Array, eta: Array) -> Array:
+        log_lower, log_upper, _, _ = self.link.tails(eta)
+        entropy = scipy.special.entr(y) + scipy.special.entr(1 - y)
+        return np.asarray(-2 * (entropy + np.where(y > 0, y * log_lower, 0) + np.where(y < 1, (1 - y) * log_upper, 0)))
+
+    def _score_slope(self, eta: Array) -> Array:
+        _, _, over_lower, over_upper = self.link.tails(eta)
+        return np.asarray(over_lower + over_upper)
+
+
+class QuasiBinomial(Binomial):
+    """The binomial mean and variance, with an estimated dispersion."""
+
+    name = "quasibinomial"
+    fixed_dispersion = False
+    log_density = Family.log_density
+
+
+class Poisson(Family):
+    """Counts, on the log link by default."""
+
+    name = "poisson"
+    default_link = "log"
+    mean_range = (0.0, math.inf)
+    fixed_dispersion = True
+
+    def variance(self, mu: Array) -> Array:
+        return mu
+
+    def unit_deviance(self, y: Array, mu: Array) -> Array:
+        return np.asarray(2 * (scipy.special.rel_entr(y, mu) - (y - mu)))
+
+    def log_density(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Array:
+        return np.asarray(weights * (scipy.special.xlogy(y, mu) - mu - scipy.special.gammaln(y + 1)))
+
+    def starting_mean(self, y: Array, weights: Any) -> Array:
+        return y + 0.1
+
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any] | None:
+        below = np.where(y > 0, scipy.special.gammaincc(y, mu), 0.0)
+        return (below, scipy.special.gammaincc(y + 1, mu)) if self.fixed_dispersion else None
+
+    def derivatives(self, observed: Observed, eta: Array) -> Derivatives:
+        # Sums taken apart cancel, which costs digits when the counts are large.
+        if type(self.link) is not Log or observed.largest > 1000:
+            return super().derivatives(observed, eta)
+        counts, mu = weighted(observed.y, observed.weights), weighted(np.exp(eta), observed.weights)
+        return 2 * (observed.saturated_poisson + mu.sum(-1) - np.vecdot(eta, counts)), counts - mu, mu
+
+
+class QuasiPoisson(Poisson):
+    """The Poisson mean and variance, with an estimated dispersion."""
+
+    name = "quasipoisson"
+    fixed_dispersion = False
+    log_density = Family.log_density
+
+
+class Gamma(Family):
+    """Positive responses with a constant coefficient of variation, on the inverse link by default."""
+
+    name = "Gamma"
+    default_link = "inverse"
+    mean_range = (0.0, math.inf)
+    includes_ends = False
+
+    def variance(self, mu: Array) -> Array:
+        return np.asarray(mu * mu)
+
+    def unit_deviance(self, y: Array, mu: Array) -> Array:
+        ratio = y / mu
+        return np.asarray(2 * (ratio - 1 - np.log(ratio)))
+
+    def log_density(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Array:
+        shape, ratio = 1 / dispersion, y / mu
+        kernel = shape * (np.log(ratio) - ratio + np.log(shape))
+        return np.asarray(weights * (kernel - np.log(y) - scipy.special.gammaln(shape)))
+
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any]:
+        below = scipy.special.gammainc(weights / dispersion, weights * y / (dispersion * mu))
+        return below, below
+
+    def derivatives(self, observed: Observed, eta: Array) -> Derivatives:
+        if type(self.link) is Log:
+            ratio = np.exp(-eta)
+            ratio *= observed.y
+            score = weighted(ratio - 1, observed.weights)
+            deviance = 2 * (score.sum(-1) - total_log(ratio, observed.weights))
+            if _is_finite(deviance):
+                return deviance, score, weighted(np.ones(eta.shape), observed.weights)
+        return super().derivatives(observed, eta)
+
+
+class InverseGaussian(Family):
+    """Positive responses with variance μ³, on the link 1/μ² by default."""
+
+    name = "inverse.gaussian"
+    default_link = "1/mu^2"
+    mean_range = (0.0, math.inf)
+    includes_ends = False
+
+    def variance(self, mu: Array) -> Array:
+        return np.asarray(mu * mu * mu)
+
+    def unit_deviance(self, y: Array, mu: Array) -> Array:
+        return np.asarray((y / mu - 1) ** 2 / y)
+
+    def log_density(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Array:
+        constant = np.log(2 * np.pi * dispersion) + 3 * np.log(y)
+        return np.asarray(-0.5 * weights * (constant + self.unit_deviance(y, mu) / dispersion))
+
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any]:
+        shape = weights / dispersion
+        root = np.sqrt(shape / y)
+        reflected = np.exp(2 * shape / mu + scipy.special.log_ndtr(-root * (y / mu + 1)))
+        below = scipy.special.ndtr(root * (y / mu - 1)) + reflected
+        return below, below
+
+
+class NegativeBinomial(Family):
+    """Over-dispersed counts with variance μ + μ²/θ, on the log link by default.
+
+    Parameters
+    ----------
+    theta : float, optional
+        Held at this value. Left out, it is estimated.
+    link : str or Link, optional
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> gk.families.NegativeBinomial(theta=2)
+    Family: Negative Binomial(2)
+    Link function: log
+    """
+
+    default_link = "log"
+    mean_range = (0.0, math.inf)
+    fixed_dispersion = True
+
+    def __init__(self, theta: float | None = None, link: str | Link | None = None) -> None:
+        super().__init__(link)
+        if theta is not None:
+            check_number("theta", theta, 0)
+        self.theta = math.nan if theta is None else float(theta)
+        self.name = "Negative Binomial" + ("" if theta is None else f"({round(theta, 4):.15g})")
+
+    def variance(self, mu: Array) -> Array:
+        return np.asarray(mu + mu * mu / self.theta)
+
+    def unit_deviance(self, y: Array, mu: Array) -> Array:
+        theta = self.theta
+        return np.asarray(2 * (scipy.special.rel_entr(y, mu) - (y + theta) * np.log1p((y - mu) / (mu + theta))))
+
+    def log_density(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Array:
+        theta = self.theta
+        ways = -scipy.special.betaln(y + 1, theta) - np.log(y + theta)
+        kernel = scipy.special.xlogy(y, mu / (mu + theta)) - theta * np.log1p(mu / theta)
+        return np.asarray(weights * (ways + kernel))
+
+    def starting_mean(self, y: Array, weights: Any) -> Array:
+        return np.asarray(y + (y == 0) / 6)
+
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any]:
+        share = self.theta / (self.theta + mu)
+        below = np.where(y > 0, scipy.special.betainc(self.theta, y, share), 0.0)
+        return below, scipy.special.betainc(self.theta, y + 1, share)
+
+
+class Tweedie(Family):
+    """Variance μ to a given power, on the log link by default. As in R, it has no AIC.
+
+    Parameters
+    ----------
+    power : float
+        Above 1. Below 2 the response may hold exact zeros, as insurance losses do.
+    link : str or Link, optional
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> gk.families.Tweedie(1.5)
+    Family: Tweedie(1.5)
+    Link function: log
+    """
+
+    default_link = "log"
+    mean_range = (0.0, math.inf)
+
+    def __init__(self, power: float, link: str | Link | None = None) -> None:
+        super().__init__(link)
+        check_number("power", power)
+        if power < 1:
+            raise GlmkitError(f"Tweedie power={power!r} must be at least 1. For 0, use family='gaussian'.")
+        self.power = float(power)
+        self.name = f"Tweedie({power:g})"
+        self.includes_ends = power < 2
+
+    def variance(self, mu: Array) -> Array:
+        return np.asarray(mu**self.power)
+
+    def unit_deviance(self, y: Array, mu: Array) -> Array:
+        power = self.power
+        if power in (1, 2):
+            return (Poisson() if power == 1 else Gamma()).unit_deviance(y, mu)
+        # Capped, so that a response of 0 at a mean of 0 has no deviance.
+        scaled = np.minimum(mu ** (1 - power), 1e300)
+        saturated = y ** (2 - power) / ((1 - power) * (2 - power))
+        return np.asarray(2 * (saturated - scaled * (y / (1 - power) - mu / (2 - power))))
+
+    def starting_mean(self, y: Array, weights: Any) -> Array:
+        return np.asarray(y + 0.1 * (y == 0))

@@ -1,0 +1,61 @@
+"""Refuses plain text whose meaning is in doubt. A declared factor is the user's word and never comes here."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from glmkit.errors import DataError
+from glmkit.formula.values import to_float
+
+_NUMBER_LIKE = re.compile(r"[-+−(<>]?\s?[$€£¥]?\s?[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s?[%$€£)-]?")
+_MISSING_MARKS = {"n/a", "na", "n.a.", "nan", "null", "none", "missing", "?", "-", "--", ".", "—", "–"}
+_FEW_CODES = 12
+
+
+def check_spelling(name: str, levels: Sequence[str]) -> None:
+    """Refuse labels that differ only in letter case, and a header row that was read as data."""
+    first: dict[str, str] = {}
+    for level in levels:
+        if (twin := first.setdefault(level.casefold(), level)) != level:
+            raise DataError(
+                f"{name} has the labels {twin!r} and {level!r}, which differ only in letter case. "
+                f"Make them alike with .str.lower(), or write factor({name}) if they are different levels."
+            )
+    if name in levels and len(name) > 3 and name.casefold() not in {"male", "female", "other"} and len(levels) > 2:
+        numbers = sum(not math.isnan(to_float(level)) for level in levels)
+        if numbers == len(levels) - 1:
+            raise DataError(f"{name} holds its own name among numbers, so a header row was read as data. Drop it.")
+
+
+def check_not_numbers(name: str, levels: Sequence[str]) -> None:
+    """Refuse text that is mostly numbers, unless it is a few plain codes."""
+    numeric = [level for level in levels if _NUMBER_LIKE.fullmatch(level)]
+    if len(numeric) < max(2, 0.6 * len(levels)):
+        return
+    stray = sorted(set(levels) - set(numeric))
+    spelt = [level for level in numeric if math.isnan(to_float(level))]
+    commas = [level for level in spelt if "," in level]
+    only_gaps = stray and all(level.casefold() in _MISSING_MARKS or level[0] == "#" for level in stray)
+    if len(numeric) <= _FEW_CODES and not commas and not only_gaps:
+        return
+    if commas:
+        cause = (
+            f"{commas[0]!r} has a decimal comma or a thousands separator. "
+            "Read the file with decimal=',' or thousands=','"
+        )
+    elif spelt:
+        cause = f"{spelt[0]!r} has a unit, a sign or a thousands separator. Remove those and use pd.to_numeric"
+    elif stray:
+        cause = f"it also holds {stray[0]!r}. If that means missing, read the file with na_values=[{stray[0]!r}]"
+    else:
+        cause = f"it has {len(numeric)} distinct values. Convert it with pd.to_numeric"
+    raise DataError(f"{name} is text that looks like numbers, and {cause}, or write factor({name}) for categories.")
+
+
+def check_not_identifier(name: str, levels: Sequence[str], rows: float) -> None:
+    """Refuse text that names the rows instead of grouping them."""
+    if (len(levels) > 20 and len(levels) > rows / 2) or len(levels) >= max(rows, 10):
+        raise DataError(
+            f"{name} has {len(levels)} distinct labels in {rows:.0f} rows, so it looks like an identifier. "
+            f"Leave it out (- {name}), or write factor({name}) to give every label a coefficient."
+        )

@@ -1,0 +1,164 @@
+"""Polynomial and spline bases, and rescalings. Each freezes what it learns from the training rows."""
+
+from typing import Any
+
+import numpy as np
+import scipy
+
+from glmkit.arrays import Array, quantiles
+from glmkit.errors import DataError, DataWarning, warn
+from glmkit.formula import limits
+from glmkit.formula.call import Call, column, flag, scalar, whole
+from glmkit.formula.memory import mean_of, spread_of
+from glmkit.formula.values import Logical, Matrix, Value
+
+
+def _numbered(columns: Array) -> Matrix:
+    return Matrix(np.ascontiguousarray(columns), tuple(str(i + 1) for i in range(len(columns))))
+
+
+def recurrence(values: Array, counts: Array | None, degree: int) -> tuple[list[float], list[float]]:
+    """The centres and norms of the three-term recurrence of the values' orthonormal polynomials.
+
+    It stops early if there are too few distinct values.
+    """
+    weights = np.ones(len(values)) if counts is None else counts
+    shift = mean_of(values, counts)
+    x = values - shift
+    centres, norms = [], [float(np.sqrt(weights.sum()))]
+    previous, current = np.zeros(len(x)), np.sqrt(weights) / norms[0]
+    for _ in range(degree):
+        following = x * current
+        size = np.linalg.norm(following)
+        centres.append(float(following @ current))
+        following -= centres[-1] * current + norms[-1] * previous
+        if not (norm := float(np.linalg.norm(following))) > 1e-9 * size:
+            break
+        norms.append(norm)
+        previous, current = current, following / norm
+    return [centre + shift for centre in centres], norms
+
+
+def poly(call: Call, x: Value, degree: Any = 1, raw: Any = False) -> Matrix:
+    values, count = column(x), whole(degree, "degree", 1, 50)
+    basis = np.empty((count + 1, len(values)))
+    if flag(raw, "raw"):
+        return _numbered(np.array([values**power for power in range(1, count + 1)]))
+    centres, norms = call.learn(values, lambda v, n: recurrence(v, n, count), count)
+    if len(norms) <= count:
+        raise DataError(f"The degree must be less than the number of distinct values, {len(norms)}.")
+    basis[0] = 1 / norms[0]
+    for k in range(count):
+        basis[k + 1] = ((values - centres[k]) * basis[k] - (norms[k] * basis[k - 1] if k else 0)) / norms[k + 1]
+    return _numbered(basis[1:])
+
+
+def _knots(call: Call, values: Array, inner_count: int, knots: Any, boundary: Any) -> Array:
+    """The two boundary knots, with the inner ones between them: as given, or else at quantiles."""
+    given = None if knots is None else np.sort(column(knots))
+    ends = None if boundary is None else np.sort(column(boundary))
+    if ends is not None and len(ends) != 2:
+        raise DataError("Boundary.knots must be two numbers.")
+
+    def learn(x: Array, counts: Array | None) -> list[float]:
+        low, high = (x.min(), x.max()) if ends is None else ends
+        inside = (x >= low) & (x <= high)
+        inner = np.zeros(0) if given is None else given
+        if given is None and inner_count > 0 and inside.any():
+            shares = np.linspace(0, 1, inner_count + 2)[1:-1]
+            inner = quantiles(x[inside], shares, None if counts is None else counts[inside])
+            # As in R, a quantile that falls on the boundary moves an eighth of the way to its neighbour.
+            for end, others in ((low, inner[inner > low]), (high, inner[inner < high][::-1])):
+                inner[inner == end] += ((others[0] if len(others) else low + high - end) - end) / 8
+        return [float(knot) for knot in (low, *inner, high)]
+
+    if given is not None:
+        limits.check_limit(len(given), limits.BASIS_SIZE, "The spline has", "knots", "Use fewer.")
+    placed = np.array(call.learn(values, learn), dtype=float)
+    if not (np.isfinite(placed).all() and placed[0] < placed[-1] and (np.diff(placed) >= 0).all()):
+        raise DataError(f"The knots must lie within the range {placed[0]:g} to {placed[-1]:g}, which must not be empty.")
+    return placed
+
+
+def _b_splines(knots: Array, degree: int, intercept: bool) -> Any:
+    padded = np.r_[[knots[0]] * degree, knots, [knots[-1]] * degree]
+    return scipy.interpolate.BSpline(padded, np.eye(len(padded) - degree - 1)[:, 0 if intercept else 1 :], degree)
+
+
+def bs(
+    call: Call,
+    x: Value,
+    df: Any = None,
+    knots: Any = None,
+    degree: Any = 3,
+    intercept: Any = False,
+    boundary_knots: Any = None,
+) -> Matrix:
+    values, order, constant = column(x), whole(degree, "degree", 1, 20), flag(intercept, "intercept")
+    size = 0 if df is None else whole(df, "df", order + constant, limits.BASIS_SIZE)
+    placed = _knots(call, values, size - order - constant, knots, boundary_knots)
+    if ((values < placed[0]) | (values > placed[-1])).any():
+        warn(
+            f"{call.node.text} is extrapolated beyond {placed[0]:g} to {placed[-1]:g}, where it can swing widely. "
+            "ns() goes on in a straight line.",
+            DataWarning,
+        )
+    return _numbered(_b_splines(placed, order, constant)(values).T)
+
+
+def ns(
+    call: Call, x: Value, df: Any = None, knots: Any = None, intercept: Any = False, boundary_knots: Any = None
+) -> Matrix:
+    values, constant = column(x), flag(intercept, "intercept")
+    size = 0 if df is None else whole(df, "df", 1 + constant, limits.BASIS_SIZE)
+    placed = _knots(call, values, size - 1 - constant, knots, boundary_knots)
+    cubic, ends = _b_splines(placed, 3, constant), placed[[0, -1]]
+    # The natural splines are those with no curvature at either end.
+    straight = np.linalg.qr(cubic(ends, 2).T, mode="complete")[0][:, 2:]
+    natural = scipy.interpolate.BSpline(cubic.t, cubic.c @ straight, 3)
+    inside = values.clip(*ends)
+    basis = natural(inside)
+    if (beyond := np.flatnonzero(np.abs(values - inside) > 0)).size:
+        basis[beyond] += natural(inside[beyond], 1) * (values - inside)[beyond, None]
+    return _numbered(basis.T)
+
+
+def _rescaled(call: Call, x: Value, centre: float | None, spread: float | None, ddof: float) -> Array:
+    """(x − centre) / spread, each learnt if it is None."""
+
+    def learn(values: Array, counts: Array | None) -> list[float]:
+        middle = mean_of(values, counts) if centre is None else centre
+        return [middle, spread_of(values, counts, middle, ddof) if spread is None else spread]
+
+    values = column(x)
+    return _divided(values, *call.learn(values, learn, 1))
+
+
+def _divided(values: Array, origin: float, unit: float) -> Array:
+    if not abs(unit) > 1e-15 * abs(origin):
+        raise DataError("The values are all alike, so they cannot be rescaled. Leave the variable out.")
+    return (values - origin) / unit
+
+
+def scale(call: Call, x: Value, center: Any = True, scale: Any = True) -> Array:
+    def option(value: Any, name: str, neutral: float) -> float | None:
+        if isinstance(value, Logical | bool):
+            return None if flag(value, name) else neutral
+        return scalar(value, name)
+
+    return _rescaled(call, x, option(center, "center", 0.0), option(scale, "scale", 1.0), 1)
+
+
+def center(call: Call, x: Value) -> Array:
+    return _rescaled(call, x, None, 1.0, 0)
+
+
+def standardize(call: Call, x: Value, center: Any = True, rescale: Any = True, ddof: Any = 0) -> Array:
+    centre, spread = None if flag(center, "center") else 0.0, None if flag(rescale, "rescale") else 1.0
+    return _rescaled(call, x, centre, spread, scalar(ddof, "ddof"))
+
+
+def minmax(call: Call, x: Value) -> Array:
+    values = column(x)
+    low, high = call.learn(values, lambda v, _: [float(v.min()), float(v.max())])
+    return _divided(values, low, high - low)

@@ -1,0 +1,186 @@
+"""Some rows of a design, reached through Xβ, Xᵀv and XᵀWX. Coefficients and weights may come in stacks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import scipy
+
+from glmkit.arrays import Array, weighted
+
+
+class DesignBlock(Protocol):
+    def times(self, beta: Array) -> Array:
+        """Xβ: from (..., columns) to (..., rows)."""
+
+    def transposed(self, values: Array) -> Array:
+        """Xᵀv: from (..., rows) to (..., columns)."""
+
+    def gram(self, weights: Array, signed: bool = False) -> Array:
+        """XᵀWX: from (..., rows) to (..., columns, columns). Weights below 0 need `signed`."""
+
+    def quadratic(self, form: "QuadraticForm") -> Array:
+        """xᵀVx for each row."""
+
+
+@dataclass(frozen=True)
+class QuadraticForm:
+    """V = root · rootᵀ. An ill-conditioned V is `delicate`: forming it would lose the digits of xᵀVx."""
+
+    root: Array
+    delicate: bool = False
+
+    @cached_property
+    def matrix(self) -> Array:
+        return self.root @ self.root.T
+
+    def through_root(self, block: DesignBlock) -> Array:
+        pieces = np.array_split(self.root.T, self.root.shape[1] // 64 + 1)
+        return np.asarray(sum(np.einsum("ij,ij->j", *[block.times(piece)] * 2) for piece in pieces))
+
+
+@dataclass(frozen=True)
+class DenseBlock:
+    """Columns held as the rows of one array."""
+
+    columns: Array
+
+    def times(self, beta: Array) -> Array:
+        if beta.ndim <= 2:
+            return beta @ self.columns
+        flat = beta.reshape(int(np.prod(beta.shape[:-1])), beta.shape[-1])
+        return (flat @ self.columns).reshape(*beta.shape[:-1], self.columns.shape[1])
+
+    def transposed(self, values: Array) -> Array:
+        if values.ndim == 1:
+            return self.columns @ values
+        flat = values.reshape(-1, values.shape[-1])
+        return (flat @ self.columns.T).reshape(*values.shape[:-1], len(self.columns))
+
+    def gram(self, weights: Array, signed: bool = False) -> Array:
+        columns, width = self.columns, len(self.columns)
+        if weights.ndim > 1:
+            if len(weights) < width or width * columns.size > 8_000_000:
+                return np.array([self.gram(row, signed) for row in weights])
+            # With many sets of weights, the products of column pairs serve them all in one product.
+            left, right = np.triu_indices(width)
+            grams = np.empty((len(weights), width, width))
+            grams[:, left, right] = grams[:, right, left] = weights @ (columns[left] * columns[right]).T
+            return grams
+        if signed or width < 12:
+            return np.asarray((columns * weights) @ columns.T)
+        scaled = columns * np.sqrt(weights)
+        return np.asarray(scaled @ scaled.T)  # BLAS halves the work of a product with its own transpose
+
+    def quadratic(self, form: QuadraticForm) -> Array:
+        return form.through_root(self)
+
+
+@dataclass(frozen=True, eq=False)
+class CodedGroup:
+    """Columns that depend only on a row's cell, times an optional number.
+
+    `table` has a row for each cell and a column for each of `columns`; it is sparse when large.
+    Groups with the same `key` have the same cells.
+    """
+
+    key: tuple[str, ...]
+    codes: Array
+    multiplier: Array | None
+    table: Any
+    columns: Array
+
+    def totals(self, values: Array) -> Array:
+        """Sums by cell, as (cells, stack)."""
+        size, stack = self.table.shape[0], weighted(values, self.multiplier)
+        return np.array([np.bincount(self.codes, row, size) for row in stack]).reshape(len(stack), size).T
+
+    def crossed(self, other: "CodedGroup", weights: Array) -> Array:
+        """The part of XᵀWX between two groups."""
+        weights = weighted(weighted(weights, self.multiplier), other.multiplier)
+        shape = self.table.shape[0], other.table.shape[0]
+        if self.key == other.key:
+            cells = scipy.sparse.diags_array(np.bincount(self.codes, weights, shape[0]))
+        elif shape[0] * shape[1] <= 8 * len(weights):
+            cells = np.bincount(self.codes * shape[1] + other.codes, weights, shape[0] * shape[1]).reshape(shape)
+        else:
+            cells = scipy.sparse.csr_array((weights, (self.codes, other.codes)), shape)
+        return _dense(self.table.T @ (cells @ other.table))
+
+
+def _dense(matrix: Any) -> Array:
+    return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
+
+
+@dataclass(frozen=True)
+class CodedBlock:
+    """Dense columns at `places`, and factors kept as codes."""
+
+    dense: DenseBlock
+    places: Array
+    groups: list[CodedGroup]
+    width: int
+
+    def times(self, beta: Array) -> Array:
+        stack = beta.reshape(-1, self.width)
+        result = self.dense.times(stack[:, self.places])
+        for group in self.groups:
+            by_cell = np.ascontiguousarray((group.table @ stack[:, group.columns].T).T)
+            for row, values in zip(result, by_cell, strict=True):
+                row += weighted(values.take(group.codes), group.multiplier)
+        return result.reshape(*beta.shape[:-1], result.shape[-1])
+
+    def transposed(self, values: Array) -> Array:
+        stack = values.reshape(-1, values.shape[-1])
+        result = np.empty((len(stack), self.width))
+        result[:, self.places] = self.dense.transposed(stack)
+        for group in self.groups:
+            result[:, group.columns] = (group.table.T @ group.totals(stack)).T
+        return result.reshape(*values.shape[:-1], self.width)
+
+    def gram(self, weights: Array, signed: bool = False) -> Array:
+        if weights.ndim > 1:
+            return np.array([self.gram(row, signed) for row in weights])
+        gram = np.empty((self.width, self.width))
+
+        def put(rows: Array, columns: Array, part: Array) -> None:
+            gram[_outer_index(rows, columns)] = part
+            gram[_outer_index(columns, rows)] = part.T
+
+        scaled = self.dense.columns * weights
+        put(self.places, self.places, scaled @ self.dense.columns.T)
+        for position, group in enumerate(self.groups):
+            put(group.columns, self.places, group.table.T @ group.totals(scaled))
+            for other in self.groups[position:]:
+                put(group.columns, other.columns, group.crossed(other, weights))
+        return gram
+
+    def quadratic(self, form: QuadraticForm) -> Array:
+        if form.delicate:
+            return form.through_root(self)
+        matrix, columns = form.matrix, self.dense.columns
+        inner = matrix[np.ix_(self.places, self.places)] @ columns
+        result = np.zeros(columns.shape[1])
+        for position, group in enumerate(self.groups):
+            by_cell = 2 * (group.table @ matrix[np.ix_(group.columns, self.places)]).T
+            inner += weighted(by_cell.take(group.codes, axis=1), group.multiplier)
+            for other in self.groups[position:]:
+                half = group.table @ matrix[_outer_index(group.columns, other.columns)]
+                if group.key == other.key:
+                    entries = np.asarray((other.table * half).sum(1)).take(group.codes)
+                else:
+                    pairs = other.table @ half.T
+                    entries = pairs.ravel().take(other.codes * pairs.shape[1] + group.codes)
+                twice = 1 if other is group else 2
+                result += twice * weighted(weighted(entries, group.multiplier), other.multiplier)
+        return np.maximum(result + np.einsum("ij,ij->j", inner, columns), 0)
+
+
+def _outer_index(rows: Array, columns: Array) -> Any:
+    """Slices where the positions are consecutive, which is far quicker than a pair of index arrays."""
+    spans = [
+        slice(places[0], places[-1] + 1) if len(places) and (np.diff(places) == 1).all() else places
+        for places in (rows, columns)
+    ]
+    return tuple(spans) if any(isinstance(span, slice) for span in spans) else np.ix_(rows, columns)

@@ -1,0 +1,205 @@
+"""A layout on some rows. It gathers blocks from the data's own columns, and never needs the whole matrix."""
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy
+
+from glmkit.arrays import Array, weighted
+from glmkit.formula import limits
+from glmkit.formula.blocks import CodedBlock, CodedGroup, DenseBlock, DesignBlock
+from glmkit.formula.layout import CodedTerm, Layout
+from glmkit.formula.values import Value
+
+# Up to this many multiplications for XᵀWX, dummy columns beat the bookkeeping of codes.
+_DENSE_WORK = 20_000_000
+
+
+def conform(layout: Layout, values: Mapping[str, Value]) -> dict[str, Array]:
+    """Each variable as its codes or its numeric columns."""
+    return {name: variable.conform(values[name]) for name, variable in layout.variables.items()}
+
+
+def _products(parts: list[Array], rows: int) -> Array:
+    """Every product of one row from each part, with the first part varying fastest."""
+    result = parts[0]
+    for part in parts[1:]:
+        result = np.multiply(part[:, None], result, dtype=float).reshape(len(part) * len(result), rows)
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """`arrays` holds each variable as `conform` gives it."""
+
+    layout: Layout
+    arrays: Mapping[str, Array]
+    size: int
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"layout": self.layout, "arrays": self.arrays, "size": self.size}
+
+    def take(self, rows: Array) -> "Design":
+        arrays = {name: self.arrays[name].take(rows, axis=-1) for name in self.layout.variables}
+        return Design(self.layout, arrays, len(rows))
+
+    def matrix(self) -> Array:
+        """All columns, as the rows of one array."""
+        cells = self.size * self.layout.width
+        limits.check_limit(cells, limits.DENSE_CELLS, "The model matrix has", "cells", "Use fewer rows.")
+        return self._gather(self.layout.terms, self.layout.width, slice(0, self.size))
+
+    def block(self, rows: slice) -> DesignBlock:
+        terms, places, groups = self._plan
+        dense = DenseBlock(self._gather(terms, len(places), rows))
+        if not groups:
+            return dense
+        codes = {key: group.codes[rows].astype(np.intp) for key, group in {g.key: g for g in groups}.items()}
+        sliced = [
+            replace(g, codes=codes[g.key], multiplier=None if g.multiplier is None else g.multiplier[rows])
+            for g in groups
+        ]
+        return CodedBlock(dense, places, sliced, self.layout.width)
+
+    @property
+    def block_rows(self) -> int:
+        """Enough rows to hide the cost of each call, and few enough for a block to stay in the cache."""
+        _, places, groups = self._plan
+        if groups:  # every block also pays for a whole XᵀWX
+            return max(32_768 * 16 // max(len(places), 16), self.layout.width**2 // 4)
+        return int(np.clip(400_000 // max(len(places), 1), 2048, 32_768))
+
+    @property
+    def held_cells(self) -> int:
+        """How many numbers all the blocks together hold."""
+        _, places, groups = self._plan
+        return self.size * (len(places) + len(groups))
+
+    def cluster_totals(self, clusters: Array, count: int, values: Array) -> Any:
+        """Σ value · x within each cluster, as (clusters, columns); sparse if factors are kept as codes."""
+        terms, places, groups = self._plan
+        everything = slice(0, self.size)
+        pieces = itertools.chain([np.ones((int(self.layout.intercept), 1))], (self._term(t, everything) for t in terms))
+        dense = np.array([np.bincount(clusters, values * row, count) for piece in pieces for row in piece])
+        if not groups:
+            return dense.reshape(len(places), count).T
+        parts = [scipy.sparse.csr_array(dense.reshape(len(places), count).T)]
+        for group in groups:
+            entries = (weighted(values, group.multiplier), (clusters, group.codes))
+            by_cell = scipy.sparse.csr_array(entries, (count, group.table.shape[0]))
+            parts.append(by_cell @ scipy.sparse.csr_array(group.table))
+        order = np.concatenate([places, *(group.columns for group in groups)])
+        return scipy.sparse.hstack(parts, format="csc")[:, np.argsort(order)]
+
+    def _factors(self, term: CodedTerm) -> tuple[str, ...]:
+        return tuple(name for name in term.names if self.layout.variables[name].kind != "number")
+
+    def _cells(self, factors: tuple[str, ...]) -> int:
+        return math.prod(len(self.layout.variables[name].levels) for name in factors)
+
+    def _term(self, term: CodedTerm, rows: slice) -> Array:
+        parts = []
+        for name, full in zip(term.names, term.full, strict=True):
+            variable, array = self.layout.variables[name], self.arrays[name]
+            if variable.kind == "number":
+                parts.append(array[:, rows])
+            elif (coding := variable.coding(full)).matrix is None:
+                parts.append(coding.indicated()[:, None] == array[rows])
+            else:
+                parts.append(coding.matrix.T.take(array[rows], axis=1))
+        return _products(parts, rows.stop - rows.start)
+
+    def _gather(self, terms: tuple[CodedTerm, ...], width: int, rows: slice) -> Array:
+        columns = np.empty((width, rows.stop - rows.start))
+        columns[: self.layout.intercept] = 1
+        if terms:
+            np.concatenate([self._term(term, rows) for term in terms], out=columns[self.layout.intercept :])
+        return columns
+
+    @cached_property
+    def _plan(self) -> tuple[tuple[CodedTerm, ...], Array, list[CodedGroup]]:
+        """The terms to gather as dense columns, those columns' places, and the groups kept as codes."""
+        layout = self.layout
+        if self.size * layout.width**2 <= _DENSE_WORK:
+            return layout.terms, np.arange(layout.width), []
+        spans = dict(zip(layout.terms, layout.spans, strict=True))
+        pure = [term for term in layout.terms if len(self._factors(term)) == len(term.names)]
+        groups, coded = [], set()
+        for factors, members in self._bundles(pure):
+            if sum(spans[term].stop - spans[term].start for term in members) > 3:
+                tables = [self._table(term, factors) for term in members]
+                columns = np.r_[tuple(spans[term] for term in members)]
+                groups.append(CodedGroup(factors, self._codes(factors), None, _compact(tables), columns))
+                coded.update(members)
+        for term in layout.terms:
+            if term not in pure and self._cells(self._factors(term)) > 8:
+                groups += self._slope_groups(term, spans[term])
+                coded.add(term)
+        dense = tuple(term for term in layout.terms if term not in coded)
+        return dense, np.r_[(slice(0, int(layout.intercept)), *(spans[term] for term in dense))], groups
+
+    def _bundles(self, terms: list[CodedTerm]) -> list[tuple[tuple[str, ...], list[CodedTerm]]]:
+        """Small factors share one code for their joint cells, so that one count serves them all."""
+        everything = tuple(dict.fromkeys(name for term in terms for name in term.names))
+        if terms and self._cells(everything) <= min(2048, self.size // 16):
+            return [(everything, terms)]
+        bundles: list[tuple[tuple[str, ...], list[CodedTerm]]] = []
+        for term in sorted(terms, key=lambda term: -self._cells(term.names)):
+            for position, (factors, members) in enumerate(bundles):
+                joint = tuple(dict.fromkeys(factors + term.names))
+                if joint == factors or self._cells(joint) <= min(256, self.size // 64):
+                    bundles[position] = joint, [*members, term]
+                    break
+            else:
+                bundles.append((term.names, [term]))
+        return bundles
+
+    def _codes(self, factors: tuple[str, ...]) -> Array:
+        """Each row's joint cell, with the first factor varying fastest."""
+        if len(factors) == 1:
+            return self.arrays[factors[0]]
+        codes = self.arrays[factors[-1]].astype(np.min_scalar_type(-self._cells(factors) - 1))
+        for name in reversed(factors[:-1]):
+            codes *= len(self.layout.variables[name].levels)
+            codes += self.arrays[name]
+        return codes
+
+    def _table(self, term: CodedTerm, factors: tuple[str, ...]) -> Any:
+        """The factor part of a term's columns, at each joint cell of these factors."""
+        variables = self.layout.variables
+        codings = [variables[n].coding(full) for n, full in zip(term.names, term.full, strict=True) if n in factors]
+        shape = [len(variables[name].levels) for name in factors]
+        levels = dict(zip(factors, np.unravel_index(np.arange(math.prod(shape)), shape, order="F"), strict=True))
+        own = self._factors(term)
+        own_cell = np.ravel_multi_index([levels[n] for n in own], [len(variables[n].levels) for n in own], order="F")
+        if math.prod(shape) * self._cells(own) <= 50_000:
+            return functools.reduce(np.kron, [coding.table().T for coding in reversed(codings)])[own_cell]
+        tables = [
+            scipy.sparse.eye_array(c.level_count, format="csc")[:, c.indicated()] if c.matrix is None else c.matrix
+            for c in reversed(codings)
+        ]
+        return scipy.sparse.csr_array(functools.reduce(scipy.sparse.kron, tables))[own_cell]
+
+    def _slope_groups(self, term: CodedTerm, span: slice) -> list[CodedGroup]:
+        """A group for each numeric column of a term that crosses numbers with factors."""
+        factors, variables = self._factors(term), self.layout.variables
+        widths = [len(variables[n].column_suffixes(full)) for n, full in zip(term.names, term.full, strict=True)]
+        axes = sorted(range(len(widths)), key=lambda axis: term.names[axis] not in factors)
+        numbers = _products([self.arrays[name] for name in term.names if name not in factors], self.size)
+        places = np.arange(span.start, span.stop).reshape(widths, order="F").transpose(axes)
+        codes, table = self._codes(factors), _compact([self._table(term, factors)])
+        by_number = places.reshape(-1, len(numbers), order="F").T
+        return [CodedGroup(factors, codes, np.asarray(x, float), table, at) for x, at in zip(numbers, by_number, strict=True)]
+
+
+def _compact(tables: list[Any]) -> Any:
+    """Tables side by side: dense if all are, since small sparse products cost more than they save."""
+    if all(isinstance(table, np.ndarray) for table in tables):
+        return np.hstack(tables)
+    return scipy.sparse.hstack([scipy.sparse.csr_array(table) for table in tables], format="csr")

@@ -1,0 +1,286 @@
+"""Evaluates an expression by walking its tree. Nothing is handed to `eval`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Array
+from glmkit.errors import DataError, FormulaError, GlmkitError, caller, suggestion
+from glmkit.formula import ambiguity, functions
+from glmkit.formula.call import Call
+from glmkit.formula.factors import CONTRASTS
+from glmkit.formula.memory import Memory
+from glmkit.formula.snapshot import Snapshot, read_values
+from glmkit.formula.syntax import Node
+from glmkit.formula.values import Factor, Logical, Matrix, Value, as_number, cells, is_missing, take, with_cells
+
+_BUILT_IN: dict[str, Any] = {
+    "pi": np.array(np.pi),
+    "np.pi": np.array(np.pi),
+    "np.inf": np.array(np.inf),
+    "np.nan": np.array(np.nan),
+    "T": Logical(np.array(1.0)),
+    "F": Logical(np.array(0.0)),
+    **CONTRASTS,
+}
+# NumPy's summaries are frozen at the fit as R's are.
+_NUMPY_SUMMARIES = {f"np.{name}": name for name in ("mean", "median", "min", "max", "quantile")}
+_ABSENT = object()
+
+
+def numpy_function(name: str) -> Callable[..., Any] | None:
+    """The NumPy function of that name, if it works element by element and so is safe from any source."""
+    module, _, attribute = name.partition(".")
+    found = vars(np).get(attribute) if module in ("np", "numpy") else None
+    elementwise = isinstance(found, np.ufunc) and found.signature is None and found.nout == 1
+    return found if elementwise or (found is not None and attribute in ("where", "clip", "round")) else None
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """The caller's own constants and functions that a formula uses, as they were at the fit."""
+
+    constants: Mapping[str, Value] = field(default_factory=dict)
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+
+def _find_in_caller(name: str) -> Any:
+    frame, _ = caller()
+    first, *attributes = name.split(".")
+    found = frame.f_locals.get(first, frame.f_globals.get(first, _ABSENT))
+    for attribute in attributes:
+        found = _ABSENT if attribute.startswith("_") else getattr(found, attribute or "?", _ABSENT)
+    return found
+
+
+@functools.lru_cache(maxsize=4096)
+def _mentions(node: Node) -> tuple[list[str], list[str]]:
+    """The variables that an expression names, and the functions that glmkit does not provide."""
+    called = [part.value for part in node.walk() if part.kind == "call"]
+    known = (*functions.FUNCTIONS, *_NUMPY_SUMMARIES, "Q")
+    return node.names(), [name for name in called if name not in known and not numpy_function(name)]
+
+
+def _is_column(found: Any, name: str, node: Node, rows: int) -> bool:
+    """Whether a caller's variable has an entry for each row, unlike breaks, knots or a set of labels."""
+    if isinstance(found, str) or not hasattr(found, "__len__") or not np.ndim(found):
+        return False
+    options = (
+        option.names()
+        for part in node.walk()
+        if part.is_call("cut", "ns", "bs", "quantile", *functions.DECLARATIONS) or "%in%" in part.labels
+        for option in part.parts[1:]
+    )
+    if any(name in names for names in options):
+        return False
+    return node.kind == "name" or isinstance(found, pd.Series) or len(found) == rows
+
+
+def capture(nodes: Iterable[Node], data: Snapshot, known: Bindings) -> tuple[Snapshot, Bindings]:
+    """Look up in the caller what the data lack. Values with one entry for each row join the data."""
+    constants, callables, columns = dict(known.constants), dict(known.functions), {}
+    for node in nodes:
+        if node.kind == "name" and node.value in data:
+            continue
+        names, called = _mentions(node)
+        for name in called:
+            if name not in callables and callable(found := _find_in_caller(name)):
+                callables[name] = found
+        for name in names:
+            if name in data or name in constants or name in columns or name in _BUILT_IN:
+                continue
+            found = _find_in_caller(name)
+            if found is _ABSENT or found is None or callable(found) or isinstance(found, ModuleType | Mapping):
+                continue
+            if _is_column(found, name, node, len(data)):
+                columns[name] = data.aligned(found, name)
+            elif node.kind != "name":  # a stray constant must not hide a misspelt column
+                constants[name] = read_values(found, name)
+    return data.with_columns(columns), Bindings(constants, callables)
+
+
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> tuple[list[str], list[str], bool]:
+    """The positional parameters, all named ones, and whether more positional arguments are taken."""
+    listed = list(inspect.signature(function).parameters.values())[1:]
+    named = [p for p in listed if p.kind is not p.VAR_POSITIONAL]
+    return [p.name for p in named if p.kind is not p.KEYWORD_ONLY], [p.name for p in named], len(named) < len(listed)
+
+
+def _match(function: Callable[..., Any], node: Node, arguments: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """R's matching of arguments: by name or its unique start, then by position."""
+    positional, names, variadic = _parameters(function)
+    keywords, rest = {}, []
+    for keyword, argument in zip(node.labels, arguments, strict=True):
+        spelt = keyword.lower().replace(".", "_")
+        matches = [spelt] if spelt in names else [name for name in names if name.startswith(spelt)]
+        if not keyword or (variadic and not matches):
+            rest.append(argument)
+        elif len(matches) == 1 and matches[0] not in keywords:
+            keywords[matches[0]] = argument
+        else:
+            raise DataError(f"It has no argument {keyword!r}.{suggestion(keyword, names)}")
+    if variadic:
+        return rest, keywords
+    open_names = [name for name in positional if name not in keywords]
+    if len(rest) > len(open_names):
+        raise DataError("It has too many arguments.")
+    return [], keywords | dict(zip(open_names, rest, strict=False))
+
+
+def _to_python(value: Any) -> Any:
+    """An argument as a Python function expects it."""
+    if not isinstance(value, Factor | Logical | Matrix | np.ndarray | np.generic):
+        return value
+    if isinstance(value, Factor):
+        plain = value.lookup(np.array(value.originals or value.levels, dtype=object), None)
+    elif isinstance(value, Logical) and not np.isnan(value.values).any():
+        plain = value.values.astype(bool)
+    else:
+        plain = as_number(value).T
+    if plain.ndim == 0:
+        item = plain.item()
+        return int(item) if isinstance(item, float) and item.is_integer() and abs(item) < 1e15 else item
+    return plain.copy()
+
+
+@dataclass
+class Evaluator:
+    """Evaluates expressions on one table of data. 
+
+    `counts` are its rows' frequency weights, and `unfilled` is the table before imputation.
+    """
+
+    data: Snapshot
+    bindings: Bindings
+    memory: Memory
+    counts: Array | None = None
+    unfilled: Snapshot | None = None
+
+    def variable(self, node: Node, declared: bool = False) -> Value:
+        """An expression that has one value for each row. Text that is `declared` is taken as typed."""
+        value = self.evaluate(node, declared)
+        if not isinstance(value, Factor | Logical | Matrix | np.ndarray) or cells(value).shape[-1:] != (len(self.data),):
+            raise FormulaError(f"{node.text} does not give one value for each of the {len(self.data)} rows.")
+        return value
+
+    def per_row(self, node: Node) -> bool:
+        """Whether an expression's value comes row by row from the data."""
+        if node.kind == "call" and _NUMPY_SUMMARIES.get(node.value, node.value) in functions.SUMMARIES:
+            return False
+        if node.kind == "name" or node.is_call("Q"):
+            return any(name in self.data and name not in self.bindings.constants for name in node.names())
+        return any(map(self.per_row, node.parts))
+
+    def evaluate(self, node: Node, declared: bool = False) -> Any:
+        if node.kind == "name":
+            return self.lookup(node.value, declared)
+        if node.kind == "number":
+            return np.array(node.value)
+        if node.kind == "text":
+            return Factor(np.array(0), (node.value,), declared=False)
+        if node.kind == "constant":
+            return None if node.value is None else Logical(np.array(float(node.value)))
+        if node.kind == "group":
+            return self.evaluate(node.parts[0], declared)
+        if node.is_call("Q") and len(node.parts) == 1 and node.parts[0].kind == "text":
+            return self.lookup(node.parts[0].value, declared)
+        if node.is_call("is.na") and self.unfilled is not None:  # it asks about the gaps that were filled
+            return replace(self, data=self.unfilled, unfilled=None).evaluate(node)
+        arguments = [
+            CONTRASTS[part.value]
+            if node.is_call("C") and place and part.kind == "name" and part.value in CONTRASTS
+            else self.evaluate(part, declared or (place == 0 and node.is_call(*functions.DECLARATIONS)))
+            for place, part in enumerate(node.parts)
+        ]
+        try:
+            return self.apply(node, arguments)
+        except GlmkitError as error:
+            raise type(error)(f"In {node.text}: {error}") from error.__cause__
+        except (ValueError, TypeError, IndexError, AttributeError, OverflowError) as error:
+            raise FormulaError(f"{node.text} cannot be evaluated: {error}. Check its arguments.") from error
+
+    def lookup(self, name: str, declared: bool) -> Any:
+        if name in self.bindings.constants:
+            return self.bindings.constants[name]
+        if name not in self.data and name in _BUILT_IN:
+            return _BUILT_IN[name]
+        value = self.data[name]
+        if isinstance(value, Factor):
+            value = self.memory.pooled(name, value)
+            if self.memory.learning and not (declared or value.declared):
+                ambiguity.check_spelling(name, value.levels)
+        return value
+
+    def apply(self, node: Node, arguments: list[Any]) -> Any:
+        if node.kind == "unary":
+            return functions.unary(node.value, arguments[0])
+        call = Call(node, self.memory, self.counts, any(map(self.per_row, node.parts)))
+        if node.kind == "chain":
+            result = arguments[0]
+            for operator, right in zip(node.labels, arguments[1:], strict=True):
+                result = functions.binary(call, operator, result, right)
+            return result
+        if function := functions.FUNCTIONS.get(_NUMPY_SUMMARIES.get(node.value, node.value)):
+            rest, keywords = _match(function, node, arguments)
+            return function(call, *rest, **keywords)
+        return self.call_python(call, arguments)
+
+    def call_python(self, call: Call, arguments: list[Any]) -> Value:
+        """A NumPy function, or one of the caller's, which is given each column as a Series."""
+        node = call.node
+        from_numpy = numpy_function(node.value)
+        function = from_numpy or self.bindings.functions.get(node.value)
+        if function is None:
+            raise FormulaError(f"There is no function {node.value!r}.{suggestion(node.value, functions.FUNCTIONS)}")
+        by_row = [self.per_row(part) and np.ndim(cells(value)) > 0 for part, value in zip(node.parts, arguments, strict=True)]
+
+        def run(rows: slice) -> Value:
+            plain = [_to_python(take(value, rows) if each else value) for value, each in zip(arguments, by_row, strict=True)]
+            if from_numpy is None:
+                plain = [pd.Series(v) if each and v.ndim == 1 else v for v, each in zip(plain, by_row, strict=True)]
+            else:  # as floats, so that integers neither overflow nor refuse a negative power
+                plain[:2] = [float(v) if type(v) is int and node.value[-5:] != "round" else v for v in plain[:2]]
+            positional = [value for keyword, value in zip(node.labels, plain, strict=True) if not keyword]
+            named = {keyword: value for keyword, value in zip(node.labels, plain, strict=True) if keyword}
+            return read_values(function(*positional, **named), node.text)
+
+        if node.text in self.memory.state and not self.memory.learning:
+            if (frozen := self.memory.state[node.text]) is None:
+                raise DataError(
+                    "Its value for a row depends on the other rows, so it cannot be computed for new data. "
+                    "Use scale(), mean() and their like, which are frozen at the fit, or add the column first."
+                )
+            return np.asarray(frozen, dtype=float)
+        result = run(slice(None))
+        if self.memory.learning and call.per_row:
+            if cells(result).shape[-1:] != (len(self.data),):  # a summary, such as np.std(x)
+                return np.asarray(self.memory.recall(node.text, as_number(result).tolist))
+            if from_numpy is None and not _works_row_by_row(run, result):
+                self.memory.recall(node.text, lambda: None)
+        return _missing_where(result, arguments[0]) if node.value.endswith(".where") else result
+
+
+def _missing_where(result: Value, condition: Value) -> Value:
+    """NumPy would count an unknown condition as true."""
+    unknown = is_missing(condition)
+    return with_cells(result, np.where(unknown, -1 if isinstance(result, Factor) else np.nan, cells(result)))
+
+
+def _works_row_by_row(run: Callable[[slice], Value], whole: Value) -> bool:
+    """Whether a function gives some rows the same values when it sees only those."""
+    count = cells(whole).shape[-1]
+    rows = slice(count // 3, count // 3 + min(count // 2, 200) + 1)
+    try:
+        part, expected = _to_python(run(rows)), _to_python(take(whole, rows))
+    except Exception:  # the user's function may refuse few rows in any way it likes
+        return False
+    if part.dtype == object or part.shape != expected.shape:
+        return bool(np.array_equal(part, expected))
+    return bool(np.allclose(part, expected, rtol=1e-9, atol=0, equal_nan=True))

@@ -1,0 +1,163 @@
+"""The formula functions that make factors and choose their contrasts."""
+
+import itertools
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from glmkit.errors import DataError, listing
+from glmkit.formula import limits
+from glmkit.formula.call import Call, column, flag, labels, whole
+from glmkit.formula.contrasts import Contrast, as_contrast
+from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, move_codes
+
+_label_list = labels  # several functions below have an argument of R's named `labels`
+
+
+def _declared(call: Call, x: Value) -> Factor:
+    made = x if isinstance(x, Factor) else call.memory.pooled(call.node.text, as_factor(x))
+    return made if made.declared else replace(made, declared=True)
+
+
+def _renamed(made: Factor, names: list[str]) -> Factor:
+    """Equal names merge their levels."""
+    levels = tuple(dict.fromkeys(names))
+    place = {level: position for position, level in enumerate(levels)}
+    return Factor(move_codes(made.codes, [place[name] for name in names]), levels, ordered=made.ordered)
+
+
+def factor(call: Call, x: Value, levels: Any = None, labels: Any = None, ordered: Any = None) -> Factor:
+    made = _declared(call, x)
+    if levels is not None:
+        chosen = _label_list(levels)
+        if len(set(chosen)) < len(chosen):
+            raise DataError(f"The levels {listing(chosen)} are not all different.")
+        # In training, R's rule holds: values outside the levels are missing. Later they are unseen.
+        made = made.recoded(chosen) if call.memory.learning else made.led_by(chosen)
+    if labels is not None:
+        names = _label_list(labels)
+        known = chosen if levels is not None else call.memory.recall(call.node.text, lambda: call.memory.used(made))
+        if len(names) != len(known):
+            raise DataError(f"There are {len(names)} labels for the {len(known)} levels {listing(known)}.")
+        made = made.led_by(known)
+        made = _renamed(made, names + list(made.levels[len(known) :]))
+    return made if ordered is None else replace(made, ordered=flag(ordered, "ordered"))
+
+
+def ordered(call: Call, x: Value, levels: Any = None, labels: Any = None) -> Factor:
+    return factor(call, x, levels, labels, True)
+
+
+def relevel(call: Call, x: Value, ref: Any) -> Factor:
+    made, wanted = _declared(call, x), labels(ref)
+    if not call.memory.learning:
+        return made.led_by(call.memory.recall(call.node.text, list))
+    if not isinstance(ref, Factor):  # as in R, a number is a position
+        wanted = [made.levels[whole(ref, "ref", 1, len(made.levels)) - 1]]
+    if len(wanted) != 1 or wanted[0] not in made.levels:
+        raise DataError(f"There is no level {listing(map(repr, wanted))}. Choose one of {listing(made.levels)}.")
+    return made.led_by(call.memory.recall(call.node.text, lambda: wanted))
+
+
+def interaction(call: Call, *parts: Value, sep: Any = None, drop: Any = False) -> Factor:
+    factors = [call.memory.pooled(f"{call.node.text}[{i}]", as_factor(part)) for i, part in enumerate(parts)]
+    if not factors:
+        raise DataError("It needs at least one factor.")
+    count = math.prod(len(part.levels) for part in factors)
+    limits.check_limit(count, limits.SEQUENCE, f"{call.node.text} has", "combinations", "Merge rare levels.")
+    codes = np.zeros((), dtype=np.intp)
+    for part in reversed(factors):
+        codes = np.where((codes < 0) | (part.codes < 0), -1, codes * len(part.levels) + part.codes)
+    joint = "." if sep is None else "".join(labels(sep))
+    names = [joint.join(reversed(cell)) for cell in itertools.product(*(f.levels for f in reversed(factors)))]
+    return _renamed(Factor(codes, tuple(names)), names)
+
+
+def _interval_names(breaks: list[float], right: bool, lowest: bool, digits: int) -> list[str]:
+    for shown in range(digits, 18):
+        texts = [f"{edge + 0:.{shown}g}".replace("inf", "Inf") for edge in breaks]
+        if len(set(texts)) == len(texts):
+            break
+    names = [f"({low},{high}]" if right else f"[{low},{high})" for low, high in itertools.pairwise(texts)]
+    if lowest:
+        end = 0 if right else -1
+        names[end] = f"[{names[end][1:-1]}]"
+    return names
+
+
+def cut(
+    call: Call,
+    x: Value,
+    breaks: Any,
+    labels: Any = None,
+    include_lowest: Any = False,
+    right: Any = True,
+    dig_lab: Any = 3,
+    ordered_result: Any = False,
+) -> Value:
+    values, edges = column(x), np.sort(column(breaks))
+    if len(edges) == 1:
+        low, high = call.learn(values, lambda v, _: [float(v.min()), float(v.max())])
+        edges = np.linspace(low, high, whole(edges, "The number of intervals", 2, limits.LEVELS) + 1)
+        edges[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
+    if len(edges) < 2 or not (np.diff(edges) > 0).all():
+        raise DataError(f"The breaks {listing(edges)} are not all different. Use fewer intervals.")
+    closed_right, lowest = flag(right, "right"), flag(include_lowest, "include.lowest")
+    codes = np.searchsorted(edges, values, side="left" if closed_right else "right") - 1
+    if lowest:
+        codes[values == edges[0 if closed_right else -1]] = 0 if closed_right else len(edges) - 2
+    codes[codes >= len(edges) - 1] = -1
+    if isinstance(labels, Logical) and not flag(labels, "labels"):
+        return np.where(codes < 0, np.nan, codes + 1)
+    names = _interval_names(edges.tolist(), closed_right, lowest, whole(dig_lab, "dig.lab", 1, 17))
+    if labels is not None and len(names := _label_list(labels)) != len(edges) - 1:
+        raise DataError(f"There are {len(names)} labels for {len(edges) - 1} intervals.")
+    return _renamed(Factor(codes, tuple(names), ordered=flag(ordered_result, "ordered_result")), names)
+
+
+def with_contrast(call: Call, x: Value, contrast: Any = None, levels: Any = None, base: Any = None) -> Factor:
+    """R's `C`, and patsy's."""
+    made = factor(call, x, levels)
+    if isinstance(contrast, Matrix):
+        contrast = contrast.values.T
+    elif isinstance(contrast, Factor):
+        contrast = "".join(labels(contrast))
+    chosen = None if contrast is None else as_contrast(call.node.parts[0].text, contrast)
+    if base is not None:
+        chosen = r_treatment(call, base=base)
+    return made if chosen is None else replace(made, contrast=chosen)
+
+
+def _leaving_out(scheme: str, level: Any) -> Contrast:
+    """As in patsy, a level is given by its value or, failing that, by its position from 0."""
+    if level is None:
+        return Contrast(scheme)
+    name = "".join(labels(level))
+    is_position = not isinstance(level, Factor) and name.lstrip("-").isdigit()
+    return Contrast(scheme, name, int(name) if is_position else None)
+
+
+def patsy_treatment(call: Call, reference: Any = None) -> Contrast:
+    return _leaving_out("treatment", reference)
+
+
+def patsy_sum(call: Call, omit: Any = None) -> Contrast:
+    return _leaving_out("sum", omit)
+
+
+def r_treatment(call: Call, n: Any = None, base: Any = 1) -> Contrast:
+    return Contrast(position=whole(base, "base", 1, limits.LEVELS) - 1)
+
+
+CONTRASTS = {
+    spelling: Contrast(scheme)
+    for scheme in ("treatment", "sum", "helmert", "poly")
+    for spelling in (scheme, f"contr.{scheme}", scheme.capitalize())
+} | {"contr.SAS": Contrast(position=-1)}
+
+
+def named_contrast(call: Call, n: Any = None) -> Contrast:
+    """Such as `contr.sum(3)` or `Helmert()`. The levels that occur settle the size."""
+    return CONTRASTS[call.node.value]

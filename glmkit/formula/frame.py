@@ -1,0 +1,246 @@
+"""The model frame: every variable of a model, evaluated, on the rows where all are present."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from glmkit import threads
+from glmkit.arrays import Array, quietly
+from glmkit.errors import DataError, DataWarning, listing, warn
+from glmkit.formula import impute
+from glmkit.formula.evaluate import Bindings, Evaluator
+from glmkit.formula.memory import Memory
+from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.syntax import Node
+from glmkit.formula.terms import Formula
+from glmkit.formula.values import Factor, Matrix, Value, as_number, cells, is_missing, take
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What to evaluate: a formula, and the expressions given beside it.
+
+    `complete` are further variables that only have to be present, such as those of a search's scope.
+    """
+
+    formula: Formula
+    weights: Node | None = None
+    frequencies: Node | None = None
+    offset: Node | None = None
+    cluster: Node | None = None
+    complete: tuple[Node, ...] = ()
+    impute: str | Mapping[str, str] | None = None
+    missing: str = "drop"
+    bindings: Bindings = field(default_factory=Bindings)
+
+    @property
+    def offsets(self) -> tuple[Node, ...]:
+        return self.formula.offsets + ((self.offset,) if self.offset else ())
+
+    def nodes(self) -> list[Node]:
+        """Every expression, once."""
+        listed = (self.formula.response, *self.formula.variables.values(), *self.offsets, *self.complete)
+        return list({n.text: n for n in (*listed, self.weights, self.frequencies, self.cluster) if n}.values())
+
+    def for_new_rows(self, response: bool = False) -> "Request":
+        """Only what a prediction needs; with the response, what scoring one needs."""
+        formula = replace(self.formula, variables=self.formula.predictors, response=None)
+        slim = Request(formula, offset=self.offset, impute=self.impute, bindings=self.bindings)
+        if not response:
+            return slim
+        scored = replace(formula, response=self.formula.response)
+        return replace(slim, formula=scored, weights=self.weights, frequencies=self.frequencies)
+
+
+@dataclass(frozen=True)
+class Census:
+    """What a frame holds, in a form that adds up over partitions.
+
+    `size` counts the rows kept and `count` their frequency weights. `gaps` and `filled` count
+    missing and imputed values by variable. `kinds` holds each variable without its rows, and
+    `used` which of a factor's levels occur.
+    """
+
+    size: int
+    count: float
+    dropped: int
+    gaps: Counter[str]
+    filled: Counter[str]
+    kinds: dict[str, Value]
+    used: dict[str, Array]
+
+    def __add__(self, other: "Census") -> "Census":
+        return Census(
+            self.size + other.size,
+            self.count + other.count,
+            self.dropped + other.dropped,
+            self.gaps + other.gaps,
+            self.filled + other.filled,
+            self.kinds,
+            {name: used | other.used[name] for name, used in self.used.items()},
+        )
+
+    def check_rows(self, missing: str) -> None:
+        """Refuse a frame without rows, or one with gaps if those are not to be dropped."""
+        gaps = listing(f"{name} ({count})" for name, count in self.gaps.most_common())
+        if self.dropped and missing == "raise":
+            raise DataError(f"Values are missing in {gaps}. Fill them in with impute=, or use missing='drop'.")
+        if self.dropped and not self.size:
+            raise DataError(
+                f"None of the {self.dropped} rows is complete: values are missing in {gaps}. "
+                "Leave those variables out, or fill them in."
+            )
+        if not self.size:
+            raise DataError(f"The data are empty: there are 0 rows of {listing(self.kinds)} with a positive weight.")
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Evaluated variables by name. `rows` are their positions in the data, or None for all."""
+
+    request: Request
+    values: dict[str, Value]
+    rows: Array | None
+    size: int
+    dropped: int
+    gaps: Counter[str]
+    filled: Counter[str]
+
+    def numbers(self, node: Node | None) -> Array | None:
+        return None if node is None else as_number(self.values[node.text])
+
+    @property
+    def offset(self) -> Array | None:
+        offsets = [as_number(self.values[node.text]) for node in self.request.offsets]
+        return sum(offsets[1:], offsets[0]) if offsets else None
+
+    @property
+    def positions(self) -> Array:
+        return np.arange(self.size) if self.rows is None else self.rows
+
+    def census(self) -> Census:
+        frequencies = self.numbers(self.request.frequencies)
+        formula = self.request.formula
+        names = [*formula.predictors, *([formula.response.text] if formula.response else [])]
+        values = {name: self.values[name] for name in names}
+        return Census(
+            self.size,
+            self.size if frequencies is None else float(frequencies.sum()),
+            self.dropped,
+            self.gaps,
+            self.filled,
+            {name: take(value, slice(0)) for name, value in values.items()},
+            {name: value.used() for name, value in values.items() if isinstance(value, Factor)},
+        )
+
+
+def row_name(data: Snapshot, position: int) -> str:
+    return repr(data.frame.index[[position]].tolist()[0])
+
+
+def _numeric(node: Node, role: str, value: Value) -> Array:
+    if isinstance(value, Factor | Matrix):
+        raise DataError(f"The {role} {node.text} must be one column of numbers. Convert it with pd.to_numeric.")
+    return as_number(value)
+
+
+def _weights(node: Node, role: str, evaluator: Evaluator) -> Array:
+    weights = _numeric(node, role, evaluator.variable(node))
+    wrong = (weights < 0) | np.isinf(weights)
+    rule = "a weight must be finite and not negative. Correct or drop that row"
+    if role == "freq_weights" and not wrong.any():
+        wrong, rule = weights > np.floor(weights), "a count of rows must be whole. For other weights use weights="
+    if wrong.any():
+        at = int(wrong.argmax())
+        raise DataError(f"The {role} {node.text} has {weights[at]:g} in row {row_name(evaluator.data, at)}, but {rule}.")
+    return weights
+
+
+def _has_gaps(value: Value) -> bool:
+    """Whether a value may hold anything missing or infinite, judged in one quick pass."""
+    array = cells(value)
+    if isinstance(value, Factor):
+        return bool(array.min(initial=0) < 0)
+    if array.dtype.kind != "f":
+        return False
+    return not math.isfinite(np.vecdot(array, array) if array.ndim == 1 else array.sum())
+
+
+def _check_finite(node: Node, value: Value, kept: Array, evaluator: Evaluator) -> None:
+    if isinstance(value, Factor):
+        return
+    array = np.atleast_2d(cells(value))
+    if (infinite := np.isinf(array) & kept).any():
+        part, at = np.unravel_index(infinite.argmax(), infinite.shape)
+        raise DataError(
+            f"{node.text} is {array[part, at]} in row {row_name(evaluator.data, int(at))}. "
+            "Drop such rows, or change the variable so that it is finite."
+        )
+    if node.kind == "name" or any(part.text == "NA" for part in node.walk()):
+        return
+    created = is_missing(value)
+    for name in node.names():
+        if name in evaluator.data:
+            created &= ~is_missing(evaluator.data[name])
+    if created.any():
+        warn(
+            f"{node.text} has no value in {created.sum()} rows whose inputs are present, the first being "
+            f"row {row_name(evaluator.data, int(created.argmax()))}. They count as missing: check its domain.",
+            DataWarning,
+        )
+
+
+def _without_weightless_rows(request: Request, evaluator: Evaluator) -> tuple[Evaluator, Array | None]:
+    """A row of weight 0 is absent, so it must not shape knots or levels either."""
+    present = None
+    for node, role in ((request.weights, "weights"), (request.frequencies, "freq_weights")):
+        if node is not None:
+            weights = _weights(node, role, evaluator)
+            present = weights != 0 if present is None else present & (weights != 0)
+            if role == "freq_weights":
+                evaluator = replace(evaluator, counts=np.nan_to_num(weights))
+    if present is None or present.all():
+        return evaluator, None
+    rows = np.flatnonzero(present)
+    counts = None if evaluator.counts is None else evaluator.counts[rows]
+    return replace(evaluator, data=evaluator.data.take(rows), counts=counts), rows
+
+
+@quietly
+def build_frame(request: Request, data: Snapshot, memory: Memory) -> Frame:
+    """Evaluate on all rows, as R does, and then drop the incomplete ones."""
+    evaluator, rows = _without_weightless_rows(request, Evaluator(data, request.bindings, memory))
+    filled: dict[str, int] = {}
+    if request.impute:
+        columns, filled = impute.fill(request.formula, request.impute, evaluator)
+        evaluator = replace(evaluator, data=evaluator.data.with_columns(columns), unfilled=evaluator.data)
+    nodes, size = request.nodes(), len(evaluator.data)
+    needed = {node.text for node in (request.formula.response, *request.formula.predictors.values()) if node}
+    evaluated = memory.gather(lambda node: evaluator.variable(node, node.text not in needed), nodes)
+    values = {node.text: value for node, value in zip(nodes, evaluated, strict=True)}
+    for node in request.offsets:
+        _numeric(node, "offset", values[node.text])
+    needed.update(node.text for node in request.offsets)
+
+    doubts = threads.each(_has_gaps, evaluated, parallel=size > 10_000)
+    doubtful = [node for node, doubt in zip(nodes, doubts, strict=True) if doubt]
+    masks = {node.text: is_missing(values[node.text]) for node in doubtful}
+    kept = ~np.logical_or.reduce(list(masks.values())) if masks else None
+    dropped = 0 if kept is None else size - int(kept.sum())
+    response = values[request.formula.response.text] if request.formula.response else None
+    if isinstance(response, Matrix) and len(response.values) == 2:  # no trials is a weight of 0
+        kept = (response.values != 0).any(0) & (True if kept is None else kept)
+    if kept is not None:
+        for node in doubtful:
+            if node.text in needed:
+                _check_finite(node, values[node.text], kept, evaluator)
+        if not kept.all():
+            chosen = np.flatnonzero(kept)
+            taken = threads.each(lambda value: take(value, chosen), evaluated, parallel=size > 100_000)
+            values, size = dict(zip(values, taken, strict=True)), len(chosen)
+            rows = chosen if rows is None else rows[chosen]
+    gaps = Counter({name: count for name, mask in masks.items() if (count := int(mask.sum()))})
+    return Frame(request, values, rows, size, dropped, gaps, Counter(filled))

@@ -1,0 +1,167 @@
+"""Fills in missing predictors, by rules learnt from the training rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from glmkit.arrays import Array, quantiles
+from glmkit.errors import DataError, GlmkitError, check_choice, suggestion
+from glmkit.formula.evaluate import Evaluator
+from glmkit.formula.functions import DECLARATIONS
+from glmkit.formula.memory import Memory, mean_of
+from glmkit.formula.terms import Formula
+from glmkit.formula.values import Factor, Logical, Value, as_factor, as_number, cells, is_missing
+
+STRATEGIES = ("mean", "median", "mode", "level", "regression")
+MISSING_LEVEL = "(Missing)"
+_MOST_DUMMIES = 100
+
+
+def check_strategies(impute: Any, formula: Formula, data: Any) -> None:
+    """Refuse an `impute=` argument that names an unknown strategy or column."""
+    if not isinstance(impute, Mapping):
+        check_choice("impute", impute, (None, *STRATEGIES))
+        return
+    for name, strategy in impute.items():
+        check_choice(f"impute[{name!r}]", strategy, STRATEGIES)
+        if name not in data:
+            raise GlmkitError(f"impute names {name!r}, which is not a column.{suggestion(name, data.names)}")
+        if formula.response and name in formula.response.names():
+            raise GlmkitError(f"impute names the response {name!r}. Only predictors are filled in: remove it.")
+
+
+def state_key(name: str) -> str:
+    """Where a column's rule is kept: a dict of its `strategy`, its `value` and, for a regression, its model."""
+    return f"impute {name}"
+
+
+def fill(formula: Formula, impute: str | Mapping[str, str], evaluator: Evaluator) -> tuple[dict[str, Value], dict[str, int]]:
+    """The predictors' columns with their gaps filled, and how many gaps each had."""
+    data, memory = evaluator.data, evaluator.memory
+    response = formula.response.names() if formula.response else []
+    inputs = [name for name in formula.inputs if name in data and name not in response]
+    nodes = [part for node in formula.predictors.values() for part in node.walk()]
+    declared = {n.parts[0].value for n in nodes if n.is_call(*DECLARATIONS, "relevel") and n.parts}
+    columns = dict(zip(inputs, memory.gather(lambda name: evaluator.lookup(name, True), inputs), strict=True))
+    columns = {name: value for name, value in columns.items() if cells(value).ndim == 1}
+    wanted = dict.fromkeys(columns, impute) if isinstance(impute, str) else {n: impute[n] for n in columns if n in impute}
+
+    def rule(name: str) -> Any:
+        if not memory.learning:
+            return memory.state.get(state_key(name))
+        categorical = name in declared or isinstance(columns[name], Factor | Logical)
+        strategy = _suited(name, wanted[name], categorical, isinstance(impute, str))
+        return strategy and _learn(name, strategy, categorical, columns, evaluator)
+
+    rules = {name: found for name, found in zip(wanted, memory.gather(rule, wanted), strict=True) if found}
+    gaps = {name: missing for name in rules if (missing := is_missing(columns[name])).any()}
+    filled = {name: _apply(rules[name], columns[name], missing, columns) for name, missing in gaps.items()}
+    return filled, {name: int(missing.sum()) for name, missing in gaps.items()}
+
+
+def _suited(name: str, strategy: str, categorical: bool, for_all: bool) -> str | None:
+    """One strategy for all columns gives way where it means nothing; one that is named is refused."""
+    if categorical and strategy in ("mean", "median"):
+        if for_all:
+            return "mode"
+        raise DataError(f"{name} is categorical, so it has no {strategy}. Impute it by 'mode' or 'level'.")
+    if strategy == "level" and not categorical:
+        if for_all:
+            return None
+        raise DataError(f"{name} is numeric, so missing cannot be a level of it. Use 'mean', or factor({name}).")
+    return strategy
+
+
+def _mode(values: Array, counts: Array | None) -> float:
+    distinct, position = np.unique(values, return_inverse=True)
+    return float(distinct[np.bincount(position, counts).argmax()])
+
+
+def _typical(name: str, column: Value, strategy: str, evaluator: Evaluator) -> Any:
+    """A column's mean, median or mode: a number, or a label for a factor."""
+    values = np.where(column.codes < 0, np.nan, column.codes) if isinstance(column, Factor) else as_number(column)
+    levels = column.levels if isinstance(column, Factor) else None
+    learners = {
+        "mean": mean_of,
+        "median": lambda v, n: float(quantiles(v, 0.5, n)),
+        "mode": lambda v, n: _mode(v, n) if levels is None else levels[int(_mode(v, n))],
+    }
+    try:
+        key = f"{strategy} of {name}"
+        return evaluator.memory.learn(key, values, evaluator.counts, learners[strategy], 1 if strategy == "mean" else None)
+    except DataError as error:
+        raise DataError(f"{name} cannot be imputed. {error}") from None
+
+
+def _learn(name: str, strategy: str, categorical: bool, columns: dict[str, Value], evaluator: Evaluator) -> Any:
+    if strategy == "regression":
+        return evaluator.memory.recall(state_key(name), lambda: _regress(name, categorical, columns, evaluator))
+    value = MISSING_LEVEL if strategy == "level" else _typical(name, columns[name], strategy, evaluator)
+    return evaluator.memory.state.setdefault(state_key(name), {"strategy": strategy, "value": value})
+
+
+def _features(inputs: Mapping[str, Any], columns: Mapping[str, Value], rows: Array) -> Array:
+    """The other predictors on some rows, centred, so that one of their own gaps counts as their mean."""
+    features = [np.ones((1, rows.sum()))]
+    for name, known in inputs.items():
+        if "levels" in known:
+            codes = as_factor(columns[name]).recoded(known["levels"]).codes[rows]
+            values = np.where(codes < 0, np.nan, codes == np.arange(len(known["levels"]))[:, None])
+        else:
+            values = as_number(columns[name])[None, rows]
+        features.append(np.nan_to_num(values - np.reshape(known["centre"], (-1, 1))))
+    return np.concatenate(features)
+
+
+def _regress(name: str, categorical: bool, columns: dict[str, Value], evaluator: Evaluator) -> dict[str, Any]:
+    """Least squares on the other predictors: of the column, or of each of its levels' indicators."""
+    inputs: dict[str, Any] = {}
+    for other, column in columns.items():
+        if other == name or is_missing(column).all():
+            continue
+        if not isinstance(column, Factor):
+            inputs[other] = {"centre": _typical(other, column, "mean", replace(evaluator, memory=Memory()))}
+        elif len(column.levels) <= _MOST_DUMMIES:
+            tally = np.bincount(column.codes.astype(np.intp) + 1, evaluator.counts, len(column.levels) + 1)[1:]
+            inputs[other] = {"levels": list(column.levels), "centre": (tally / tally.sum()).tolist()}
+    known = ~is_missing(columns[name])
+    if not known.any():
+        raise DataError(f"{name} cannot be imputed. Every value is missing.")
+    rule: dict[str, Any] = {"strategy": "regression", "inputs": inputs}
+    if categorical:
+        target = as_factor(columns[name])
+        used = np.flatnonzero(target.used())
+        outcomes = (target.codes[known] == used[:, None]).astype(float)
+        choices = target.levels if isinstance(columns[name], Factor) else [float(v) for v in target.originals or ()]
+        rule["choices"] = [choices[level] for level in used]
+    else:
+        outcomes = as_number(columns[name])[None, known]
+        # A straight line can leave the range of the data, where log() and its like have no value.
+        rule["range"] = [float(outcomes.min()), float(outcomes.max())]
+    features = _features(inputs, columns, known)
+    root = 1.0 if evaluator.counts is None else np.sqrt(evaluator.counts[known])
+    scale = np.linalg.norm(features, axis=1, keepdims=True) + 1e-300
+    slopes = np.linalg.lstsq((features / scale * root).T, (outcomes * root).T, rcond=1e-10)[0] / scale
+    return rule | {"slopes": slopes.T.tolist()}
+
+
+def _apply(rule: Mapping[str, Any], column: Value, missing: Array, columns: Mapping[str, Value]) -> Value:
+    choices, picks = [rule.get("value")], np.zeros(1, dtype=np.intp)
+    if rule["strategy"] == "regression":
+        predicted = np.array(rule["slopes"]) @ _features(rule["inputs"], columns, missing)
+        if "choices" in rule:
+            choices, picks = rule["choices"], predicted.argmax(0)
+        else:
+            choices, picks = predicted[0].clip(*rule["range"]).tolist(), np.arange(missing.sum())
+    if isinstance(choices[0], str):
+        factor = as_factor(column)
+        factor = factor.recoded(tuple(dict.fromkeys([*factor.levels, *choices])))
+        codes = factor.codes.astype(np.int32)
+        codes[missing] = np.array([factor.levels.index(choice) for choice in choices])[picks]
+        # A missing level has no place in an order.
+        return replace(factor, codes=codes, ordered=factor.ordered and rule["strategy"] != "level")
+    values = as_number(column).copy()
+    values[missing] = np.array(choices)[picks]
+    return Logical(values) if isinstance(column, Logical) else values

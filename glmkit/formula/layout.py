@@ -1,0 +1,218 @@
+"""The columns of a model: which there are, in R's order and under R's names. It holds no rows."""
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.errors import DataError, GlmkitError, listing, suggestion
+from glmkit.formula import ambiguity, contrasts, limits
+from glmkit.formula.contrasts import Coding, Contrast
+from glmkit.formula.frame import Census
+from glmkit.formula.functions import DECLARATIONS
+from glmkit.formula.syntax import Node
+from glmkit.formula.terms import Formula, Term
+from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, cells, to_float
+
+INTERCEPT = "(Intercept)"
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A predictor as it was in training: numeric columns with their `suffixes`, or `levels` with a contrast."""
+
+    name: str
+    kind: Literal["number", "logical", "factor"]
+    suffixes: tuple[str, ...] = ("",)
+    levels: tuple[str, ...] = ()
+    contrast: Contrast | None = None
+
+    @cached_property
+    def _contrast_coding(self) -> Coding:
+        return contrasts.code(self.name, self.contrast or Contrast(), self.levels)
+
+    def coding(self, full: bool) -> Coding:
+        """A factor's columns: one for every level, or its contrasts."""
+        return Coding(self.levels) if full else self._contrast_coding
+
+    def column_suffixes(self, full: bool) -> tuple[str, ...]:
+        return self.suffixes if self.kind == "number" else self.coding(full).suffixes
+
+    def conform(self, value: Value) -> Array:
+        """A value as this variable's codes (-1 for an unseen level) or its numeric columns."""
+        if self.kind != "number":
+            if self.kind == "logical" and isinstance(value, np.ndarray) and np.isin(value, (0, 1)).all():
+                value = Logical(value.astype(float))
+            return as_factor(value).recoded(self.levels).codes
+        if isinstance(value, Factor):
+            numbers = np.array([to_float(level) for level in value.levels])
+            if (wrong := ~np.isfinite(numbers) & value.used()).any():
+                raise DataError(
+                    f"{self.name} was numeric when the model was fitted, but here it holds "
+                    f"{value.levels[wrong.argmax()]!r}. Convert it with pd.to_numeric."
+                )
+            value = value.lookup(numbers, np.nan)
+        columns = cells(value)
+        columns = columns[None] if columns.ndim == 1 else columns
+        if len(columns) != len(self.suffixes):
+            raise DataError(f"{self.name} has {len(columns)} columns here, but had {len(self.suffixes)} in the fit.")
+        return columns
+
+
+@dataclass(frozen=True)
+class CodedTerm:
+    """A term's variables, and for each whether it takes a column for every level."""
+
+    names: Term
+    full: tuple[bool, ...]
+
+    @property
+    def label(self) -> str:
+        return ":".join(self.names)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The intercept, if any, and then each term's columns, with its first variable varying fastest."""
+
+    variables: dict[str, Variable]
+    terms: tuple[CodedTerm, ...]
+    intercept: bool
+
+    def _suffixes(self, term: CodedTerm) -> list[tuple[str, ...]]:
+        return [self.variables[name].column_suffixes(full) for name, full in zip(term.names, term.full, strict=True)]
+
+    @cached_property
+    def spans(self) -> tuple[slice, ...]:
+        """Each term's columns."""
+        widths = (math.prod(map(len, self._suffixes(term))) for term in self.terms)
+        ends = itertools.accumulate(widths, initial=int(self.intercept))
+        return tuple(slice(start, stop) for start, stop in itertools.pairwise(ends))
+
+    @property
+    def width(self) -> int:
+        return int(self.spans[-1].stop) if self.terms else int(self.intercept)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        names = [INTERCEPT] * self.intercept
+        for term in self.terms:
+            parts = [[name + end for end in ends] for name, ends in zip(term.names, self._suffixes(term), strict=True)]
+            names += [":".join(reversed(cell)) for cell in itertools.product(*reversed(parts))]
+        return tuple(names)
+
+    @cached_property
+    def factor_columns(self) -> Array:
+        """Which columns belong to terms made of factors alone."""
+        marks = np.zeros(self.width, dtype=bool)
+        for term, span in zip(self.terms, self.spans, strict=True):
+            marks[span] = all(self.variables[name].kind != "number" for name in term.names)
+        return marks
+
+    def check_width(self, limit: int, copies: int = 1) -> None:
+        """Refuse too many coefficients, naming the widest term."""
+        if self.width * copies > limit:
+            widest = max(zip(self.spans, self.terms, strict=True), key=lambda pair: pair[0].stop - pair[0].start)[1]
+            remedy = f"The widest term is {widest.label}: drop it, or merge rare levels."
+            limits.check_limit(min(self.width * copies, 10**18), limit, "The model has", "columns", remedy)
+
+
+def used_levels(name: str, census: Census) -> tuple[str, ...]:
+    """The levels of a factor that occur in the rows kept."""
+    factor = census.kinds[name]
+    assert isinstance(factor, Factor)
+    return tuple(itertools.compress(factor.levels, census.used[name].tolist()))
+
+
+def _contrast_targets(variables: Mapping[str, Node], chosen: Mapping[str, Contrast]) -> dict[str, Contrast]:
+    """`contrasts={"x": ...}` serves the variable `x`, and also `factor(x)`."""
+    targets = {}
+    for name, node in variables.items():
+        inner = node.parts[0] if node.is_call(*DECLARATIONS) and node.parts else node
+        for key in (inner.value if inner.kind == "name" else None, name.replace(" ", ""), name):
+            if key in chosen:
+                targets[name] = chosen[key]
+    return targets
+
+
+def check_contrasts(formula: Formula, chosen: Mapping[str, Contrast]) -> None:
+    """Refuse contrasts for a variable that the model lacks."""
+    for name, contrast in chosen.items():
+        if not _contrast_targets(formula.variables, {name: contrast}):
+            hint = suggestion(name, formula.variables)
+            raise GlmkitError(f"contrasts names {name!r}, which is not a variable of the model.{hint}")
+
+
+def describe_variables(formula: Formula, census: Census, chosen: Mapping[str, Contrast]) -> dict[str, Variable]:
+    """The predictors, with unused levels dropped. Text of doubtful meaning is refused here."""
+    targets = _contrast_targets(formula.predictors, chosen) if chosen else {}
+    variables = {}
+    for name in formula.predictors:
+        value, contrast = census.kinds[name], targets.get(name)
+        if isinstance(value, Factor):
+            levels = used_levels(name, census)
+            if not value.declared:
+                ambiguity.check_not_numbers(name, levels)
+                ambiguity.check_not_identifier(name, levels, census.count)
+            limits.check_limit(len(levels), limits.LEVELS, f"{name} has", "levels", "Merge the rare ones.")
+            if len(levels) < 2:
+                raise DataError(f"{name} has only one level, {listing(map(repr, levels))}, in the rows used. Drop it.")
+            contrast = contrast or value.contrast or (Contrast("poly") if value.ordered else None)
+            variables[name] = Variable(name, "factor", levels=levels, contrast=contrast)
+        elif isinstance(value, Logical):
+            variables[name] = Variable(name, "logical", levels=("FALSE", "TRUE"), contrast=contrast)
+        elif contrast is not None:
+            raise DataError(f"{name} is numeric, so it takes no contrasts. Write factor({name}) in the formula.")
+        else:
+            several = isinstance(value, Matrix) and len(value.suffixes) > 1
+            variables[name] = Variable(name, "number", value.suffixes if isinstance(value, Matrix) and several else ("",))
+    return variables
+
+
+@functools.lru_cache(maxsize=256)
+def _code_terms(terms: tuple[Term, ...], factors: frozenset[str], intercept: bool) -> tuple[CodedTerm, ...]:
+    """A factor takes contrasts when the rest of its term is empty or lies within an earlier term."""
+    earlier: dict[str, list[frozenset[str]]] = {}
+    coded = []
+    for term in terms:
+        full = []
+        for name in term:
+            rest = [other for other in term if other != name]
+            covered = name not in factors or not rest or any(known.issuperset(rest) for known in earlier.get(rest[0], ()))
+            stands_in = name in factors and not intercept  # the first factor takes the intercept's place
+            intercept = intercept or stands_in
+            full.append(stands_in or not covered)
+        coded.append(CodedTerm(term, tuple(full)))
+        for name in term:
+            earlier.setdefault(name, []).append(frozenset(term))
+    return tuple(coded)
+
+
+def lay_out(formula: Formula, variables: dict[str, Variable]) -> Layout:
+    """A formula's columns, from variables that include its predictors."""
+    own = {name: variables[name] for name in formula.predictors}
+    factors = frozenset(name for name, variable in own.items() if variable.kind != "number")
+    layout = Layout(own, _code_terms(formula.terms, factors, formula.intercept), formula.intercept)
+    layout.check_width(limits.COLUMNS)
+    return layout
+
+
+def widen(layout: Layout, additions: list[Term], variables: dict[str, Variable]) -> Layout:
+    """A layout followed by further terms, each coded as if it alone were added."""
+    present = tuple(term.names for term in layout.terms)
+    known = layout.variables | {name: variables[name] for term in additions for name in term}
+    factors = frozenset(name for name, variable in known.items() if variable.kind != "number")
+    spanned = layout.intercept or any(len(term) == 1 and term[0] in factors for term in present)
+    added = [
+        _code_terms((*(other for other in present if not set(other).isdisjoint(term)), term), factors, True)[-1]
+        if spanned
+        else CodedTerm(term, tuple(name in factors for name in term))
+        for term in additions
+    ]
+    return Layout(known, (*layout.terms, *added), layout.intercept)

@@ -1,0 +1,266 @@
+"""Expands a formula into its terms, in R's order. patsy does the products."""
+
+import functools
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from glmkit.errors import FormulaError
+from glmkit.formula import limits
+from glmkit.formula.syntax import Node, fault, name_node, parse
+
+Term = tuple[str, ...]
+_Terms = list[frozenset[str]]
+_FEWER_TERMS = "Use a lower power or fewer variables."
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A response and its terms. A term is the names of its variables, in order of first appearance.
+
+    `variables` also holds those that were subtracted, whose missing values drop rows, as in R.
+    `source` and `dot` (the columns that `.` stood for) are enough to read the formula again.
+    """
+
+    response: Node | None
+    terms: tuple[Term, ...]
+    intercept: bool
+    offsets: tuple[Node, ...]
+    variables: dict[str, Node]
+    text: str
+    source: str
+    dot: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(":".join(term) for term in self.terms)
+
+    @functools.cached_property
+    def predictors(self) -> dict[str, Node]:
+        """The variables that some term uses."""
+        used = {name for term in self.terms for name in term}
+        return {name: node for name, node in self.variables.items() if name in used}
+
+    @functools.cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the columns (or caller's variables) that the terms are computed from."""
+        return tuple(dict.fromkeys(name for node in self.predictors.values() for name in node.names()))
+
+    def with_terms(self, terms: Iterable[Term], variables: dict[str, Node] | None = None) -> "Formula":
+        """The formula as R's `update` would write it with these terms, and as it would then be read."""
+        known = self.variables | (variables or {})
+        ordered = sorted(terms, key=len)
+        text = _write(self.response, ordered, self.intercept, self.offsets)
+        used = {name: known[name] for term in ordered for name in term}
+        return Formula(self.response, _arrange(ordered, used), self.intercept, self.offsets, used, text, text)
+
+    def find(self, term: Collection[str]) -> int | None:
+        """The position of a term, in whatever order its variables are given."""
+        return self._positions.get(frozenset(term))
+
+    @functools.cached_property
+    def _positions(self) -> dict[frozenset[str], int]:
+        return {frozenset(term): position for position, term in enumerate(self.terms)}
+
+
+def _write(response: Node | None, terms: Sequence[Term], intercept: bool, offsets: Sequence[Node]) -> str:
+    right = " + ".join([":".join(term) for term in terms] + [offset.text for offset in offsets])
+    right = (right or "1") if intercept else f"{right} - 1" if right else "0"
+    return f"{response.text} ~ {right}" if response else f"~{right}"
+
+
+def _arrange(terms: Iterable[Collection[str]], variables: dict[str, Node]) -> tuple[Term, ...]:
+    place = {name: position for position, name in enumerate(variables)}
+    return tuple(tuple(sorted(term, key=place.__getitem__)) for term in sorted(terms, key=len))
+
+
+def _check_count(count: float) -> None:
+    limits.check_limit(min(count, 1e18), limits.TERMS, "The formula expands to", "terms", _FEWER_TERMS)
+
+
+def _product(left: _Terms, operator: str, right: _Terms) -> _Terms:
+    """patsy's expansion of `left operator right`, on a skeleton whose variables are numbered."""
+    from patsy import ModelDesc
+
+    if not (left and right):
+        return [] if operator == ":" else left or right
+    shared = len(set(left) & set(right))  # their products come twice
+    _check_count(len(left) * (operator != "/") * len(right) / (8 if shared else 1))
+    names = list(dict.fromkeys(name for term in left + right for name in term))
+    number = {name: f"v{i}" for i, name in enumerate(names)}
+
+    def skeleton(pieces: list[str]) -> str:
+        if len(pieces) <= 50:
+            return "(" + " + ".join(pieces) + ")"
+        # patsy recurses once for each +, so a long sum is bracketed in halves.
+        return skeleton([skeleton(pieces[: len(pieces) // 2]), skeleton(pieces[len(pieces) // 2 :])])
+
+    sides = [skeleton([":".join(number[name] for name in term) for term in side]) for side in (left, right)]
+    expanded = ModelDesc.from_formula(f"0 + {sides[0]} {operator} {sides[1]}").rhs_termlist
+    _check_count(len(expanded))
+    return [frozenset(names[int(factor.code[1:])] for factor in term.factors) for term in expanded]
+
+
+@dataclass
+class _Expansion:
+    """One walk over a right-hand side, which gathers its variables and its intercept on the way."""
+
+    source: str
+    dot: Formula | Sequence[str]
+    variables: dict[str, Node] = field(default_factory=dict)
+    intercept: bool = True
+    work: int = 0
+
+    def expand(self, node: Node, adding: bool = True) -> _Terms:
+        if node.kind == "group":
+            return self.expand(node.parts[0], adding)
+        if node.kind == "number" and node.value in (0, 1):
+            self.intercept = adding == bool(node.value)
+            return []
+        if node.kind == "unary" and node.value in "+-":
+            terms = self.expand(node.parts[0], adding == (node.value == "+"))
+            return terms if node.value == "+" else []
+        if node.kind == "chain" and node.labels[0] in "+-":
+            return self.add_up(node, adding)
+        if node.kind == "chain" and node.labels[0] == "^":
+            return self.power(self.expand(node.parts[0], adding), node.parts[1])
+        if node.kind == "chain" and set(node.labels) <= {"*", "/", ":", "%in%"}:
+            terms = self.expand(node.parts[0], adding)
+            for operator, part in zip(node.labels, node.parts[1:], strict=True):
+                right = self.expand(part, adding)
+                if operator == "%in%":
+                    operator, right = ":", [frozenset().union(*right)] if right else []
+                terms = self.multiply(terms, operator, right)
+            return terms
+        if node.text == ".":
+            return self.expand_dot(adding)
+        if node.kind in ("number", "text", "constant"):
+            message = f"{node.text} is not a term. Put arithmetic inside I(), and column names in backticks."
+            raise fault(self.source, node.position, message)
+        if node.kind == "chain" and node.labels[0] == "|":
+            message = "glmkit fits no random effects. For a logical or, write I(a | b)."
+            raise fault(self.source, node.position, message)
+        if "~" in (node.value, *node.labels):
+            raise fault(self.source, node.position, "A formula has only one ~.")
+        self.variables.setdefault(node.text, node)
+        return [frozenset([node.text])]
+
+    def multiply(self, left: _Terms, operator: str, right: _Terms) -> _Terms:
+        widest = max(map(len, left), default=0) + max(map(len, right), default=0)
+        limits.check_limit(widest, limits.NESTING, "An interaction has", "variables", _FEWER_TERMS)
+        self.work += len(left) + len(right)
+        _check_count(self.work / 2)
+        return _product(left, operator, right)
+
+    def add_up(self, node: Node, adding: bool) -> _Terms:
+        terms: dict[frozenset[str], None] = {}
+        for operator, part in zip(("+", *node.labels), node.parts, strict=True):
+            for term in self.expand(part, adding == (operator == "+")):
+                if operator == "+":
+                    terms[term] = None
+                else:
+                    terms.pop(term, None)
+            _check_count(len(terms))
+        return list(terms)
+
+    def power(self, base: _Terms, exponent: Node) -> _Terms:
+        if exponent.kind != "number" or exponent.value < 1 or not exponent.value.is_integer():
+            message = f"A power of terms must be a whole number, not {exponent.text}. For arithmetic, use I()."
+            raise fault(self.source, exponent.position, message)
+        degree = min(int(exponent.value), len(base))
+        singles = sum(len(term) == 1 for term in base)
+        _check_count(sum(math.comb(singles, size) for size in range(1, min(degree, 20) + 1)))
+        terms = base
+        for _ in range(degree - 1):
+            previous, terms = terms, self.multiply(base, ":", terms)
+            if terms == previous:
+                break
+        return terms
+
+    def expand_dot(self, adding: bool) -> _Terms:
+        if not isinstance(self.dot, Formula):
+            _check_count(len(self.dot))
+            nodes = [name_node(name) for name in self.dot]
+            self.variables |= {node.text: node for node in nodes}
+            return [frozenset([node.text]) for node in nodes]
+        self.variables |= self.dot.variables | {offset.text: offset for offset in self.dot.offsets}
+        if not self.dot.intercept:
+            self.intercept = not adding
+        return [frozenset(term) for term in self.dot.terms] + [frozenset([o.text]) for o in self.dot.offsets]
+
+
+def sides(source: str) -> tuple[Node | None, Node]:
+    """The left and the right of the ~. Text without one is a right-hand side."""
+    if not isinstance(source, str):
+        raise FormulaError(f"The formula must be text such as 'y ~ x', not {type(source).__name__}.")
+    tree = parse(source)
+    if tree.kind == "unary" and tree.value == "~":
+        return None, tree.parts[0]
+    if tree.kind != "chain" or tree.labels[0] != "~":
+        return None, tree
+    if len(tree.parts) > 2:
+        raise fault(source, tree.parts[2].position, "A formula has only one ~.")
+    return tree.parts[0], tree.parts[1]
+
+
+def _expand(source: str, response: Node | None, dot: Formula | tuple[str, ...]) -> Formula:
+    right = sides(source)[1]
+    walk = _Expansion(source, dot)
+    terms = walk.expand(right)
+    is_offset = {name for name, node in walk.variables.items() if node.is_call("offset")}
+    offsets = tuple(walk.variables[name] for term in terms for name in term & is_offset)
+    if any(len(term) > 1 and term & is_offset for term in terms):
+        # As in R, a power or a product of the whole right-hand side leaves the offset as it is.
+        offsets = tuple(dict.fromkeys(offsets))
+    variables = {name: node for name, node in walk.variables.items() if name not in is_offset}
+    if response and frozenset([response.text]) in terms:
+        raise FormulaError(f"The response {response.text} is also a predictor. Remove it from the right.")
+    arranged = _arrange([term for term in terms if not term & is_offset], variables)
+    columns = dot if isinstance(dot, tuple) else ()
+    text = _write(response, arranged, walk.intercept, offsets) if columns else parse(source).text
+    return Formula(response, arranged, walk.intercept, offsets, variables, text, source, columns)
+
+
+@functools.lru_cache(maxsize=256)
+def expand(source: str, dot: tuple[str, ...] = ()) -> Formula:
+    """The formula in which `.` stands for the given columns."""
+    return _expand(source, sides(source)[0], dot)
+
+
+@functools.lru_cache(maxsize=256)
+def _has_dot(source: str) -> bool:
+    return "." in sides(source)[1].names()
+
+
+def read(source: str, columns: Iterable[str], reserved: Collection[str] = ()) -> Formula:
+    """The formula in which `.` stands for every column but the response's and the reserved ones."""
+    response, _ = sides(source)
+    if not _has_dot(source):
+        return expand(source)
+    taken = {*reserved, *(response.names() if response else ())}
+    return expand(source, tuple(name for name in columns if name not in taken))
+
+
+@functools.lru_cache(maxsize=64)
+def _updated(old: Formula, source: str) -> Formula:
+    response = sides(source)[0]
+    if response is None or response.text == ".":
+        response = old.response
+    elif old.response and "." in response.names():
+        inner = f"({old.response.text})" if old.response.kind == "chain" else old.response.text
+        for position in sorted((node.position for node in response.walk() if node.text == "."), reverse=True):
+            source = source[:position] + inner + source[position + 1 :]
+        response = sides(source)[0]
+    return _expand(source, response, old)
+
+
+def substitute(old: Formula, source: str) -> Formula:
+    """The formula in which `.` stands for the same side of an old one."""
+    sides(source)
+    return _updated(old, source)
+
+
+def update(old: Formula, source: str) -> Formula:
+    """R's `update`: substitute, then simplify."""
+    new = substitute(old, source)
+    return new.with_terms(new.terms)

@@ -1,0 +1,189 @@
+"""What an expression evaluates to: numbers, truth values, a factor or a matrix."""
+
+import functools
+import math
+import numbers
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Array
+from glmkit.errors import DataError
+from glmkit.formula.contrasts import Contrast
+from glmkit.report.numbers import format_number
+
+_PUNCTUATION = {mark: rank for rank, mark in enumerate("\t\n _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$")}
+
+
+@dataclass(frozen=True)
+class Logical:
+    """Truth values as 0 and 1, with NaN where unknown."""
+
+    values: Array
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Several numeric columns, as the rows of `values`."""
+
+    values: Array
+    suffixes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Labels as codes into `levels`, with -1 where missing.
+
+    `declared` is false for plain text, whose meaning may be in doubt. `originals` are the levels
+    as the user holds them, where those are not text.
+    """
+
+    codes: Array
+    levels: tuple[str, ...]
+    declared: bool = True
+    ordered: bool = False
+    contrast: Contrast | None = None
+    originals: tuple[Any, ...] | None = None
+
+    def lookup(self, table: Any, missing: Any) -> Array:
+        """Each row's entry in a table by level."""
+        return np.asarray(np.append(table, missing).take(self.codes))
+
+    def recoded(self, levels: Sequence[str]) -> "Factor":
+        """The same labels on other levels; those not among them become missing."""
+        if (levels := tuple(levels)) == self.levels:
+            return self
+        place = {level: position for position, level in enumerate(levels)}
+        moves = [place.get(level, place.get(level.strip(), -1)) for level in self.levels]
+        originals = None
+        if self.originals is not None:
+            own = dict(zip(self.levels, self.originals, strict=True))
+            originals = tuple(own.get(level, level) for level in levels)
+        return replace(self, codes=move_codes(self.codes, moves), levels=levels, originals=originals)
+
+    def led_by(self, levels: Sequence[str]) -> "Factor":
+        """The same labels, with these levels first and any others after them."""
+        return self.recoded(tuple(dict.fromkeys([*levels, *self.levels])))
+
+    def used(self) -> Array:
+        """Which levels occur."""
+        # A glance across the rows usually meets every level, and saves counting them all.
+        for codes in (self.codes[:: len(self.codes) // 20_000 + 1], self.codes):
+            seen = np.zeros(len(self.levels) + 1, dtype=bool)
+            seen[codes] = True
+            if seen[:-1].all():
+                break
+        return seen[:-1]
+
+
+Value = Array | Logical | Factor | Matrix
+
+
+def move_codes(codes: Array, moves: Sequence[int]) -> Array:
+    """Codes renumbered by a table, in the smallest type that holds them."""
+    table = np.array([*moves, -1], dtype=np.min_scalar_type(-max(moves, default=0) - 2))
+    return np.asarray(table.take(codes))
+
+
+@functools.lru_cache(maxsize=20_000)
+def collation_key(text: str) -> tuple[Any, ...]:
+    """Sorts as R does in an English locale: punctuation, digits, letters; then accents; lower case first."""
+    parts = unicodedata.normalize("NFD", text)
+    letters = [mark for mark in parts.casefold() if not unicodedata.combining(mark)]
+    return [_PUNCTUATION.get(mark, ord(mark) + 100) for mark in letters], parts.casefold(), parts.swapcase()
+
+
+def label(value: Any) -> str:
+    """A level's name. Whole numbers read the same whether they are stored as integers or as floats."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, bool | np.bool_):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, numbers.Integral):
+        return str(value)
+    if isinstance(value, numbers.Real):
+        number = float(str(value))  # by its shortest text, so that a float32 0.1 is 0.1
+        return str(int(number)) if number.is_integer() and abs(number) < 1e15 else format_number(number, 15)
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def from_labels(codes: Array, labels: Sequence[str]) -> Factor:
+    """Plain text, from codes into labels that may repeat, be unsorted, be blank or have spaces around."""
+    tidy = [unicodedata.normalize("NFC", text.strip()) for text in labels]
+    levels = tuple(sorted(set(tidy) - {""}, key=collation_key))
+    place = {level: position for position, level in enumerate(levels)}
+    return Factor(move_codes(codes, [place.get(text, -1) for text in tidy]), levels, declared=False)
+
+
+def as_factor(value: Value) -> Factor:
+    """Numbers and truth values become levels in their own order."""
+    if isinstance(value, Factor):
+        return value
+    if isinstance(value, Matrix):
+        raise DataError("A matrix cannot be a factor.")
+    if isinstance(value, Logical):
+        codes = np.where(np.isnan(value.values), -1, value.values).astype(np.int8)
+        return Factor(codes, ("FALSE", "TRUE"), originals=(False, True))
+    codes, distinct = pd.factorize(np.ravel(value), sort=True)
+    labels = [label(number) for number in distinct]
+    originals = dict(zip(labels, distinct.tolist(), strict=True))  # 0.3 and 0.1 + 0.2 share a label
+    place = {level: position for position, level in enumerate(originals)}
+    moved = move_codes(codes, [place[text] for text in labels]).reshape(np.shape(value))
+    return Factor(moved, tuple(originals), originals=tuple(originals.values()))
+
+
+def as_number(value: Any) -> Array:
+    """Floats, so that integers cannot overflow."""
+    if isinstance(value, Logical | Matrix):
+        return value.values
+    if isinstance(value, Factor):
+        example = next((level for level in value.levels if math.isnan(to_float(level))), None)
+        found = f"text such as {example!r}" if example else "a factor"
+        raise DataError(f"It needs numbers but got {found}. Convert the column with pd.to_numeric.")
+    if not isinstance(value, np.ndarray | numbers.Real):
+        raise DataError(f"It needs numbers but got {value!r}.")
+    return np.asarray(value, dtype=float)
+
+
+def to_float(text: str) -> float:
+    """The number that text spells, or NaN."""
+    try:
+        return math.nan if "_" in text else float(text)
+    except ValueError:
+        return math.nan
+
+
+def cells(value: Value) -> Array:
+    """The array behind a value, with rows along the last axis."""
+    if isinstance(value, Factor):
+        return value.codes
+    return value.values if isinstance(value, Logical | Matrix) else value
+
+
+def with_cells(value: Value, new: Array) -> Value:
+    """A value of the same kind on another array."""
+    if isinstance(value, Factor):
+        return replace(value, codes=new)
+    return replace(value, values=new) if isinstance(value, Logical | Matrix) else new
+
+
+def take(value: Value, rows: Any) -> Value:
+    """Some of a value's rows."""
+    array = cells(value)
+    return with_cells(value, array[rows] if array.ndim == 1 else array[..., rows])
+
+
+def is_missing(value: Value) -> Array:
+    """Which rows are missing."""
+    if isinstance(value, Factor):
+        return value.codes < 0
+    missing = np.isnan(cells(value))
+    return np.asarray(missing.any(0) if isinstance(value, Matrix) else missing)
+
+
+def kind_of(value: Value) -> Literal["factor", "logical", "number"]:
+    return "factor" if isinstance(value, Factor) else "logical" if isinstance(value, Logical) else "number"

@@ -1,0 +1,59 @@
+"""A progress bar that appears only once work has lasted a couple of seconds."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+DELAY_SECONDS = 2.0
+
+
+@dataclass
+class Progress:
+    """One piece of work. It counts its own steps if it knows how many there are, else passes over the data."""
+
+    label: str
+    steps: int | None
+    done: int = 0
+    began: float = field(default_factory=time.monotonic)
+    bar: Any = None
+
+    def advance(self, steps: int = 1) -> None:
+        self.done += steps
+        if self.bar is not None:
+            self.bar.update(steps)
+        elif time.monotonic() - self.began > DELAY_SECONDS:
+            from tqdm.auto import tqdm
+
+            unit = " steps" if self.steps else " passes"
+            # disable=None keeps the bar out of logs and pipes.
+            self.bar = tqdm(
+                desc=self.label, total=self.steps, initial=self.done, unit=unit, disable=None, leave=False
+            )
+
+
+_outermost: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
+@contextmanager
+def progress(label: str, steps: int | None = None) -> Iterator[Progress]:
+    """Track a piece of work. Work inside other work shows no bar of its own."""
+    if _outermost.get() is not None:
+        yield Progress(label, steps, began=float("inf"))
+        return
+    current = Progress(label, steps)
+    token = _outermost.set(current)
+    try:
+        yield current
+    finally:
+        _outermost.reset(token)
+        if current.bar is not None:
+            current.bar.close()
+
+
+def count_pass() -> None:
+    """Note one pass over the data."""
+    if (current := _outermost.get()) is not None:
+        current.advance(0 if current.steps else 1)
