@@ -1,1 +1,54 @@
-"""Generalised linear models from R formulas."""
+"""Generalised linear models from R formulas, with R's tables."""
+
+from glmkit import datasets, families
+from glmkit.errors import (
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    FormulaError,
+    GlmkitError,
+    GlmkitWarning,
+    LimitError,
+    ModelFileError,
+    NotAvailableError,
+    SeparationWarning,
+)
+from glmkit.evaluation.confusion import confusion_matrix
+from glmkit.evaluation.predictors import plot_predictors
+from glmkit.evaluation.roc import roc
+from glmkit.evaluation.screen import screen
+from glmkit.evaluation.split import split
+from glmkit.models.classes import multinomial, ordinal
+from glmkit.models.glm import glm, lm
+from glmkit.models.likelihood_fit import anova
+from glmkit.models.matrix import model_matrix
+from glmkit.report.table import Table
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "DataError",
+    "DataWarning",
+    "FormulaError",
+    "GlmkitError",
+    "GlmkitWarning",
+    "LimitError",
+    "ModelFileError",
+    "NotAvailableError",
+    "SeparationWarning",
+    "Table",
+    "anova",
+    "confusion_matrix",
+    "datasets",
+    "families",
+    "glm",
+    "lm",
+    "model_matrix",
+    "multinomial",
+    "ordinal",
+    "plot_predictors",
+    "roc",
+    "screen",
+    "split",
+]

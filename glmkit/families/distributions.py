@@ -78,7 +78,9 @@ class Binomial(Family):
     def starting_mean(self, y: Array, weights: Any) -> Array:
         return np.asarray((weights * y + 0.5) / (weights + 1))
 
-    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any] | None:
+    def probability_bounds(
+        self, y: Array, mu: Array, weights: Any, dispersion: float
+    ) -> tuple[Any, Any] | None:
         def at_most(count: Array) -> Array:
             inside = scipy.special.betaincc(count + 1, weights - count, mu)
             return np.where(count < 0, 0.0, np.where(count >= weights, 1.0, inside))
@@ -108,7 +110,9 @@ class Binomial(Family):
     def row_deviance(self, y: Array, eta: Array) -> Array:
         log_lower, log_upper, _, _ = self.link.tails(eta)
         entropy = scipy.special.entr(y) + scipy.special.entr(1 - y)
-        return np.asarray(-2 * (entropy + np.where(y > 0, y * log_lower, 0) + np.where(y < 1, (1 - y) * log_upper, 0)))
+        return np.asarray(
+            -2 * (entropy + np.where(y > 0, y * log_lower, 0) + np.where(y < 1, (1 - y) * log_upper, 0))
+        )
 
     def _score_slope(self, eta: Array) -> Array:
         _, _, over_lower, over_upper = self.link.tails(eta)
@@ -143,7 +147,9 @@ class Poisson(Family):
     def starting_mean(self, y: Array, weights: Any) -> Array:
         return y + 0.1
 
-    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any] | None:
+    def probability_bounds(
+        self, y: Array, mu: Array, weights: Any, dispersion: float
+    ) -> tuple[Any, Any] | None:
         below = np.where(y > 0, scipy.special.gammaincc(y, mu), 0.0)
         return (below, scipy.special.gammaincc(y + 1, mu)) if self.fixed_dispersion else None
 
@@ -257,7 +263,9 @@ class NegativeBinomial(Family):
 
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         theta = self.theta
-        return np.asarray(2 * (scipy.special.rel_entr(y, mu) - (y + theta) * np.log1p((y - mu) / (mu + theta))))
+        return np.asarray(
+            2 * (scipy.special.rel_entr(y, mu) - (y + theta) * np.log1p((y - mu) / (mu + theta)))
+        )
 
     def log_density(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Array:
         theta = self.theta

@@ -105,7 +105,9 @@ class Family(ABC):
         """The dispersion at which the log-likelihood is reported, given the total rows and weight."""
         return 1.0 if self.fixed_dispersion else deviance / weight
 
-    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any] | None:
+    def probability_bounds(
+        self, y: Array, mu: Array, weights: Any, dispersion: float
+    ) -> tuple[Any, Any] | None:
         """P(Y < y) and P(Y ≤ y), from which quantile residuals are drawn, if the family has them."""
         return None
 

@@ -262,5 +262,15 @@ class InverseSquare(Power):
 
 LINKS: dict[str, Link] = {
     link.name: link
-    for link in (Logit(), Probit(), CLogLog(), Cauchit(), Log(), Identity(), Inverse(), Sqrt(), InverseSquare())
+    for link in (
+        Logit(),
+        Probit(),
+        CLogLog(),
+        Cauchit(),
+        Log(),
+        Identity(),
+        Inverse(),
+        Sqrt(),
+        InverseSquare(),
+    )
 }

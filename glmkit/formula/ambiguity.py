@@ -21,10 +21,17 @@ def check_spelling(name: str, levels: Sequence[str]) -> None:
                 f"{name} has the labels {twin!r} and {level!r}, which differ only in letter case. "
                 f"Make them alike with .str.lower(), or write factor({name}) if they are different levels."
             )
-    if name in levels and len(name) > 3 and name.casefold() not in {"male", "female", "other"} and len(levels) > 2:
+    if (
+        name in levels
+        and len(name) > 3
+        and name.casefold() not in {"male", "female", "other"}
+        and len(levels) > 2
+    ):
         numbers = sum(not math.isnan(to_float(level)) for level in levels)
         if numbers == len(levels) - 1:
-            raise DataError(f"{name} holds its own name among numbers, so a header row was read as data. Drop it.")
+            raise DataError(
+                f"{name} holds its own name among numbers, so a header row was read as data. Drop it."
+            )
 
 
 def check_not_numbers(name: str, levels: Sequence[str]) -> None:
@@ -34,6 +41,8 @@ def check_not_numbers(name: str, levels: Sequence[str]) -> None:
         return
     stray = sorted(set(levels) - set(numeric))
     spelt = [level for level in numeric if math.isnan(to_float(level))]
+    if len(stray) > _FEW_CODES:  # codes with letters, such as ticket numbers
+        return
     commas = [level for level in spelt if "," in level]
     only_gaps = stray and all(level.casefold() in _MISSING_MARKS or level[0] == "#" for level in stray)
     if len(numeric) <= _FEW_CODES and not commas and not only_gaps:
@@ -44,12 +53,18 @@ def check_not_numbers(name: str, levels: Sequence[str]) -> None:
             "Read the file with decimal=',' or thousands=','"
         )
     elif spelt:
-        cause = f"{spelt[0]!r} has a unit, a sign or a thousands separator. Remove those and use pd.to_numeric"
+        cause = (
+            f"{spelt[0]!r} has a unit, a sign or a thousands separator. Remove those and use pd.to_numeric"
+        )
     elif stray:
-        cause = f"it also holds {stray[0]!r}. If that means missing, read the file with na_values=[{stray[0]!r}]"
+        cause = (
+            f"it also holds {stray[0]!r}. If that means missing, read the file with na_values=[{stray[0]!r}]"
+        )
     else:
         cause = f"it has {len(numeric)} distinct values. Convert it with pd.to_numeric"
-    raise DataError(f"{name} is text that looks like numbers, and {cause}, or write factor({name}) for categories.")
+    raise DataError(
+        f"{name} is text that looks like numbers, and {cause}, or write factor({name}) for categories."
+    )
 
 
 def check_not_identifier(name: str, levels: Sequence[str], rows: float) -> None:

@@ -49,7 +49,9 @@ def poly(call: Call, x: Value, degree: Any = 1, raw: Any = False) -> Matrix:
         raise DataError(f"The degree must be less than the number of distinct values, {len(norms)}.")
     basis[0] = 1 / norms[0]
     for k in range(count):
-        basis[k + 1] = ((values - centres[k]) * basis[k] - (norms[k] * basis[k - 1] if k else 0)) / norms[k + 1]
+        basis[k + 1] = ((values - centres[k]) * basis[k] - (norms[k] * basis[k - 1] if k else 0)) / norms[
+            k + 1
+        ]
     return _numbered(basis[1:])
 
 
@@ -76,13 +78,17 @@ def _knots(call: Call, values: Array, inner_count: int, knots: Any, boundary: An
         limits.check_limit(len(given), limits.BASIS_SIZE, "The spline has", "knots", "Use fewer.")
     placed = np.array(call.learn(values, learn), dtype=float)
     if not (np.isfinite(placed).all() and placed[0] < placed[-1] and (np.diff(placed) >= 0).all()):
-        raise DataError(f"The knots must lie within the range {placed[0]:g} to {placed[-1]:g}, which must not be empty.")
+        raise DataError(
+            f"The knots must lie within the range {placed[0]:g} to {placed[-1]:g}, which must not be empty."
+        )
     return placed
 
 
 def _b_splines(knots: Array, degree: int, intercept: bool) -> Any:
     padded = np.r_[[knots[0]] * degree, knots, [knots[-1]] * degree]
-    return scipy.interpolate.BSpline(padded, np.eye(len(padded) - degree - 1)[:, 0 if intercept else 1 :], degree)
+    return scipy.interpolate.BSpline(
+        padded, np.eye(len(padded) - degree - 1)[:, 0 if intercept else 1 :], degree
+    )
 
 
 def bs(
@@ -107,7 +113,12 @@ def bs(
 
 
 def ns(
-    call: Call, x: Value, df: Any = None, knots: Any = None, intercept: Any = False, boundary_knots: Any = None
+    call: Call,
+    x: Value,
+    df: Any = None,
+    knots: Any = None,
+    intercept: Any = False,
+    boundary_knots: Any = None,
 ) -> Matrix:
     values, constant = column(x), flag(intercept, "intercept")
     size = 0 if df is None else whole(df, "df", 1 + constant, limits.BASIS_SIZE)

@@ -103,7 +103,9 @@ class CodedGroup:
         if self.key == other.key:
             cells = scipy.sparse.diags_array(np.bincount(self.codes, weights, shape[0]))
         elif shape[0] * shape[1] <= 8 * len(weights):
-            cells = np.bincount(self.codes * shape[1] + other.codes, weights, shape[0] * shape[1]).reshape(shape)
+            cells = np.bincount(self.codes * shape[1] + other.codes, weights, shape[0] * shape[1]).reshape(
+                shape
+            )
         else:
             cells = scipy.sparse.csr_array((weights, (self.codes, other.codes)), shape)
         return _dense(self.table.T @ (cells @ other.table))

@@ -57,5 +57,9 @@ def flag(value: Any, name: str) -> bool:
 
 def labels(value: Any) -> list[str]:
     """A constant such as `c("a", "b")` or `c(3, 1)`, as the names of levels."""
-    factor = value if isinstance(value, Factor) else as_factor(value if hasattr(value, "values") else as_number(value))
+    factor = (
+        value
+        if isinstance(value, Factor)
+        else as_factor(value if hasattr(value, "values") else as_number(value))
+    )
     return [factor.levels[code] for code in np.ravel(factor.codes) if code >= 0]

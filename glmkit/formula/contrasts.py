@@ -65,12 +65,15 @@ def as_contrast(name: str, given: Any) -> Contrast:
     except (TypeError, ValueError):
         matrix = np.array([np.nan])
     if matrix.ndim > 2 or not matrix.size or not np.isfinite(matrix).all():
-        raise GlmkitError(f"The contrasts for {name} must be one of {listing(SCHEMES)} or a matrix of numbers.")
+        raise GlmkitError(
+            f"The contrasts for {name} must be one of {listing(SCHEMES)} or a matrix of numbers."
+        )
     rows = tuple(map(tuple, matrix.reshape(len(matrix), -1).tolist()))
     if not isinstance(given, pd.DataFrame):
         return Contrast("matrix", matrix=rows)
     row_names, suffixes = (
-        () if isinstance(axis, pd.RangeIndex) else tuple(map(str, axis)) for axis in (given.index, given.columns)
+        () if isinstance(axis, pd.RangeIndex) else tuple(map(str, axis))
+        for axis in (given.index, given.columns)
     )
     return Contrast("matrix", matrix=rows, row_names=row_names, suffixes=suffixes)
 
@@ -107,7 +110,11 @@ def _given_matrix(name: str, contrast: Contrast, levels: tuple[str, ...]) -> Cod
         return Coding(contrast.suffixes or _numbered(given), matrix=matrix)
     # As in R, too few contrasts are completed with orthogonal ones, so that the model stays the same.
     rest = np.linalg.qr(np.column_stack([np.ones(len(levels)), matrix]), mode="complete")[0][:, given + 1 :]
-    return Coding(contrast.suffixes + _numbered(len(levels) - 1)[len(contrast.suffixes) :], None, np.hstack([matrix, rest]))
+    return Coding(
+        contrast.suffixes + _numbered(len(levels) - 1)[len(contrast.suffixes) :],
+        None,
+        np.hstack([matrix, rest]),
+    )
 
 
 def code(name: str, contrast: Contrast, levels: tuple[str, ...]) -> Coding:

@@ -85,7 +85,9 @@ class Design:
         """Σ value · x within each cluster, as (clusters, columns); sparse if factors are kept as codes."""
         terms, places, groups = self._plan
         everything = slice(0, self.size)
-        pieces = itertools.chain([np.ones((int(self.layout.intercept), 1))], (self._term(t, everything) for t in terms))
+        pieces = itertools.chain(
+            [np.ones((int(self.layout.intercept), 1))], (self._term(t, everything) for t in terms)
+        )
         dense = np.array([np.bincount(clusters, values * row, count) for piece in pieces for row in piece])
         if not groups:
             return dense.reshape(len(places), count).T
@@ -173,15 +175,23 @@ class Design:
     def _table(self, term: CodedTerm, factors: tuple[str, ...]) -> Any:
         """The factor part of a term's columns, at each joint cell of these factors."""
         variables = self.layout.variables
-        codings = [variables[n].coding(full) for n, full in zip(term.names, term.full, strict=True) if n in factors]
+        codings = [
+            variables[n].coding(full) for n, full in zip(term.names, term.full, strict=True) if n in factors
+        ]
         shape = [len(variables[name].levels) for name in factors]
-        levels = dict(zip(factors, np.unravel_index(np.arange(math.prod(shape)), shape, order="F"), strict=True))
+        levels = dict(
+            zip(factors, np.unravel_index(np.arange(math.prod(shape)), shape, order="F"), strict=True)
+        )
         own = self._factors(term)
-        own_cell = np.ravel_multi_index([levels[n] for n in own], [len(variables[n].levels) for n in own], order="F")
+        own_cell = np.ravel_multi_index(
+            [levels[n] for n in own], [len(variables[n].levels) for n in own], order="F"
+        )
         if math.prod(shape) * self._cells(own) <= 50_000:
             return functools.reduce(np.kron, [coding.table().T for coding in reversed(codings)])[own_cell]
         tables = [
-            scipy.sparse.eye_array(c.level_count, format="csc")[:, c.indicated()] if c.matrix is None else c.matrix
+            scipy.sparse.eye_array(c.level_count, format="csc")[:, c.indicated()]
+            if c.matrix is None
+            else c.matrix
             for c in reversed(codings)
         ]
         return scipy.sparse.csr_array(functools.reduce(scipy.sparse.kron, tables))[own_cell]
@@ -189,13 +199,18 @@ class Design:
     def _slope_groups(self, term: CodedTerm, span: slice) -> list[CodedGroup]:
         """A group for each numeric column of a term that crosses numbers with factors."""
         factors, variables = self._factors(term), self.layout.variables
-        widths = [len(variables[n].column_suffixes(full)) for n, full in zip(term.names, term.full, strict=True)]
+        widths = [
+            len(variables[n].column_suffixes(full)) for n, full in zip(term.names, term.full, strict=True)
+        ]
         axes = sorted(range(len(widths)), key=lambda axis: term.names[axis] not in factors)
         numbers = _products([self.arrays[name] for name in term.names if name not in factors], self.size)
         places = np.arange(span.start, span.stop).reshape(widths, order="F").transpose(axes)
         codes, table = self._codes(factors), _compact([self._table(term, factors)])
         by_number = places.reshape(-1, len(numbers), order="F").T
-        return [CodedGroup(factors, codes, np.asarray(x, float), table, at) for x, at in zip(numbers, by_number, strict=True)]
+        return [
+            CodedGroup(factors, codes, np.asarray(x, float), table, at)
+            for x, at in zip(numbers, by_number, strict=True)
+        ]
 
 
 def _compact(tables: list[Any]) -> Any:

@@ -18,7 +18,17 @@ from glmkit.formula.factors import CONTRASTS
 from glmkit.formula.memory import Memory
 from glmkit.formula.snapshot import Snapshot, read_values
 from glmkit.formula.syntax import Node
-from glmkit.formula.values import Factor, Logical, Matrix, Value, as_number, cells, is_missing, take, with_cells
+from glmkit.formula.values import (
+    Factor,
+    Logical,
+    Matrix,
+    Value,
+    as_number,
+    cells,
+    is_missing,
+    take,
+    with_cells,
+)
 
 _BUILT_IN: dict[str, Any] = {
     "pi": np.array(np.pi),
@@ -96,7 +106,12 @@ def capture(nodes: Iterable[Node], data: Snapshot, known: Bindings) -> tuple[Sna
             if name in data or name in constants or name in columns or name in _BUILT_IN:
                 continue
             found = _find_in_caller(name)
-            if found is _ABSENT or found is None or callable(found) or isinstance(found, ModuleType | Mapping):
+            if (
+                found is _ABSENT
+                or found is None
+                or callable(found)
+                or isinstance(found, ModuleType | Mapping)
+            ):
                 continue
             if _is_column(found, name, node, len(data)):
                 columns[name] = data.aligned(found, name)
@@ -110,10 +125,16 @@ def _parameters(function: Callable[..., Any]) -> tuple[list[str], list[str], boo
     """The positional parameters, all named ones, and whether more positional arguments are taken."""
     listed = list(inspect.signature(function).parameters.values())[1:]
     named = [p for p in listed if p.kind is not p.VAR_POSITIONAL]
-    return [p.name for p in named if p.kind is not p.KEYWORD_ONLY], [p.name for p in named], len(named) < len(listed)
+    return (
+        [p.name for p in named if p.kind is not p.KEYWORD_ONLY],
+        [p.name for p in named],
+        len(named) < len(listed),
+    )
 
 
-def _match(function: Callable[..., Any], node: Node, arguments: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+def _match(
+    function: Callable[..., Any], node: Node, arguments: list[Any]
+) -> tuple[list[Any], dict[str, Any]]:
     """R's matching of arguments: by name or its unique start, then by position."""
     positional, names, variadic = _parameters(function)
     keywords, rest = {}, []
@@ -152,7 +173,7 @@ def _to_python(value: Any) -> Any:
 
 @dataclass
 class Evaluator:
-    """Evaluates expressions on one table of data. 
+    """Evaluates expressions on one table of data.
 
     `counts` are its rows' frequency weights, and `unfilled` is the table before imputation.
     """
@@ -166,7 +187,9 @@ class Evaluator:
     def variable(self, node: Node, declared: bool = False) -> Value:
         """An expression that has one value for each row. Text that is `declared` is taken as typed."""
         value = self.evaluate(node, declared)
-        if not isinstance(value, Factor | Logical | Matrix | np.ndarray) or cells(value).shape[-1:] != (len(self.data),):
+        if not isinstance(value, Factor | Logical | Matrix | np.ndarray) or cells(value).shape[-1:] != (
+            len(self.data),
+        ):
             raise FormulaError(f"{node.text} does not give one value for each of the {len(self.data)} rows.")
         return value
 
@@ -238,15 +261,27 @@ class Evaluator:
         from_numpy = numpy_function(node.value)
         function = from_numpy or self.bindings.functions.get(node.value)
         if function is None:
-            raise FormulaError(f"There is no function {node.value!r}.{suggestion(node.value, functions.FUNCTIONS)}")
-        by_row = [self.per_row(part) and np.ndim(cells(value)) > 0 for part, value in zip(node.parts, arguments, strict=True)]
+            raise FormulaError(
+                f"There is no function {node.value!r}.{suggestion(node.value, functions.FUNCTIONS)}"
+            )
+        by_row = [
+            self.per_row(part) and np.ndim(cells(value)) > 0
+            for part, value in zip(node.parts, arguments, strict=True)
+        ]
 
         def run(rows: slice) -> Value:
-            plain = [_to_python(take(value, rows) if each else value) for value, each in zip(arguments, by_row, strict=True)]
+            plain = [
+                _to_python(take(value, rows) if each else value)
+                for value, each in zip(arguments, by_row, strict=True)
+            ]
             if from_numpy is None:
-                plain = [pd.Series(v) if each and v.ndim == 1 else v for v, each in zip(plain, by_row, strict=True)]
+                plain = [
+                    pd.Series(v) if each and v.ndim == 1 else v for v, each in zip(plain, by_row, strict=True)
+                ]
             else:  # as floats, so that integers neither overflow nor refuse a negative power
-                plain[:2] = [float(v) if type(v) is int and node.value[-5:] != "round" else v for v in plain[:2]]
+                plain[:2] = [
+                    float(v) if type(v) is int and node.value[-5:] != "round" else v for v in plain[:2]
+                ]
             positional = [value for keyword, value in zip(node.labels, plain, strict=True) if not keyword]
             named = {keyword: value for keyword, value in zip(node.labels, plain, strict=True) if keyword}
             return read_values(function(*positional, **named), node.text)

@@ -38,7 +38,11 @@ def factor(call: Call, x: Value, levels: Any = None, labels: Any = None, ordered
         made = made.recoded(chosen) if call.memory.learning else made.led_by(chosen)
     if labels is not None:
         names = _label_list(labels)
-        known = chosen if levels is not None else call.memory.recall(call.node.text, lambda: call.memory.used(made))
+        known = (
+            chosen
+            if levels is not None
+            else call.memory.recall(call.node.text, lambda: call.memory.used(made))
+        )
         if len(names) != len(known):
             raise DataError(f"There are {len(names)} labels for the {len(known)} levels {listing(known)}.")
         made = made.led_by(known)
@@ -57,7 +61,9 @@ def relevel(call: Call, x: Value, ref: Any) -> Factor:
     if not isinstance(ref, Factor):  # as in R, a number is a position
         wanted = [made.levels[whole(ref, "ref", 1, len(made.levels)) - 1]]
     if len(wanted) != 1 or wanted[0] not in made.levels:
-        raise DataError(f"There is no level {listing(map(repr, wanted))}. Choose one of {listing(made.levels)}.")
+        raise DataError(
+            f"There is no level {listing(map(repr, wanted))}. Choose one of {listing(made.levels)}."
+        )
     return made.led_by(call.memory.recall(call.node.text, lambda: wanted))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from glmkit import threads
 from glmkit.arrays import Array, quietly
@@ -43,7 +44,9 @@ class Request:
     def nodes(self) -> list[Node]:
         """Every expression, once."""
         listed = (self.formula.response, *self.formula.variables.values(), *self.offsets, *self.complete)
-        return list({n.text: n for n in (*listed, self.weights, self.frequencies, self.cluster) if n}.values())
+        return list(
+            {n.text: n for n in (*listed, self.weights, self.frequencies, self.cluster) if n}.values()
+        )
 
     def for_new_rows(self, response: bool = False) -> "Request":
         """Only what a prediction needs; with the response, what scoring one needs."""
@@ -87,14 +90,18 @@ class Census:
         """Refuse a frame without rows, or one with gaps if those are not to be dropped."""
         gaps = listing(f"{name} ({count})" for name, count in self.gaps.most_common())
         if self.dropped and missing == "raise":
-            raise DataError(f"Values are missing in {gaps}. Fill them in with impute=, or use missing='drop'.")
+            raise DataError(
+                f"Values are missing in {gaps}. Fill them in with impute=, or use missing='drop'."
+            )
         if self.dropped and not self.size:
             raise DataError(
                 f"None of the {self.dropped} rows is complete: values are missing in {gaps}. "
                 "Leave those variables out, or fill them in."
             )
         if not self.size:
-            raise DataError(f"The data are empty: there are 0 rows of {listing(self.kinds)} with a positive weight.")
+            raise DataError(
+                f"The data are empty: there are 0 rows of {listing(self.kinds)} with a positive weight."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,12 +109,17 @@ class Frame:
     """Evaluated variables by name. `rows` are their positions in the data, or None for all."""
 
     request: Request
+    data: Snapshot
     values: dict[str, Value]
     rows: Array | None
     size: int
     dropped: int
     gaps: Counter[str]
     filled: Counter[str]
+
+    def row_name(self, position: int) -> str:
+        """How the user knows one of the frame's rows."""
+        return row_name(self.data, position if self.rows is None else self.rows[position])
 
     def numbers(self, node: Node | None) -> Array | None:
         return None if node is None else as_number(self.values[node.text])
@@ -116,6 +128,10 @@ class Frame:
     def offset(self) -> Array | None:
         offsets = [as_number(self.values[node.text]) for node in self.request.offsets]
         return sum(offsets[1:], offsets[0]) if offsets else None
+
+    @property
+    def index(self) -> pd.Index:
+        return self.data.frame.index if self.rows is None else self.data.frame.index[self.rows]
 
     @property
     def positions(self) -> Array:
@@ -143,7 +159,9 @@ def row_name(data: Snapshot, position: int) -> str:
 
 def _numeric(node: Node, role: str, value: Value) -> Array:
     if isinstance(value, Factor | Matrix):
-        raise DataError(f"The {role} {node.text} must be one column of numbers. Convert it with pd.to_numeric.")
+        raise DataError(
+            f"The {role} {node.text} must be one column of numbers. Convert it with pd.to_numeric."
+        )
     return as_number(value)
 
 
@@ -152,10 +170,15 @@ def _weights(node: Node, role: str, evaluator: Evaluator) -> Array:
     wrong = (weights < 0) | np.isinf(weights)
     rule = "a weight must be finite and not negative. Correct or drop that row"
     if role == "freq_weights" and not wrong.any():
-        wrong, rule = weights > np.floor(weights), "a count of rows must be whole. For other weights use weights="
+        wrong, rule = (
+            weights > np.floor(weights),
+            "a count of rows must be whole. For other weights use weights=",
+        )
     if wrong.any():
         at = int(wrong.argmax())
-        raise DataError(f"The {role} {node.text} has {weights[at]:g} in row {row_name(evaluator.data, at)}, but {rule}.")
+        raise DataError(
+            f"The {role} {node.text} has {weights[at]:g} in row {row_name(evaluator.data, at)}, but {rule}."
+        )
     return weights
 
 
@@ -215,7 +238,9 @@ def build_frame(request: Request, data: Snapshot, memory: Memory) -> Frame:
     evaluator, rows = _without_weightless_rows(request, Evaluator(data, request.bindings, memory))
     filled: dict[str, int] = {}
     if request.impute:
-        columns, filled = impute.fill(request.formula, request.impute, evaluator)
+        columns, filled = impute.fill(
+            [*request.formula.variables.values(), *request.complete], request.impute, evaluator
+        )
         evaluator = replace(evaluator, data=evaluator.data.with_columns(columns), unfilled=evaluator.data)
     nodes, size = request.nodes(), len(evaluator.data)
     needed = {node.text for node in (request.formula.response, *request.formula.predictors.values()) if node}
@@ -243,4 +268,4 @@ def build_frame(request: Request, data: Snapshot, memory: Memory) -> Frame:
             values, size = dict(zip(values, taken, strict=True)), len(chosen)
             rows = chosen if rows is None else rows[chosen]
     gaps = Counter({name: count for name, mask in masks.items() if (count := int(mask.sum()))})
-    return Frame(request, values, rows, size, dropped, gaps, Counter(filled))
+    return Frame(request, data, values, rows, size, dropped, gaps, Counter(filled))

@@ -63,17 +63,28 @@ def _ranks(call: Call, operator: str, left: Value, right: Value) -> list[Array]:
     """Numbers that compare as two values do when one of them holds labels."""
     own, other = (left, right) if isinstance(left, Factor) else (right, left)
     assert isinstance(own, Factor)
-    if not isinstance(other, Factor) and not own.declared and own.codes.ndim and not isinstance(other, Logical):
+    if (
+        not isinstance(other, Factor)
+        and not own.declared
+        and own.codes.ndim
+        and not isinstance(other, Logical)
+    ):
         if operator not in ("==", "!=") or all(math.isnan(to_float(level)) for level in own.levels):
             as_number(own)  # R would compare the digits as text
-    if operator in ("==", "!=") or not any(isinstance(side, Factor) and side.declared for side in (left, right)):
+    if operator in ("==", "!=") or not any(
+        isinstance(side, Factor) and side.declared for side in (left, right)
+    ):
         made = _on_shared_levels(left, right)
     else:
         own = next((side for side in (left, right) if isinstance(side, Factor) and side.declared), own)
         if not own.ordered:
-            raise DataError(f"{operator} means nothing for a factor without an order. Use ordered() or numbers.")
+            raise DataError(
+                f"{operator} means nothing for a factor without an order. Use ordered() or numbers."
+            )
         levels = call.memory.recall(call.node.text, lambda: list(own.levels))
-        if strangers := [level for side in (left, right) for level in as_factor(side).levels if level not in levels]:
+        if strangers := [
+            level for side in (left, right) for level in as_factor(side).levels if level not in levels
+        ]:
             raise DataError(f"There is no level {strangers[0]!r}. Choose one of {listing(levels)}.")
         made = [as_factor(side).recoded(levels) for side in (left, right)]
     return [np.where(factor.codes < 0, np.nan, factor.codes) for factor in made]
@@ -90,8 +101,12 @@ def binary(call: Call, operator: str, left: Value, right: Value) -> Value:
         if has_labels:
             return factors.interaction(call, left, right, sep=Factor(np.array(0), (":",)))
         start, stop = scalar(left, "The start of a range"), scalar(right, "The end of a range")
-        limits.check_limit(abs(stop - start), limits.SEQUENCE, "The range has", "numbers", "Compare with < and >.")
-        return np.asarray(start + np.sign(stop - start) * np.arange(math.floor(abs(stop - start) + 1e-10) + 1))
+        limits.check_limit(
+            abs(stop - start), limits.SEQUENCE, "The range has", "numbers", "Compare with < and >."
+        )
+        return np.asarray(
+            start + np.sign(stop - start) * np.arange(math.floor(abs(stop - start) + 1e-10) + 1)
+        )
     if operator in _ARITHMETIC:
         return _shaped_like(_ARITHMETIC[operator](as_number(left), as_number(right)), left, right)
     if operator in _COMPARISONS:
@@ -145,7 +160,9 @@ def _ifelse(call: Call, test: Value, yes: Value, no: Value) -> Value:
     (if_true, if_false), restore = _alike(yes, no)
     truth = _truth(test)
     result = restore(np.where(np.isnan(truth), np.nan, np.where(truth == 1, if_true, if_false)))
-    return call.memory.pooled(call.node.text, result) if isinstance(result, Factor) and call.per_row else result
+    return (
+        call.memory.pooled(call.node.text, result) if isinstance(result, Factor) and call.per_row else result
+    )
 
 
 def _combine(call: Call, *parts: Value) -> Value:
@@ -165,7 +182,13 @@ def _seq(call: Call, from_: Any, to: Any, by: Any = None, length_out: Any = None
     if length_out is not None:
         return np.linspace(start, stop, whole(length_out, "length.out", 1, limits.SEQUENCE))
     step = math.copysign(1, stop - start) if by is None else scalar(by, "by")
-    return np.asarray(start + step * np.arange(whole(np.floor(np.divide(stop - start, step) + 1e-10), "Its length", 0, limits.SEQUENCE) + 1))
+    return np.asarray(
+        start
+        + step
+        * np.arange(
+            whole(np.floor(np.divide(stop - start, step) + 1e-10), "Its length", 0, limits.SEQUENCE) + 1
+        )
+    )
 
 
 def _statistic(learner: Learner, degree: int | None = None) -> Callable[..., Value]:

@@ -1,6 +1,6 @@
 """Fills in missing predictors, by rules learnt from the training rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,8 @@ from glmkit.errors import DataError, GlmkitError, check_choice, suggestion
 from glmkit.formula.evaluate import Evaluator
 from glmkit.formula.functions import DECLARATIONS
 from glmkit.formula.memory import Memory, mean_of
+from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula
 from glmkit.formula.values import Factor, Logical, Value, as_factor, as_number, cells, is_missing
 
@@ -29,7 +31,9 @@ def check_strategies(impute: Any, formula: Formula, data: Any) -> None:
         if name not in data:
             raise GlmkitError(f"impute names {name!r}, which is not a column.{suggestion(name, data.names)}")
         if formula.response and name in formula.response.names():
-            raise GlmkitError(f"impute names the response {name!r}. Only predictors are filled in: remove it.")
+            raise GlmkitError(
+                f"impute names the response {name!r}. Only predictors are filled in: remove it."
+            )
 
 
 def state_key(name: str) -> str:
@@ -37,16 +41,21 @@ def state_key(name: str) -> str:
     return f"impute {name}"
 
 
-def fill(formula: Formula, impute: str | Mapping[str, str], evaluator: Evaluator) -> tuple[dict[str, Value], dict[str, int]]:
+def fill(
+    variables: Sequence[Node], impute: str | Mapping[str, str], evaluator: Evaluator
+) -> tuple[dict[str, Value], dict[str, int]]:
     """The predictors' columns with their gaps filled, and how many gaps each had."""
     data, memory = evaluator.data, evaluator.memory
-    response = formula.response.names() if formula.response else []
-    inputs = [name for name in formula.inputs if name in data and name not in response]
-    nodes = [part for node in formula.predictors.values() for part in node.walk()]
+    inputs = [name for name in dict.fromkeys(n for node in variables for n in node.names()) if name in data]
+    nodes = [part for node in variables for part in node.walk()]
     declared = {n.parts[0].value for n in nodes if n.is_call(*DECLARATIONS, "relevel") and n.parts}
     columns = dict(zip(inputs, memory.gather(lambda name: evaluator.lookup(name, True), inputs), strict=True))
     columns = {name: value for name, value in columns.items() if cells(value).ndim == 1}
-    wanted = dict.fromkeys(columns, impute) if isinstance(impute, str) else {n: impute[n] for n in columns if n in impute}
+    wanted = (
+        dict.fromkeys(columns, impute)
+        if isinstance(impute, str)
+        else {n: impute[n] for n in columns if n in impute}
+    )
 
     def rule(name: str) -> Any:
         if not memory.learning:
@@ -57,7 +66,7 @@ def fill(formula: Formula, impute: str | Mapping[str, str], evaluator: Evaluator
 
     rules = {name: found for name, found in zip(wanted, memory.gather(rule, wanted), strict=True) if found}
     gaps = {name: missing for name in rules if (missing := is_missing(columns[name])).any()}
-    filled = {name: _apply(rules[name], columns[name], missing, columns) for name, missing in gaps.items()}
+    filled = {name: _apply(rules[name], columns[name], missing, data) for name, missing in gaps.items()}
     return filled, {name: int(missing.sum()) for name, missing in gaps.items()}
 
 
@@ -70,7 +79,9 @@ def _suited(name: str, strategy: str, categorical: bool, for_all: bool) -> str |
     if strategy == "level" and not categorical:
         if for_all:
             return None
-        raise DataError(f"{name} is numeric, so missing cannot be a level of it. Use 'mean', or factor({name}).")
+        raise DataError(
+            f"{name} is numeric, so missing cannot be a level of it. Use 'mean', or factor({name})."
+        )
     return strategy
 
 
@@ -81,7 +92,9 @@ def _mode(values: Array, counts: Array | None) -> float:
 
 def _typical(name: str, column: Value, strategy: str, evaluator: Evaluator) -> Any:
     """A column's mean, median or mode: a number, or a label for a factor."""
-    values = np.where(column.codes < 0, np.nan, column.codes) if isinstance(column, Factor) else as_number(column)
+    values = (
+        np.where(column.codes < 0, np.nan, column.codes) if isinstance(column, Factor) else as_number(column)
+    )
     levels = column.levels if isinstance(column, Factor) else None
     learners = {
         "mean": mean_of,
@@ -90,19 +103,25 @@ def _typical(name: str, column: Value, strategy: str, evaluator: Evaluator) -> A
     }
     try:
         key = f"{strategy} of {name}"
-        return evaluator.memory.learn(key, values, evaluator.counts, learners[strategy], 1 if strategy == "mean" else None)
+        return evaluator.memory.learn(
+            key, values, evaluator.counts, learners[strategy], 1 if strategy == "mean" else None
+        )
     except DataError as error:
         raise DataError(f"{name} cannot be imputed. {error}") from None
 
 
-def _learn(name: str, strategy: str, categorical: bool, columns: dict[str, Value], evaluator: Evaluator) -> Any:
+def _learn(
+    name: str, strategy: str, categorical: bool, columns: dict[str, Value], evaluator: Evaluator
+) -> Any:
     if strategy == "regression":
-        return evaluator.memory.recall(state_key(name), lambda: _regress(name, categorical, columns, evaluator))
+        return evaluator.memory.recall(
+            state_key(name), lambda: _regress(name, categorical, columns, evaluator)
+        )
     value = MISSING_LEVEL if strategy == "level" else _typical(name, columns[name], strategy, evaluator)
     return evaluator.memory.state.setdefault(state_key(name), {"strategy": strategy, "value": value})
 
 
-def _features(inputs: Mapping[str, Any], columns: Mapping[str, Value], rows: Array) -> Array:
+def _features(inputs: Mapping[str, Any], columns: Snapshot, rows: Array) -> Array:
     """The other predictors on some rows, centred, so that one of their own gaps counts as their mean."""
     features = [np.ones((1, rows.sum()))]
     for name, known in inputs.items():
@@ -124,7 +143,9 @@ def _regress(name: str, categorical: bool, columns: dict[str, Value], evaluator:
         if not isinstance(column, Factor):
             inputs[other] = {"centre": _typical(other, column, "mean", replace(evaluator, memory=Memory()))}
         elif len(column.levels) <= _MOST_DUMMIES:
-            tally = np.bincount(column.codes.astype(np.intp) + 1, evaluator.counts, len(column.levels) + 1)[1:]
+            tally = np.bincount(column.codes.astype(np.intp) + 1, evaluator.counts, len(column.levels) + 1)[
+                1:
+            ]
             inputs[other] = {"levels": list(column.levels), "centre": (tally / tally.sum()).tolist()}
     known = ~is_missing(columns[name])
     if not known.any():
@@ -134,20 +155,22 @@ def _regress(name: str, categorical: bool, columns: dict[str, Value], evaluator:
         target = as_factor(columns[name])
         used = np.flatnonzero(target.used())
         outcomes = (target.codes[known] == used[:, None]).astype(float)
-        choices = target.levels if isinstance(columns[name], Factor) else [float(v) for v in target.originals or ()]
+        choices = (
+            target.levels if isinstance(columns[name], Factor) else [float(v) for v in target.originals or ()]
+        )
         rule["choices"] = [choices[level] for level in used]
     else:
         outcomes = as_number(columns[name])[None, known]
         # A straight line can leave the range of the data, where log() and its like have no value.
         rule["range"] = [float(outcomes.min()), float(outcomes.max())]
-    features = _features(inputs, columns, known)
+    features = _features(inputs, evaluator.data, known)
     root = 1.0 if evaluator.counts is None else np.sqrt(evaluator.counts[known])
     scale = np.linalg.norm(features, axis=1, keepdims=True) + 1e-300
     slopes = np.linalg.lstsq((features / scale * root).T, (outcomes * root).T, rcond=1e-10)[0] / scale
     return rule | {"slopes": slopes.T.tolist()}
 
 
-def _apply(rule: Mapping[str, Any], column: Value, missing: Array, columns: Mapping[str, Value]) -> Value:
+def _apply(rule: Mapping[str, Any], column: Value, missing: Array, columns: Snapshot) -> Value:
     choices, picks = [rule.get("value")], np.zeros(1, dtype=np.intp)
     if rule["strategy"] == "regression":
         predicted = np.array(rule["slopes"]) @ _features(rule["inputs"], columns, missing)

@@ -61,7 +61,9 @@ class Variable:
         columns = cells(value)
         columns = columns[None] if columns.ndim == 1 else columns
         if len(columns) != len(self.suffixes):
-            raise DataError(f"{self.name} has {len(columns)} columns here, but had {len(self.suffixes)} in the fit.")
+            raise DataError(
+                f"{self.name} has {len(columns)} columns here, but had {len(self.suffixes)} in the fit."
+            )
         return columns
 
 
@@ -86,7 +88,10 @@ class Layout:
     intercept: bool
 
     def _suffixes(self, term: CodedTerm) -> list[tuple[str, ...]]:
-        return [self.variables[name].column_suffixes(full) for name, full in zip(term.names, term.full, strict=True)]
+        return [
+            self.variables[name].column_suffixes(full)
+            for name, full in zip(term.names, term.full, strict=True)
+        ]
 
     @cached_property
     def spans(self) -> tuple[slice, ...]:
@@ -103,7 +108,10 @@ class Layout:
     def names(self) -> tuple[str, ...]:
         names = [INTERCEPT] * self.intercept
         for term in self.terms:
-            parts = [[name + end for end in ends] for name, ends in zip(term.names, self._suffixes(term), strict=True)]
+            parts = [
+                [name + end for end in ends]
+                for name, ends in zip(term.names, self._suffixes(term), strict=True)
+            ]
             names += [":".join(reversed(cell)) for cell in itertools.product(*reversed(parts))]
         return tuple(names)
 
@@ -118,7 +126,9 @@ class Layout:
     def check_width(self, limit: int, copies: int = 1) -> None:
         """Refuse too many coefficients, naming the widest term."""
         if self.width * copies > limit:
-            widest = max(zip(self.spans, self.terms, strict=True), key=lambda pair: pair[0].stop - pair[0].start)[1]
+            widest = max(
+                zip(self.spans, self.terms, strict=True), key=lambda pair: pair[0].stop - pair[0].start
+            )[1]
             remedy = f"The widest term is {widest.label}: drop it, or merge rare levels."
             limits.check_limit(min(self.width * copies, 10**18), limit, "The model has", "columns", remedy)
 
@@ -149,7 +159,9 @@ def check_contrasts(formula: Formula, chosen: Mapping[str, Contrast]) -> None:
             raise GlmkitError(f"contrasts names {name!r}, which is not a variable of the model.{hint}")
 
 
-def describe_variables(formula: Formula, census: Census, chosen: Mapping[str, Contrast]) -> dict[str, Variable]:
+def describe_variables(
+    formula: Formula, census: Census, chosen: Mapping[str, Contrast]
+) -> dict[str, Variable]:
     """The predictors, with unused levels dropped. Text of doubtful meaning is refused here."""
     targets = _contrast_targets(formula.predictors, chosen) if chosen else {}
     variables = {}
@@ -162,16 +174,22 @@ def describe_variables(formula: Formula, census: Census, chosen: Mapping[str, Co
                 ambiguity.check_not_identifier(name, levels, census.count)
             limits.check_limit(len(levels), limits.LEVELS, f"{name} has", "levels", "Merge the rare ones.")
             if len(levels) < 2:
-                raise DataError(f"{name} has only one level, {listing(map(repr, levels))}, in the rows used. Drop it.")
+                raise DataError(
+                    f"{name} has only one level, {listing(map(repr, levels))}, in the rows used. Drop it."
+                )
             contrast = contrast or value.contrast or (Contrast("poly") if value.ordered else None)
             variables[name] = Variable(name, "factor", levels=levels, contrast=contrast)
         elif isinstance(value, Logical):
             variables[name] = Variable(name, "logical", levels=("FALSE", "TRUE"), contrast=contrast)
         elif contrast is not None:
-            raise DataError(f"{name} is numeric, so it takes no contrasts. Write factor({name}) in the formula.")
+            raise DataError(
+                f"{name} is numeric, so it takes no contrasts. Write factor({name}) in the formula."
+            )
         else:
             several = isinstance(value, Matrix) and len(value.suffixes) > 1
-            variables[name] = Variable(name, "number", value.suffixes if isinstance(value, Matrix) and several else ("",))
+            variables[name] = Variable(
+                name, "number", value.suffixes if isinstance(value, Matrix) and several else ("",)
+            )
     return variables
 
 
@@ -184,7 +202,11 @@ def _code_terms(terms: tuple[Term, ...], factors: frozenset[str], intercept: boo
         full = []
         for name in term:
             rest = [other for other in term if other != name]
-            covered = name not in factors or not rest or any(known.issuperset(rest) for known in earlier.get(rest[0], ()))
+            covered = (
+                name not in factors
+                or not rest
+                or any(known.issuperset(rest) for known in earlier.get(rest[0], ()))
+            )
             stands_in = name in factors and not intercept  # the first factor takes the intercept's place
             intercept = intercept or stands_in
             full.append(stands_in or not covered)
@@ -210,7 +232,9 @@ def widen(layout: Layout, additions: list[Term], variables: dict[str, Variable])
     factors = frozenset(name for name, variable in known.items() if variable.kind != "number")
     spanned = layout.intercept or any(len(term) == 1 and term[0] in factors for term in present)
     added = [
-        _code_terms((*(other for other in present if not set(other).isdisjoint(term)), term), factors, True)[-1]
+        _code_terms((*(other for other in present if not set(other).isdisjoint(term)), term), factors, True)[
+            -1
+        ]
         if spanned
         else CodedTerm(term, tuple(name in factors for name in term))
         for term in additions

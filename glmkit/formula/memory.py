@@ -31,7 +31,9 @@ class Memory:
             self.state[key] = compute()
         return self.state[key]
 
-    def learn(self, key: str, values: Array, counts: Array | None, learner: Learner, degree: int | None) -> Any:
+    def learn(
+        self, key: str, values: Array, counts: Array | None, learner: Learner, degree: int | None
+    ) -> Any:
         """The state under a key, learnt from the values that are present.
 
         `degree` tells data in partitions what to pool: the moments that fix orthogonal polynomials

@@ -24,7 +24,9 @@ def as_frame(data: Any) -> pd.DataFrame:
     """A pandas frame that later changes to `data` leave as it is."""
     if isinstance(data, pd.DataFrame):
         if isinstance(data.columns, pd.MultiIndex):
-            raise DataError("The columns have several header rows. Flatten them, or read with one header row.")
+            raise DataError(
+                "The columns have several header rows. Flatten them, or read with one header row."
+            )
         return data.copy(deep=False)  # pandas copies on write
     if is_dask(data):
         raise NotAvailableError(
@@ -36,7 +38,9 @@ def as_frame(data: Any) -> pd.DataFrame:
             one_row = data and all(np.isscalar(column) or column is None for column in data.values())
             return pd.DataFrame([data] if one_row else dict(data))
         except (ValueError, TypeError) as error:
-            raise DataError(f"The dict of columns is not a table: {error}. Give equally long columns.") from None
+            raise DataError(
+                f"The dict of columns is not a table: {error}. Give equally long columns."
+            ) from None
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return _from_arrow(data)
     raise DataError(
@@ -55,7 +59,11 @@ def _from_arrow(data: Any) -> pd.DataFrame:
         # Categorical has no order of its own.
         for name, dtype in frame.dtypes.items():
             if isinstance(dtype, pd.CategoricalDtype):
-                levels = dtype.categories if dtype.ordered else from_labels(np.zeros(0, int), dtype.categories).levels
+                levels = (
+                    dtype.categories
+                    if dtype.ordered
+                    else from_labels(np.zeros(0, int), dtype.categories).levels
+                )
                 if len(levels) == len(dtype.categories) and set(levels) == set(dtype.categories):
                     frame[name] = frame[name].cat.reorder_categories(levels, ordered=False)
     return frame
@@ -74,11 +82,15 @@ def read_column(column: pd.Series, name: str) -> Value:
     if dtype.kind == "b":
         return Logical(column.to_numpy(dtype=float, na_value=np.nan))
     if dtype.kind in "fiu":
-        return np.asarray(column.to_numpy(dtype=float, na_value=np.nan) if column.hasnans else column.to_numpy())
+        return np.asarray(
+            column.to_numpy(dtype=float, na_value=np.nan) if column.hasnans else column.to_numpy()
+        )
     if isinstance(dtype, pd.PeriodDtype):
         return read_column(column.dt.to_timestamp(), name)
     if dtype.kind in "Mm":
-        elapsed = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC") if dtype.kind == "M" else column
+        elapsed = (
+            pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC") if dtype.kind == "M" else column
+        )
         return np.asarray((elapsed / _DAY).to_numpy(dtype=float, na_value=np.nan))
     if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
         return read_column(column.array.__arrow_array__().to_pandas(), name)
@@ -159,7 +171,9 @@ class Snapshot:
                 raise self.unknown(name)
             column = self.frame[self.columns[name]]
             if isinstance(column, pd.DataFrame):
-                raise DataError(f"The data have {column.shape[1]} columns named {name!r}. Rename or drop one.")
+                raise DataError(
+                    f"The data have {column.shape[1]} columns named {name!r}. Rename or drop one."
+                )
             self._read[name] = read_column(column, name)
         return self._read[name]
 
@@ -176,7 +190,9 @@ class Snapshot:
 
     def take(self, rows: Array) -> "Snapshot":
         """The rows at these positions."""
-        other = Snapshot(self.frame.take(rows), {name: take(value, rows) for name, value in self.extras.items()})
+        other = Snapshot(
+            self.frame.take(rows), {name: take(value, rows) for name, value in self.extras.items()}
+        )
         other._read.update({name: take(value, rows) for name, value in self._read.items()})
         return other
 
@@ -194,7 +210,9 @@ class Snapshot:
             given = given.reindex(index)
         if np.ndim(given) not in (1, 2) or len(given) != len(self):
             count = len(given) if np.ndim(given) else 1
-            raise DataError(f"{name} has {count} values, but the data have {len(self)} rows. Give one for each.")
+            raise DataError(
+                f"{name} has {count} values, but the data have {len(self)} rows. Give one for each."
+            )
         return read_values(given, name)
 
     def unknown(self, name: str) -> DataError:

@@ -133,7 +133,9 @@ class _Parser:
     def expression(self, floor: int, depth: int) -> Node:
         """Everything from here on that binds at least as tightly as `floor`."""
         if depth > limits.NESTING:
-            raise LimitError(f"The formula is nested more than {limits.NESTING} deep. Compute part of it first.")
+            raise LimitError(
+                f"The formula is nested more than {limits.NESTING} deep. Compute part of it first."
+            )
         node = self.operand(depth)
         while (level := _PRECEDENCE.get(self.tokens[-1].text, 0)) >= floor:
             parts, operators = [node], []
@@ -147,10 +149,14 @@ class _Parser:
         kind, text, position = token = self.tokens.pop()
         if kind == "number":
             number = float(text.rstrip("L"))
-            return Node("number", text if "L" in text else format_number(number, 15), number, position=position)
+            return Node(
+                "number", text if "L" in text else format_number(number, 15), number, position=position
+            )
         if kind == "text":
             value = re.sub(r"\\(.)", lambda m: {"n": "\n", "t": "\t"}.get(m[1], m[1]), text[1:-1], flags=re.S)
-            escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("\t", "\\t")
+            escaped = (
+                value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("\t", "\\t")
+            )
             return Node("text", f'"{escaped}"', value, position=position)
         if kind == "quoted":
             return name_node(text[1:-1], position)
@@ -200,7 +206,9 @@ class _Parser:
 @functools.lru_cache(maxsize=256)
 def parse(source: str) -> Node:
     """The tree of a formula or an expression."""
-    limits.check_limit(len(source), limits.CHARACTERS, "The formula has", "characters", "Use . for all columns.")
+    limits.check_limit(
+        len(source), limits.CHARACTERS, "The formula has", "characters", "Use . for all columns."
+    )
     parser = _Parser(source)
     node = parser.expression(1, 0)
     if parser.tokens[-1].kind != "end":

@@ -165,7 +165,9 @@ class _Expansion:
 
     def power(self, base: _Terms, exponent: Node) -> _Terms:
         if exponent.kind != "number" or exponent.value < 1 or not exponent.value.is_integer():
-            message = f"A power of terms must be a whole number, not {exponent.text}. For arithmetic, use I()."
+            message = (
+                f"A power of terms must be a whole number, not {exponent.text}. For arithmetic, use I()."
+            )
             raise fault(self.source, exponent.position, message)
         degree = min(int(exponent.value), len(base))
         singles = sum(len(term) == 1 for term in base)

@@ -1,6 +1,5 @@
 """What an expression evaluates to: numbers, truth values, a factor or a matrix."""
 
-import functools
 import math
 import numbers
 import unicodedata
@@ -16,7 +15,7 @@ from glmkit.errors import DataError
 from glmkit.formula.contrasts import Contrast
 from glmkit.report.numbers import format_number
 
-_PUNCTUATION = {mark: rank for rank, mark in enumerate("\t\n _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$")}
+_PUNCTUATION = {ord(mark): rank for rank, mark in enumerate("\t\n _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$")}
 
 
 @dataclass(frozen=True)
@@ -89,12 +88,13 @@ def move_codes(codes: Array, moves: Sequence[int]) -> Array:
     return np.asarray(table.take(codes))
 
 
-@functools.lru_cache(maxsize=20_000)
-def collation_key(text: str) -> tuple[Any, ...]:
+def collation_key(text: str) -> tuple[str, str, str]:
     """Sorts as R does in an English locale: punctuation, digits, letters; then accents; lower case first."""
+    if text.isascii():
+        return text.lower().translate(_PUNCTUATION), "", text.swapcase()
     parts = unicodedata.normalize("NFD", text)
-    letters = [mark for mark in parts.casefold() if not unicodedata.combining(mark)]
-    return [_PUNCTUATION.get(mark, ord(mark) + 100) for mark in letters], parts.casefold(), parts.swapcase()
+    letters = "".join(mark for mark in parts.casefold() if not unicodedata.combining(mark))
+    return letters.translate(_PUNCTUATION), parts.casefold(), parts.swapcase()
 
 
 def label(value: Any) -> str:

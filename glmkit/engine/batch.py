@@ -1,0 +1,225 @@
+"""Fits many neighbours of one model together, so that they share each pass over the rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmkit import threads
+from glmkit.arrays import Array, quietly, weighted
+from glmkit.engine.likelihood import Curvature, Sums
+from glmkit.engine.problem import Point, Problem, rounding_noise
+from glmkit.engine.rank import DOUBTFUL_INFLATION
+from glmkit.engine.rows import Block, Outcome
+from glmkit.engine.solve import maximise
+from glmkit.errors import DataError
+
+# The most numbers in one stack of information matrices, and in one stack of linear predictors.
+MATRIX_CELLS = 16_000_000
+_PREDICTOR_CELLS = 65_536
+
+
+@dataclass(frozen=True)
+class Refits:
+    """For each candidate its parameters, deviance and count of parameters.
+
+    A candidate is `regular` if it converged briskly, which none does under separation. One that
+    was pruned has a deviance that is too high, but still loses.
+    """
+
+    theta: Array
+    deviance: Array
+    rank: Array
+    converged: Array
+    regular: Array
+
+
+def evaluate_stack(
+    problem: Problem, thetas: Array, curvature: Curvature, included: Array | None = None
+) -> Sums:
+    """The sums at a stack of parameters, in one pass. `included` gives each its own rows, as booleans."""
+    likelihood, size = problem.likelihood, problem.source.size
+
+    def on_block(block: Block) -> Sums:
+        rows = block.rows.stop - block.rows.start
+        # Wide designs need a taller stack for the matrix product to run at speed.
+        height = max(_PREDICTOR_CELLS // (rows * likelihood.predictors), min(thetas.shape[1] // 4, 16), 1)
+        alone = rows == size and len(thetas) * rows > 40_000
+        count = -(-len(thetas) // height)
+        count = min(count + (-count % threads.worker_count() if alone else 0), len(thetas))
+
+        def on_share(share: int) -> Sums:
+            part, own = slice(len(thetas) * share // count, len(thetas) * (share + 1) // count), block
+            if included is not None:
+                weights = weighted(included[part, block.rows].astype(float), block.outcome.weights)
+                own = replace(block, outcome=Outcome(block.outcome.y, weights, block.outcome.offset))
+            return likelihood.evaluate(own, thetas[part], curvature)
+
+        deviance, score, information = zip(*threads.each(on_share, range(count), alone), strict=True)
+        return (
+            np.concatenate(deviance),
+            np.concatenate(score),
+            None if information[0] is None else np.concatenate(information),
+        )
+
+    return likelihood.completed(problem.reduce, thetas, problem.reduce(on_block))
+
+
+def invert_stack(information: Array, free: Array) -> tuple[Array, Array]:
+    """The inverse on each candidate's free parameters (0 elsewhere), and which are too ill-conditioned to trust."""
+    diagonal = information.diagonal(0, -2, -1)
+    usable = free & (diagonal > 0) & np.isfinite(information.sum(-1))
+    scale = np.where(usable, 1 / np.sqrt(diagonal), 0)
+    outer = scale[:, :, None] * scale[:, None, :]
+    scaled = np.nan_to_num(information) * outer
+    along = np.arange(free.shape[1])
+    scaled[:, along, along] = 1 + 1e-13  # keeps an aliased candidate from failing the whole stack
+    inverse = np.linalg.inv(scaled)
+    inflation = inverse[:, along, along]
+    sound = (inflation > 0.5) & (inflation < 100 * DOUBTFUL_INFLATION) & (usable == free)
+    inverse *= outer
+    return inverse, ~sound.all(1)
+
+
+def _apply(matrices: Array, vectors: Array) -> Array:
+    return np.asarray((matrices @ vectors[:, :, None])[:, :, 0])
+
+
+def _secant_update(inverse: Array, step: Array, fall: Array) -> Array:
+    """BFGS, for a stack."""
+    curvature = np.vecdot(step, fall)
+    weight = np.where(curvature > 0, 1 / curvature, 0)[:, None]
+    mapped = _apply(inverse, fall)
+    half = weight * (0.5 * (1 + weight * np.vecdot(fall, mapped)[:, None]) * step - mapped)
+    return np.asarray(inverse + np.stack([step, half], 2) @ np.stack([half, step], 1))
+
+
+def _iterate(
+    problem: Problem,
+    parent: Point,
+    free: Array,
+    included: Array | None,
+    prune: Callable[[Array, Array], Array] | None,
+) -> Refits:
+    """Quasi-Newton steps from the parent's quadratic model; a slow candidate gets its own information."""
+    assert parent.information is not None
+    count, information = len(free), parent.information
+    shift = np.where(free, 0, -parent.theta)
+    if included is None:
+        inverse, abandoned = invert_stack(information, free)
+        step = _apply(inverse, parent.score - shift @ information)
+    else:  # folds: their own information comes with the first pass, and shows any that lost a column
+        inverse, abandoned, step = (
+            np.zeros((count, *information.shape)),
+            np.zeros(count, dtype=bool),
+            0 * shift,
+        )
+    step += shift
+    gain = np.vecdot(step, step @ information)
+    theta, score, deviance = np.tile(parent.theta, (count, 1)), np.zeros(free.shape), np.full(count, np.inf)
+    active, converged, regular = ~abandoned, np.zeros(count, dtype=bool), np.ones(count, dtype=bool)
+    refresh, noise = included is not None, rounding_noise(parent.theta, information)
+    wants = np.full(count, refresh)
+    tolerance = 1e-9 if problem.small else 1e-6
+    for passes in range(60):
+        # One pass has one kind of curvature, so the slow wait until they are most of those left.
+        refresh = wants[active].sum() * 2 > active.sum()
+        if not len(now := np.flatnonzero(active)):
+            break
+        rows = None if included is None else included[now]
+        new_deviance, new_score, curvature = evaluate_stack(
+            problem, theta[now] + step[now], "observed" if refresh else "none", rows
+        )
+        unit = problem.unit(new_deviance) + np.zeros(len(now))
+        rise, slope = new_deviance - deviance[now], np.vecdot(new_score, step[now])
+        blurred = np.maximum(gain[now], rise) < 1e-3 * unit + 1e-9 * np.abs(new_deviance)
+        better = np.isfinite(new_deviance + slope) & ((rise <= 0) | (blurred & (np.abs(slope) <= gain[now])))
+        worse, moved = now[~better], now[better]
+        step[worse] /= 3
+        wants[worse] = True
+        active[worse] &= passes > 0  # an invalid first point has nothing to fall back to
+        if curvature is not None:
+            inverse[moved], doubtful = invert_stack(curvature[better], free[moved])
+            active[moved[doubtful]] = False
+        elif passes:
+            inverse[moved] = _secant_update(inverse[moved], step[moved], score[moved] - new_score[better])
+        theta[moved] += step[moved]
+        deviance[moved], score[moved] = new_deviance[better], new_score[better]
+        step[moved] = _apply(inverse[moved], score[moved])
+        previous, gain[moved] = gain[moved], np.vecdot(step[moved], score[moved])
+        active[moved[~(gain[moved] >= 0)]] = False
+        rate = np.where(previous > 0, gain[moved] / previous, 0)
+        wants[moved] = rate > 0.1
+        arrived = active[moved] & (
+            gain[moved] * np.clip(4 * np.sqrt(rate), 0.2, 5) <= tolerance * unit[better] + noise
+        )
+        done = moved[arrived]
+        theta[done] += step[done]
+        deviance[done] -= gain[done]
+        converged[done], active[done], regular[done] = True, False, passes < 12
+        if prune is not None:
+            # Only a candidate that behaves like its quadratic model is judged by it.
+            trusted = moved[active[moved] & (rate < 0.03)]
+            lowest = deviance.copy()
+            lowest[trusted] -= 8 * gain[trusted]
+            hopeless = trusted[prune(lowest, np.where(active | converged, deviance, np.inf))[trusted]]
+            converged[hopeless], active[hopeless] = True, False
+    return Refits(theta, deviance, free.sum(1), converged, regular & converged)
+
+
+def _in_groups(count: int, size: int, fit: Callable[[slice], Refits]) -> Refits:
+    """Fit as many candidates at a time as memory allows."""
+    height = max(MATRIX_CELLS // max(size, 1) ** 2, 1)
+    with threads.single_blas():
+        groups = [
+            vars(fit(slice(start, start + height))).values() for start in range(0, max(count, 1), height)
+        ]
+    return Refits(*map(np.concatenate, zip(*groups, strict=True)))
+
+
+@quietly
+def fit_subsets(
+    problem: Problem,
+    theta: Array | None,
+    free: Array,
+    prune: Callable[[slice, Array, Array], Array] | None = None,
+) -> Refits:
+    """Fit the models that have only the parameters in each row of `free`, from a nearby `theta` if there is one.
+
+    `prune` takes a group of candidates with lower and upper bounds on their deviances, and says
+    which of them need no more work. What the batch cannot finish is fitted alone, with every safeguard.
+    """
+    if not len(free):
+        return Refits(0.0 * free, *np.zeros((2, 0), dtype=int), *np.zeros((2, 0), dtype=bool))
+    if theta is None:
+        theta = problem.likelihood.rough_start(problem.source)
+    with threads.single_blas():
+        parent = problem.evaluate(theta, "observed")
+
+    def fit(group: slice) -> Refits:
+        judge = None if prune is None else lambda low, high: prune(group, low, high)
+        return _iterate(problem, parent, free[group], None, judge)
+
+    refits = _in_groups(len(free), len(theta), fit)
+    for candidate in np.flatnonzero(~refits.converged):
+        try:
+            alone = maximise(replace(problem, free=free[candidate]))
+        except DataError:  # no valid mean at all
+            refits.deviance[candidate] = np.nan
+            continue
+        refits.theta[candidate], refits.deviance[candidate] = alone.theta, alone.deviance
+        refits.rank[candidate], refits.converged[candidate] = alone.rank, alone.converged
+    return refits
+
+
+@quietly
+def fit_folds(problem: Problem, theta: Array, included: Array) -> Refits:
+    """Fit one GLM on each subset of its rows in memory, given as booleans (subsets, rows), from its full fit.
+
+    A fold that is not `regular` lost a column or met separation, and has to be fitted on its own.
+    """
+    parent = problem.evaluate(theta)
+    free = np.tile(problem.free, (len(included), 1))
+    return _in_groups(
+        len(free), len(theta), lambda group: _iterate(problem, parent, free[group], included[group], None)
+    )

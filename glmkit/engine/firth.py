@@ -1,0 +1,61 @@
+"""Firth's logistic regression: the likelihood times the root determinant of the information."""
+
+from typing import Self
+
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.engine.exponential import GlmLikelihood
+from glmkit.engine.likelihood import Curvature, Margin, Pass, Sums
+from glmkit.engine.rank import invert
+from glmkit.engine.rows import Block
+from glmkit.families import Family
+from glmkit.formula.blocks import QuadraticForm
+
+
+class FirthLikelihood(GlmLikelihood):
+    """The penalty covers the `penalised` columns even while some are held, so that nested fits compare."""
+
+    def __init__(self, family: Family, penalised: Array | None = None) -> None:
+        super().__init__(family)
+        self.penalised, self.canonical = penalised, False
+
+    def on_columns(self, estimable: Array) -> Self:
+        return self if self.penalised is not None else type(self)(self.family, estimable)
+
+    def evaluate(self, block: Block, theta: Array, curvature: Curvature) -> Sums:
+        eta = block.predictor(theta)
+        deviance, score, weights = self.family.derivatives(block.outcome, eta)
+        return deviance, block.x.transposed(score), block.x.gram(weights)
+
+    def completed(self, over_blocks: Pass, theta: Array, sums: Sums) -> Sums:
+        deviance, score, information = sums
+        assert information is not None
+        size, family = theta.shape[-1], self.family
+        columns = np.ones(size, dtype=bool) if self.penalised is None else self.penalised
+        inverses = [invert(matrix, columns) for matrix in information.reshape(-1, size, size)]
+        forms, stack = [QuadraticForm(inverse.root) for inverse in inverses], theta.reshape(-1, size)
+        penalty = [2 * np.log(i.root[columns].diagonal()).sum() if i.definite else np.inf for i in inverses]
+
+        def adjustments(block: Block) -> tuple[Array, Array]:
+            pulls, grams = [], []
+            for beta, form in zip(stack, forms, strict=True):
+                eta = block.predictor(beta)
+                mu = family.link.inverse(eta)
+                variance = mu * (1 - mu)
+                leverage = block.x.quadratic(form) * variance * block.outcome.prior * block.outcome.counts
+                pulls.append(block.x.transposed(leverage * (0.5 - mu)))
+                grams.append(block.x.gram(leverage * variance))
+            return np.array(pulls), np.array(grams)
+
+        # Each row gains half its leverage in successes and in failures; the information is that of such data.
+        pull, gram = over_blocks(adjustments)
+        return (
+            deviance + np.reshape(penalty, np.shape(deviance)),
+            score + pull.reshape(score.shape),
+            information + gram.reshape(information.shape),
+        )
+
+    def margins(self, block: Block, theta: Array) -> list[Margin]:
+        """The penalty keeps every estimate finite."""
+        return [Margin(m.directions, m.present, ~m.present) for m in super().margins(block, theta)]

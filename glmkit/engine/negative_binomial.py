@@ -1,0 +1,82 @@
+"""The negative binomial likelihood with log θ as one more parameter, so that every refit estimates θ again."""
+
+import numpy as np
+import scipy
+
+from glmkit.arrays import Array, total, weighted
+from glmkit.engine.exponential import Barrier, GlmLikelihood
+from glmkit.engine.likelihood import Curvature, Pass, Sums
+from glmkit.engine.rows import Block, Source
+from glmkit.families import Family
+
+
+def _rising_factorial(y: Array, theta: Array) -> tuple[Array, Array, Array]:
+    """log(Γ(θ + y) / (Γ(θ) θ^y)) and its two derivatives in log θ. For a large θ, by Stirling's series."""
+    special, top, growth = scipy.special, theta + y, np.log1p(y / theta)
+    large = theta > 1e3
+    value = np.where(
+        large,
+        (top - 0.5) * growth - y - y / (12 * theta * top),
+        special.gammaln(top) - special.gammaln(theta) - y * np.log(theta),
+    )
+    first = np.where(
+        large,
+        growth + y / (2 * theta * top) + (theta**-2 - top**-2) / 12,
+        special.digamma(top) - special.digamma(theta),
+    )
+    second = np.where(
+        large,
+        -y / (theta * top) + (top**-2 - theta**-2) / 2 + (top**-3 - theta**-3) / 6,
+        special.zeta(2, top) - special.zeta(2, theta),
+    )
+    return value, theta * first - y, theta * first + theta**2 * second
+
+
+class NegativeBinomialLikelihood(GlmLikelihood):
+    """Its deviance is −2 log-likelihood in full, since the saturated model depends on θ."""
+
+    extras = 1
+
+    def __init__(self, family: Family, barrier: Barrier | None = None) -> None:
+        super().__init__(family, barrier)
+        self.canonical = False
+
+    def evaluate(self, block: Block, theta: Array, curvature: Curvature) -> Sums:
+        outcome, link = block.outcome, self.family.link
+        y, weights, size = outcome.y, outcome.weights, np.exp(theta[..., -1:])
+        eta = block.predictor(theta[..., :-1])
+        mu = link.inverse(eta)
+        log_mu, growth = (eta, 1.0) if link.name == "log" else (np.log(mu), link.derivative(eta) / mu)
+        spread, share = np.log1p(mu / size), mu / (mu + size)
+        distinct, tally = outcome.tally
+        rising = [part @ tally for part in _rising_factorial(distinct, size)]
+        loglik = (
+            rising[0]
+            - scipy.special.gammaln(distinct + 1) @ tally
+            + total(y * log_mu - (y + size) * spread, weights)
+        )
+        pull, rest = (y + size) * share, size / (mu + size)
+        # On the log link the observed information is as simple as the expected, and always positive.
+        bend = pull * rest if curvature == "observed" and link.name == "log" else mu * rest * growth**2
+        deviance, score, bend = self.fenced(
+            eta, -2 * loglik, weighted((y - mu) * rest * growth, weights), weighted(bend, weights)
+        )
+        size_score = rising[1] + total(pull - size * spread, weights)
+        scores = np.concatenate([block.x.transposed(score), size_score[..., None]], axis=-1)
+        if curvature == "none":
+            return deviance, scores, None
+        information = np.zeros((*theta.shape, theta.shape[-1]))
+        information[..., :-1, :-1] = block.x.gram(bend)
+        information[..., -1, -1] = -rising[2] - total(size * (2 * share - spread) - pull * rest, weights)
+        return deviance, scores, information
+
+    def completed(self, over_blocks: Pass, theta: Array, sums: Sums) -> Sums:
+        _, score, information = sums
+        if information is not None:
+            # The likelihood is not concave in log θ everywhere, so no step may exceed 2.
+            own = np.abs(information[..., -1, -1])
+            information[..., -1, -1] = np.maximum(own, np.abs(score[..., -1]) / 2) + 1e-12
+        return sums
+
+    def rough_start(self, source: Source) -> Array:
+        return np.r_[super().rough_start(source), 0.0]

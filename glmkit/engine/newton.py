@@ -1,0 +1,214 @@
+"""Climbs to the maximum of one likelihood: as R does on small data, and by any safe route otherwise."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.engine.likelihood import Curvature
+from glmkit.engine.problem import Point, Problem, rounding_noise
+from glmkit.engine.rank import Inverse, invert
+
+# A last step that changes no row's weight by more than this leaves standard errors within 0.02%.
+_STILL = 4e-4
+
+
+@dataclass(frozen=True)
+class Summit:
+    """Where a climb ended. `inverse` is from the expected information at `anchor`.
+
+    It is `settled` if that is a finite, interior maximum for certain.
+    """
+
+    theta: Array
+    deviance: float
+    anchor: Array
+    inverse: Inverse
+    iterations: int
+    settled: bool
+    on_boundary: bool = False
+
+
+def improves(before: Point, gain: float, unit: float, after: Point, step: Array) -> bool:
+    """Whether a step lowered the deviance. Tiny gains drown in its rounding, so then the slope decides."""
+    if not (math.isfinite(after.deviance) and math.isfinite(slope := after.score @ step)):
+        return False
+    rise, blur = after.deviance - before.deviance, 1e-3 * unit + 1e-9 * abs(before.deviance)
+    return rise <= 0 or (max(gain, rise) < blur and abs(slope) <= gain)
+
+
+def advance(problem: Problem, point: Point, step: Array, curvature: Curvature) -> tuple[Point | None, int]:
+    """The point after a step, shortened until it is an improvement, and how often it was shortened."""
+    unit = problem.unit(point.deviance)
+    for cuts in range(60):
+        trial = problem.evaluate(point.theta + step, curvature)
+        if improves(point, float(step @ point.score), unit, trial, step):
+            return trial, cuts
+        step = step * (0.5 if cuts < 8 else 0.1)
+        if np.array_equal(point.theta + step, point.theta):
+            break
+    return None, cuts
+
+
+def fisher_scoring(
+    problem: Problem, point: Point, before: float, tolerance: float, budget: int, done: int
+) -> Summit | tuple[Point, int]:
+    """R's iteration from `point`, which `done` iterations reached from a deviance of `before`.
+
+    R takes its covariance from the weights of its last iteration, and so does this, to print R's
+    digits. If R's rule stops short of the maximum, the point reached and the count are returned instead.
+    """
+    last: tuple[Array, Inverse] | None = None
+    while True:
+        assert point.information is not None
+        if abs(point.deviance - before) < tolerance * (abs(point.deviance) + 0.1):
+            break
+        if done >= min(budget, 25):
+            return point, done
+        last = point.theta, invert(point.information, problem.free)
+        following, _ = advance(problem, point, last[1].solve(point.score), "expected")
+        before, point, done = point.deviance, following or point, done + 1
+    anchor, inverse = last or (point.theta, invert(point.information, problem.free))
+    step = inverse.solve(point.score)
+    if not step @ point.score < 1e-6 * problem.unit(point.deviance) + rounding_noise(
+        point.theta, point.information
+    ):
+        return point, done
+    still = problem.movement(point.theta, step) < (0.005 if problem.likelihood.bounded else 0.05)
+    return Summit(point.theta, point.deviance, anchor, inverse, done, still and inverse.definite)
+
+
+def approach(
+    problem: Problem, point: Point, enough: float, budget: int, curvature: Curvature = "expected"
+) -> tuple[Point, int, bool]:
+    """Newton's method until a step would gain less than `enough`: the point, the steps, and whether it got there."""
+    for done in range(budget):
+        assert point.information is not None
+        step = invert(point.information, problem.free).solve(point.score)
+        if step @ point.score < enough + rounding_noise(point.theta, point.information):
+            return point, done, True
+        following, _ = advance(problem, point, step, curvature)
+        if following is None:
+            return point, done, bool(step @ point.score < 1e-7 * problem.unit(point.deviance))
+        point = following
+    return point, budget, False
+
+
+@dataclass
+class _Secants:
+    """An inverse information, corrected by the steps since it was computed (limited-memory BFGS)."""
+
+    inverse: Inverse
+    pairs: list[tuple[Array, Array, float]]
+
+    def learn(self, step: Array, fall: Array) -> None:
+        if (curvature := float(step @ fall)) > 0:
+            self.pairs.append((step, fall, curvature))
+
+    def solve(self, score: Array) -> Array:
+        shares = []
+        for step, fall, curvature in reversed(self.pairs):
+            shares.append(step @ score / curvature)
+            score = score - shares[-1] * fall
+        result = self.inverse.solve(score)
+        for (step, fall, curvature), share in zip(self.pairs, reversed(shares), strict=True):
+            result = result + (share - fall @ result / curvature) * step
+        return result
+
+
+def climb(
+    problem: Problem,
+    point: Point,
+    budget: int,
+    guess: Inverse | None = None,
+    sample: Problem | None = None,
+    patient: bool = False,
+) -> Summit:
+    """Safeguarded Newton steps. On large data most passes find only the score, and reuse an information.
+
+    `guess` stands in for the information if `point` lacks it, and `sample` foretells cheaply when
+    the exact one is due. The climb gives up once it gains nothing while rows still move, which is
+    the sign of separation or a boundary, unless it is `patient`.
+    """
+    likelihood = problem.likelihood
+    thrifty = not problem.small and problem.source.in_memory
+    kind: Curvature = "expected"
+    secants = _Secants(guess, []) if guess else None
+    previous, noise, exact, settled, blocked = math.inf, 0.0, False, False, 0
+    done = 0
+    while True:
+        if point.information is not None:
+            inverse = invert(point.information, problem.free)
+            if kind == "observed" and not inverse.definite:
+                inverse = invert(_expected(problem, point.theta), problem.free)
+            secants, noise = _Secants(inverse, []), rounding_noise(point.theta, point.information)
+        exact = point.information is not None or (exact and likelihood.steady and kind == "expected")
+        assert secants is not None
+        step, unit = secants.solve(point.score), problem.unit(point.deviance)
+        gain = float(step @ point.score)
+        rate = min(gain / previous, 1.0) if 0 < previous < math.inf else 1.0
+        spent = not gain > 1e-10 * unit + noise
+        quadratic = likelihood.canonical or kind == "observed"
+        close = gain < 1e-2 * unit if quadratic else gain * min(4 * rate, 1) < 3e-7 * unit
+        if exact and (spent or (close and not problem.small)):
+            settled = math.isfinite(gain) and problem.movement(point.theta, step) < _STILL
+            if settled or (spent and not patient) or not math.isfinite(gain):
+                break
+        if done >= budget or blocked > 3:
+            break
+        slow = rate > 0.1 and done > 0
+        if slow and exact and not likelihood.canonical and gain < 10 * unit * len(step):
+            kind = "observed"  # scoring creeps when the model fits badly
+        if likelihood.steady and exact and kind == "expected":
+            wanted = False
+        elif not thrifty or slow or spent:
+            wanted = True
+        else:
+            foreseen = rate if done else 0.003
+            wanted = gain * foreseen < 1e-2 * unit and (
+                sample.movement(point.theta, step) * math.sqrt(foreseen) < 0.7 * _STILL
+                if sample
+                else gain * foreseen < 1e-4 * unit
+            )
+        following, cuts = advance(problem, point, step, kind if wanted else "none")
+        if following is None:
+            if exact:
+                settled = gain < 1e-7 * unit + 1e4 * noise and problem.movement(point.theta, step) < 1e-2
+                step, gain = 0 * step, 0.0
+                break
+            following = problem.evaluate(point.theta, kind)
+        elif cuts and following.information is None:
+            following = problem.evaluate(following.theta, kind)
+        blocked += likelihood.bounded and cuts > 0
+        secants.learn(following.theta - point.theta, point.score - following.score)
+        point, previous, done = following, gain, done + 1
+    theta, deviance = (
+        (point.theta + step, point.deviance - gain) if settled else (point.theta, point.deviance)
+    )
+    if settled and exact and kind == "expected" and not problem.small and gain < 0.5 * point.deviance:
+        return Summit(theta, deviance, point.theta, secants.inverse, done + 1, settled)
+    return summit_at(problem, theta, done + settled, settled)
+
+
+def _expected(problem: Problem, theta: Array) -> Array:
+    information = problem.evaluate(theta).information
+    assert information is not None
+    return information
+
+
+def summit_at(
+    problem: Problem, theta: Array, iterations: int, settled: bool, on_boundary: bool = False
+) -> Summit:
+    """A summit with its deviance and its covariance taken at the very point."""
+    point = problem.evaluate(theta)
+    assert point.information is not None
+    return Summit(
+        theta,
+        point.deviance,
+        theta,
+        invert(point.information, problem.free),
+        iterations,
+        settled,
+        on_boundary,
+    )

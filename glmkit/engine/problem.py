@@ -1,0 +1,115 @@
+"""A likelihood on some rows, with some parameters held: what every solver works on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import EPSILON, Array
+from glmkit.engine.likelihood import Curvature, Likelihood
+from glmkit.engine.rows import SMALL_ROWS, Block, Source, add
+from glmkit.formula.blocks import DesignBlock, QuadraticForm
+
+
+class Point(NamedTuple):
+    theta: Array
+    deviance: float
+    score: Array
+    information: Array | None
+
+
+@dataclass(frozen=True)
+class Shear:
+    """A change of basis that replaces some design columns by their residuals on earlier ones.
+
+    Column `places[i]` becomes X · `combinations[i]`.
+    """
+
+    places: Array
+    combinations: Array
+
+    def matrix(self) -> Array:
+        """T, such that the new columns are XT, and coefficients γ on them mean β = Tγ."""
+        matrix = np.eye(self.combinations.shape[1])
+        matrix[:, self.places] = self.combinations.T
+        return matrix
+
+    def apply(self, block: Block) -> Block:
+        return replace(block, x=_ShearedBlock(block.x, self.places, block.x.times(self.combinations)))
+
+
+@dataclass(frozen=True)
+class _ShearedBlock:
+    base: DesignBlock
+    places: Array
+    residuals: Array
+
+    def times(self, beta: Array) -> Array:
+        rest = beta.copy()
+        rest[..., self.places] = 0
+        return self.base.times(rest) + beta[..., self.places] @ self.residuals
+
+    def transposed(self, values: Array) -> Array:
+        result = self.base.transposed(values)
+        result[..., self.places] = values @ self.residuals.T
+        return result
+
+    def gram(self, weights: Array, signed: bool = False) -> Array:
+        if weights.ndim > 1:
+            return np.array([self.gram(row, signed) for row in weights])
+        gram, cross = self.base.gram(weights, signed), self.transposed(self.residuals * weights)
+        gram[self.places] = cross
+        gram[:, self.places] = cross.T
+        return gram
+
+    def quadratic(self, form: QuadraticForm) -> Array:
+        return form.through_root(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Only the `free` parameters move; the others stay at the values they start with."""
+
+    source: Source
+    likelihood: Likelihood
+    free: Array
+    shear: Shear | None = None
+
+    @classmethod
+    def of(cls, source: Source, likelihood: Likelihood) -> "Problem":
+        """The problem in which every parameter is free."""
+        return cls(source, likelihood, likelihood.parameters(np.ones(source.layout.width, dtype=bool)))
+
+    @property
+    def small(self) -> bool:
+        return self.source.size <= SMALL_ROWS
+
+    def reduce(self, work: Callable[[Block], Any], combine: Callable[[Any, Any], Any] = add) -> Any:
+        """One pass over the blocks, in the problem's own basis."""
+        shear = self.shear
+        return self.source.reduce(work if shear is None else lambda block: work(shear.apply(block)), combine)
+
+    def evaluate(self, theta: Array, curvature: Curvature = "expected") -> Point:
+        likelihood = self.likelihood
+        sums = self.reduce(lambda block: likelihood.evaluate(block, theta, curvature))
+        deviance, score, information = likelihood.completed(self.reduce, theta, sums)
+        return Point(theta, float(deviance), score, information)
+
+    def movement(self, theta: Array, step: Array) -> float:
+        likelihood = self.likelihood
+        if likelihood.steady:
+            return 0.0
+        return float(self.reduce(lambda block: likelihood.movement(block, theta, step), max))
+
+    def unit(self, deviance: Any) -> Any:
+        """The change in deviance that a shift of one standard error makes, or less."""
+        count, weight = self.source.totals
+        if self.likelihood.fixed_dispersion:
+            return min(1.0, weight / count)  # tiny weights must not pass for convergence
+        return abs(deviance) / count
+
+
+def rounding_noise(theta: Array, information: Array) -> Any:
+    """The gain that rounding in the linear predictor alone would promise."""
+    return (8 * EPSILON) ** 2 * np.vecdot(theta * theta, np.abs(information.diagonal(0, -2, -1)))

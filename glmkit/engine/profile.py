@@ -1,0 +1,120 @@
+"""Finds where the profile deviance of a parameter has risen by a given amount."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import scipy
+
+from glmkit import threads
+from glmkit.arrays import Array, quietly
+from glmkit.engine.batch import MATRIX_CELLS, evaluate_stack, invert_stack
+from glmkit.engine.problem import Problem
+from glmkit.engine.solve import Solution, maximise
+from glmkit.errors import DataError
+
+
+def _together(problem: Problem, solution: Solution, which: Array, sides: Array, rise: float) -> Array:
+    """Newton's method on all bounds at once, for the held value and the other parameters alike. NaN if it fails."""
+    covariance, count = solution.root @ solution.root.T, len(which)
+    moving = np.tile(covariance.diagonal() > 0, (count, 1))
+    spread = np.sqrt(rise * covariance.diagonal()[which])
+    along = covariance[which] / covariance.diagonal()[which, None]
+    thetas = solution.theta + along * (sides * spread)[:, None]
+    bounds, error, now = np.full(count, np.nan), np.full(count, np.inf), np.arange(count)
+    tolerance = 1e-6 if problem.small else 1e-4
+    own = False
+    for passes in range(25):
+        deviance, score, information = evaluate_stack(problem, thetas[now], "observed" if own else "none")
+        rows, held = np.arange(len(now)), which[now]
+        if information is None:
+            pull, tangent = score @ covariance, along[now]
+        else:
+            inverse = invert_stack(information, moving[now])[0]
+            pull, tangent = (
+                (inverse @ score[:, :, None])[:, :, 0],
+                inverse[rows, held] / inverse[rows, held, held, None],
+            )
+        step = pull - tangent * pull[rows, held, None]
+        gain = np.vecdot(step, score)
+        # The signed root of the profile deviance is nearly straight, so Newton's method suits it.
+        root = np.sqrt(deviance - gain - solution.deviance)
+        slope = -np.vecdot(score, tangent) / root
+        shift = (math.sqrt(rise) - root) / slope
+        previous, error[now] = error[now], np.abs(shift) / spread[now] + np.abs(gain) / rise
+        thetas[now] += step + tangent * shift[:, None]
+        rate = error[now] / previous
+        sound = (slope * sides[now] > 0) & (error[now] < 2)
+        arrived = sound & (error[now] * (np.clip(3 * rate, 0.01, 1) if passes else 1) < tolerance)
+        bounds[now[arrived]] = thetas[now[arrived], held[arrived]]
+        own = own or not (rate[sound] < 0.15).all() or not sound.all()
+        if information is None:  # those that the shared information misled start again, closer in
+            lost = now[~sound]
+            thetas[lost] = solution.theta + along[lost] * (0.5 * sides * spread)[lost, None]
+            error[lost], sound = np.inf, np.ones(len(now), dtype=bool)
+        if not len(now := now[sound & ~arrived]):
+            break
+    return bounds
+
+
+def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: float) -> float:
+    """One bound by bracketing, with every fit safeguarded. Infinite if the deviance never rises enough."""
+    free = problem.free.copy()
+    free[which] = False
+    held_problem, divergence = replace(problem, free=free), solution.divergence
+    diverges = divergence is not None and divergence.signs[which] != 0
+
+    def excess(value: float) -> float:
+        theta = value * (np.arange(len(free)) == which)
+        try:
+            fit = maximise(held_problem, start=None if divergence else solution.theta, held=theta)
+        except DataError:  # the value leaves no valid mean
+            return 1e3
+        return math.sqrt(max(fit.deviance - solution.deviance, 0) / rise) - 1
+
+    if divergence is not None and diverges:
+        if divergence.signs[which] != -side:
+            return side * math.inf
+        # The estimate is at the other infinity, so walk in from 0 to a value that the data allow.
+        inside, stride = 0.0, 1 / (divergence.scales[which] * math.sqrt(problem.source.size))
+        for _ in range(80):
+            if excess(inside) < 0:
+                break
+            inside, stride = inside - side * stride, 2 * stride
+    else:
+        inside = float(solution.theta[which])
+        stride = max(
+            math.sqrt(rise) * float(np.linalg.norm(solution.root[which])), 1e-6 * abs(inside), 1e-300
+        )
+    for _ in range(60):
+        outside = inside + side * stride
+        if excess(outside) > 0:
+            return float(scipy.optimize.brentq(excess, inside, outside, xtol=1e-8 * stride, disp=False))
+        inside, stride = outside, 2 * stride
+    return side * math.inf
+
+
+@quietly
+def profile_bounds(problem: Problem, solution: Solution, which: Array, rise: float) -> Array:
+    """The lower and upper value, for each parameter in `which`, at which the deviance is `rise` above its least."""
+    problem = replace(problem, free=solution.estimated)
+    targets, sides = np.repeat(which, 2), np.tile([-1.0, 1.0], len(which))
+    bounds = np.full(len(targets), np.nan)
+    finite = (
+        np.ones(len(targets), dtype=bool)
+        if solution.divergence is None
+        else solution.divergence.signs[targets] == 0
+    )
+    with threads.single_blas():
+        if not (solution.delicate or solution.on_boundary):
+            # R's stopping rule can leave the deviance a little above its least.
+            score = problem.evaluate(solution.theta, "none").score @ solution.root
+            solution = replace(solution, deviance=solution.deviance - score @ score)
+            height = max(MATRIX_CELLS // len(solution.theta) ** 2, 64)
+            quick = np.flatnonzero(finite)
+            for start in range(0, len(quick), height):
+                group = quick[start : start + height]
+                bounds[group] = _together(problem, solution, targets[group], sides[group], rise)
+        for bound in np.flatnonzero(np.isnan(bounds)):
+            bounds[bound] = _alone(problem, solution, int(targets[bound]), sides[bound], rise)
+    return bounds.reshape(-1, 2)

@@ -1,0 +1,204 @@
+"""The rows of a model, as blocks whose sums add up. Threads and Dask partitions schedule the same blocks."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from glmkit import threads
+from glmkit.arrays import Array
+from glmkit.families.family import Observed
+from glmkit.formula.blocks import DesignBlock
+from glmkit.formula.design import Design
+from glmkit.formula.layout import Layout
+from glmkit.formula.values import Factor
+from glmkit.report.progress import count_pass
+
+Result = TypeVar("Result")
+# Up to this many rows a fit repeats R's own iterations, so that every printed digit is R's.
+SMALL_ROWS = 20_000
+# Blocks that hold no more numbers than this in all are kept from one pass to the next.
+_KEPT_CELLS = 3_000_000
+
+
+@dataclass
+class Outcome(Observed):
+    """The response with all that accompanies it.
+
+    `y` is a number, a proportion or a class code. `weights` is the product of the prior weights,
+    the `trials` of a two-column response and the `frequencies`.
+    """
+
+    offset: Array | None = None
+    frequencies: Array | None = None
+    trials: Array | None = None
+
+    def take(self, rows: Any) -> "Outcome":
+        columns = (getattr(self, field.name) for field in fields(self))
+        return Outcome(*(None if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
+
+    @property
+    def counts(self) -> Any:
+        """How many observations each row stands for."""
+        return 1.0 if self.frequencies is None else self.frequencies
+
+    @property
+    def prior(self) -> Any:
+        """The weight of one of the observations that a row stands for."""
+        return 1.0 if self.weights is None else self.weights / self.counts
+
+    @cached_property
+    def tally(self) -> tuple[Array, Array]:
+        """The distinct responses and their total weights."""
+        distinct, position = np.unique(self.y, return_inverse=True)
+        return distinct, np.bincount(position, self.weights).astype(float)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows: their design, their outcome, and where they lie in their partition."""
+
+    x: DesignBlock
+    outcome: Outcome
+    rows: slice
+
+    def predictor(self, beta: Array) -> Array:
+        """The linear predictor, with its offset."""
+        eta = self.x.times(beta)
+        if self.outcome.offset is not None:
+            eta += self.outcome.offset
+        return eta
+
+
+def add(left: Any, right: Any) -> Any:
+    """The sum of two numbers or arrays, or of two tuples of them, where None stays None."""
+    if isinstance(left, tuple):
+        return tuple(map(add, left, right))
+    return None if left is None else left + right
+
+
+class Source(Protocol):
+    """Rows in memory or in partitions. Work sent to one must not hold the source itself."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+
+    @property
+    def totals(self) -> tuple[float, float]:
+        """The number of observations, which frequency weights raise, and their total weight."""
+
+    @property
+    def in_memory(self) -> bool:
+        """If not, reading costs more than arithmetic, and no pass may bring back a value for each row."""
+
+    def reduce(
+        self, work: Callable[[Block], Result], combine: Callable[[Result, Result], Result] = add
+    ) -> Result:
+        """One pass over the blocks."""
+
+    def over_partitions(
+        self, work: "Callable[[Rows], Result]", combine: Callable[[Result, Result], Result] = add
+    ) -> Result:
+        """One pass over the partitions, of which rows in memory have one."""
+
+    def sample(self, count: int) -> "Source":
+        """About this many rows, from all over."""
+
+    def with_layout(self, layout: Layout) -> "Source":
+        """The same rows under other terms of the same variables."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows in memory."""
+
+    design: Design
+    outcome: Outcome
+    clusters: Factor | None = None
+    in_memory = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"design": self.design, "outcome": self.outcome, "clusters": self.clusters}
+
+    @property
+    def layout(self) -> Layout:
+        return self.design.layout
+
+    @property
+    def size(self) -> int:
+        return self.design.size
+
+    @cached_property
+    def totals(self) -> tuple[float, float]:
+        counts, weights = self.outcome.frequencies, self.outcome.weights
+        return float(self.size if counts is None else counts.sum()), float(
+            self.size if weights is None else weights.sum()
+        )
+
+    @cached_property
+    def _pieces(self) -> list[tuple[slice, Outcome]]:
+        count = -(-self.size // self.design.block_rows)
+        if self.size > SMALL_ROWS or count > 1:
+            count += -count % threads.worker_count()  # an equal share for each thread
+        if count <= 1:
+            return [(slice(0, self.size), self.outcome)]
+        ends = [self.size * i // count for i in range(count + 1)]
+        return [(slice(a, b), self.outcome.take(slice(a, b))) for a, b in itertools.pairwise(ends)]
+
+    @cached_property
+    def _kept(self) -> dict[int, Block]:
+        return {}
+
+    def _block(self, position: int) -> Block:
+        if (block := self._kept.get(position)) is None:
+            rows, outcome = self._pieces[position]
+            block = Block(self.design.block(rows), outcome, rows)
+            if self.design.held_cells <= _KEPT_CELLS:
+                self._kept[position] = block
+        return block
+
+    def reduce(
+        self, work: Callable[[Block], Result], combine: Callable[[Result, Result], Result] = add
+    ) -> Result:
+        if len(self._pieces) == 1 and self.size <= SMALL_ROWS:
+            with np.errstate(all="ignore"):
+                result = work(self._block(0))
+        else:
+            result = threads.fold(
+                lambda position: work(self._block(position)), range(len(self._pieces)), combine
+            )
+        count_pass()
+        return result
+
+    def over_partitions(
+        self, work: "Callable[[Rows], Result]", combine: Callable[[Result, Result], Result] = add
+    ) -> Result:
+        with np.errstate(all="ignore"):
+            return work(self)
+
+    def per_row(self, work: Callable[[Block], Array]) -> Array:
+        """The arrays that `work` gives for each block, joined along their last axis."""
+        pieces = self.reduce(lambda block: [work(block)], list.__iadd__)
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
+
+    def take(self, rows: Array) -> "Rows":
+        return Rows(self.design.take(rows), self.outcome.take(rows))
+
+    def sample(self, count: int) -> "Rows":
+        # Short runs are nearly as quick to gather as one long one. The golden ratio spaces them
+        # unevenly, so that data with a period cannot hide between them.
+        runs = np.arange(max(count // 16, 1))
+        stride = self.size / len(runs)
+        starts = (runs * stride + (runs * 0.6180339887) % 1 * max(stride - 16, 0)).astype(np.intp)
+        rows = (starts[:, None] + np.arange(16)).ravel()
+        return self.take(rows[rows < self.size])
+
+    def with_layout(self, layout: Layout) -> "Rows":
+        return Rows(Design(layout, self.design.arrays, self.size), self.outcome, self.clusters)

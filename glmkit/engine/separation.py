@@ -1,0 +1,197 @@
+"""Decides whether the estimate exists, by linear programming, once a fit has shown signs that it may not.
+
+Rows that a converged fit leaves uncertain cannot be separated, so a direction of divergence lies in
+their null space. Within it, the directions that make no nearly certain row worse form a cone.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy
+
+from glmkit.arrays import Array
+from glmkit.engine.likelihood import SATURATED
+from glmkit.engine.problem import Problem
+from glmkit.engine.rows import Block
+
+_ZERO = 1e-7
+_WORKING_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The likelihood rises for ever along `direction`, and the data fix nothing in the span of `basis`.
+
+    `signs` is ±1 for a parameter that runs to ±∞, NaN where even the sign is open, and else 0.
+    `scales` are the units in which to judge what is zero. Holding the parameters at `pivots`
+    fixes a point in the span, and `push` times the direction makes every separated row certain.
+    """
+
+    direction: Array
+    basis: Array
+    signs: Array
+    scales: Array
+    pivots: Array
+    push: float
+
+
+def _null_space(gram: Array) -> Array:
+    values, vectors = np.linalg.eigh(gram)
+    return np.asarray(vectors[:, values < 1e-11 * max(values.max(initial=0), 1)])
+
+
+def _echelon(basis: Array) -> tuple[Array, Array]:
+    """The same span, as the identity at some rows. A diverging dummy then has a vector to itself."""
+    pivots = scipy.linalg.qr(basis.T, mode="r", pivoting=True)[1][: basis.shape[1]]
+    reduced = np.linalg.solve(basis[pivots].T, basis.T).T
+    return np.where(np.abs(reduced) < 1e-10, 0, reduced), pivots
+
+
+def _distinct(rows: Array) -> Array:
+    probe = np.sqrt(np.arange(2.0, rows.shape[1] + 2))
+    return rows[np.unique(np.round(rows @ probe, 12), return_index=True)[1]]
+
+
+class _Cone:
+    """The vectors u with Au ≥ 0. Only the rows of A that turn out to matter are ever collected."""
+
+    def __init__(self, problem: Problem, theta: Array, basis: Array, hint: Array) -> None:
+        likelihood = problem.likelihood
+
+        def rows(block: Block) -> tuple[Array, Array]:
+            found = [
+                m.directions.along(block, basis.T).T[m.suspect] for m in likelihood.margins(block, theta)
+            ]
+            lengths = np.linalg.norm(stacked := np.concatenate(found), axis=1)
+            return stacked[lengths > _ZERO] / lengths[lengths > _ZERO, None], lengths[lengths > _ZERO]
+
+        self._problem, self._rows = problem, rows
+        self.working, self.complete = self._tightest(hint, np.inf)
+
+    def over_rows(self, work: Callable[[Array, Array], Any], *combine: Any) -> Any:
+        """One pass over the rows of A, given as unit vectors and their lengths."""
+        rows = self._rows
+        return self._problem.reduce(lambda block: work(*rows(block)), *combine)
+
+    def _tightest(self, point: Array, below: float) -> tuple[Array, bool]:
+        """The rows whose margins at a point are least and below a bound, and whether those are all such."""
+
+        def least(rows: Array, whole: bool) -> tuple[Array, bool]:
+            rows = _distinct(rows[rows @ point < below])
+            return rows[np.argsort(rows @ point)[:_WORKING_ROWS]], whole and len(rows) <= _WORKING_ROWS
+
+        found: tuple[Array, bool] = self.over_rows(
+            lambda rows, _: least(rows, True), lambda a, b: least(np.concatenate([a[0], b[0]]), a[1] and b[1])
+        )
+        return found
+
+    def furthest(self, objective: Array) -> Array:
+        """The point of the cone, within the unit box, that goes furthest along a vector."""
+        objective = objective / max(np.abs(objective).max(), 1e-300)
+        options = {"primal_feasibility_tolerance": 1e-10}
+        for _ in range(100):
+            floor = np.zeros(len(self.working))
+            result = scipy.optimize.linprog(-objective, -self.working, floor, bounds=(-1, 1), options=options)
+            if result.x is None:
+                break
+            violated = () if self.complete else self._tightest(result.x, -1e-9)[0]
+            if not len(violated):
+                return np.asarray(result.x)
+            self.working = np.concatenate([self.working, violated])
+        return np.zeros(len(objective))
+
+    def interior(self, hint: Array) -> tuple[Array, float]:
+        """A point that separates every row that can be separated, and the margin that counts as separated."""
+        if self.over_rows(lambda rows, _: (rows @ hint).min(initial=np.inf), min) > 1e-12:
+            return hint, 1e-12
+        point = np.zeros(len(hint))
+        while True:
+            now = point
+            remaining = self.over_rows(lambda rows, _, now=now: rows[rows @ now <= _ZERO].sum(0))  # type: ignore[misc]
+            extra = self.furthest(remaining) if remaining.any() else remaining
+            gained = self.over_rows(
+                lambda rows, _, a=now, b=now + extra: ((rows @ b > _ZERO) & (rows @ a <= _ZERO)).sum()
+            )  # type: ignore[misc]
+            if not gained:
+                return point, _ZERO
+            point = point + extra
+
+    def signs(self, functionals: Array, inside: Array) -> Array:
+        """For each linear function, its sign if that is the same all over the cone, and else NaN."""
+        signs = np.sign(np.where(np.abs(values := functionals @ inside) > 1e-12, values, np.nan))
+        # A function that is itself a row of A needs no proof.
+        unproved = ~np.isnan(signs)
+        unproved[unproved] = ((signs[:, None] * functionals)[unproved] @ self.working.T).max(
+            1, initial=0
+        ) < 1 - 1e-14
+        together = True
+        while unproved.any():
+            tried = np.flatnonzero(unproved)[: None if together else 1]
+            witness = self.furthest(-signs[tried] @ functionals[tried])
+            refuted = unproved & (signs * (functionals @ witness) < -_ZERO)
+            signs[refuted], unproved[refuted] = np.nan, False
+            unproved[tried[0]] &= len(tried) > 1
+            together = together and bool(refuted.any())
+        return np.asarray(signs)
+
+
+def find_divergence(problem: Problem, theta: Array, lift: Array | None) -> Divergence | None:
+    """The separation that a fit has run into, if any. Only `signs` is mapped through `lift` to the design's basis."""
+    likelihood, free = problem.likelihood, problem.free
+
+    def grams(block: Block) -> tuple[Array, Array, int]:
+        margins = likelihood.margins(block, theta)
+        uncertain = sum(m.directions.outer(block, 1.0 * (m.present & ~m.suspect)) for m in margins)
+        suspect = sum(m.directions.outer(block, 1.0 * m.suspect).diagonal() for m in margins)
+        return np.asarray(uncertain), np.asarray(suspect), sum(int(m.suspect.sum()) for m in margins)
+
+    uncertain, suspect, suspects = problem.reduce(grams)
+    # A far-out row must not set the scale on which the others are judged.
+    squares = np.where(uncertain.diagonal() > 0, uncertain.diagonal(), suspect)
+    free = free & (squares > 0)
+    if not suspects or not free.any():
+        return None
+    lengths = np.sqrt(squares[free])
+    null = _null_space(uncertain[np.ix_(free, free)] / np.outer(lengths, lengths))
+    if not null.shape[1]:
+        return None
+    scales = np.sqrt(np.where(free, squares, 1) / problem.source.size)
+    null, pivots = _echelon(null)
+    basis = np.zeros((len(theta), null.shape[1]))
+    basis[free] = null / scales[free, None]
+    hint = (theta * scales)[free][pivots]
+    hint = hint / max(np.abs(hint).max(), 1e-300)
+
+    cone = _Cone(problem, theta, basis, hint)
+    inside, cut = cone.interior(hint)
+    least = cone.over_rows(
+        lambda rows, size: (rows @ inside * size)[rows @ inside > cut].min(initial=np.inf), min
+    )
+    if not np.isfinite(least):
+        return None
+    overlapping = cone.over_rows(lambda rows, _: (tied := rows[rows @ inside <= cut]).T @ tied)
+    within = _null_space(overlapping)
+    if not within.shape[1]:
+        return None
+    inside = within @ (within.T @ inside)  # sheds the linear programme's own tolerance
+    span, pivots = _echelon(null @ within)
+    open_basis = np.zeros((len(theta), span.shape[1]))
+    open_basis[free] = span / scales[free, None]
+
+    mapping = np.eye(len(theta)) if lift is None else lift
+    reach = np.abs(mapping) @ (free / scales)
+    diverging = np.abs(mapping @ open_basis).max(1) > _ZERO * reach
+    functionals = (mapping @ basis)[diverging]
+    signs = np.zeros(len(theta))
+    signs[diverging] = cone.signs(functionals / np.linalg.norm(functionals, axis=1, keepdims=True), inside)
+    direction = open_basis @ (null @ inside)[pivots]
+    return Divergence(
+        direction, open_basis, signs, scales, np.flatnonzero(free)[pivots], 1.2 * SATURATED / least
+    )
+
+
+def lifted(divergence: Divergence, lift: Array) -> Divergence:
+    """A divergence in the design's own basis."""
+    return replace(divergence, direction=lift @ divergence.direction, basis=lift @ divergence.basis)

@@ -1,0 +1,243 @@
+"""Fits one model: settles its rank, climbs, and looks into anything that did not settle."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmkit import threads
+from glmkit.arrays import Array, quietly
+from glmkit.engine import starts
+from glmkit.engine.boundary import along_barrier
+from glmkit.engine.exponential import GlmLikelihood
+from glmkit.engine.newton import Summit, climb, fisher_scoring
+from glmkit.engine.problem import Point, Problem
+from glmkit.engine.rank import Rank, analyse, invert
+from glmkit.engine.separation import Divergence, find_divergence, lifted
+from glmkit.errors import DataError
+
+
+@dataclass(frozen=True)
+class Controls:
+    """The user's say in the iteration. With `like_r`, small GLMs repeat R's own steps."""
+
+    tolerance: float = 1e-8
+    budget: int = 100
+    like_r: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A maximum, in the design's own basis.
+
+    `theta` is always finite: 0 where aliased, and far along the `divergence` if there is one. The
+    unscaled covariance is root · rootᵀ, from the information at `anchor`. It is `delicate` if
+    forming that product would lose digits. `null_vectors` span the aliased design columns, in
+    the units of `lengths`.
+    """
+
+    theta: Array
+    estimated: Array
+    root: Array
+    anchor: Array
+    deviance: float
+    iterations: int
+    converged: bool
+    on_boundary: bool = False
+    delicate: bool = False
+    null_vectors: Array | None = None
+    lengths: Array | None = None
+    divergence: Divergence | None = None
+
+    @property
+    def rank(self) -> int:
+        return int(self.estimated.sum())
+
+    @property
+    def regular(self) -> bool:
+        """Whether the likelihood is about quadratic here, so that nearby models can start from it."""
+        return self.converged and not (self.on_boundary or self.delicate or self.divergence)
+
+
+class _Doubtful(Exception):
+    """The design's rank has to be analysed before going on."""
+
+
+def _check(problem: Problem, information: Array | None, analysed: bool) -> None:
+    assert information is not None
+    if not analysed and invert(information, problem.free).doubtful:
+        raise _Doubtful
+
+
+def _valid(point: Point) -> bool:
+    return math.isfinite(point.deviance) and math.isfinite(point.score.sum())
+
+
+def _from_cold(problem: Problem, held: Array, analysed: bool) -> Point:
+    point = problem.evaluate(starts.cold_start(problem, held))
+    _check(problem, point.information, analysed)
+    if not _valid(point):
+        raise DataError(
+            "No coefficients give every row a mean in the family's range. "
+            "Add an intercept, check the offset, or use the family's default link."
+        )
+    return point
+
+
+def _like_r(problem: Problem, controls: Controls, analysed: bool) -> Summit | tuple[Point, int] | None:
+    """R's iteration from R's start, or None if that start is invalid."""
+    likelihood = problem.likelihood
+    assert isinstance(likelihood, GlmLikelihood)
+    before, pull, information = problem.reduce(likelihood.opening)
+    inverse = invert(information, problem.free)
+    if not math.isfinite(pull.sum()):
+        return None
+    if not analysed and inverse.doubtful:
+        raise _Doubtful
+    point = problem.evaluate(inverse.solve(pull))
+    if not _valid(point):
+        return None
+    return fisher_scoring(problem, point, float(before), controls.tolerance, controls.budget, 1)
+
+
+def _climb_small(
+    problem: Problem, held: Array, start: Array | None, controls: Controls, analysed: bool
+) -> Summit:
+    like_r = controls.like_r and type(problem.likelihood) is GlmLikelihood
+    reached: Summit | tuple[Point, int] | None
+    if start is not None and _valid(point := problem.evaluate(start)):
+        _check(problem, point.information, analysed)
+        reached = (
+            fisher_scoring(problem, point, math.inf, controls.tolerance, controls.budget, 0)
+            if like_r
+            else (point, 0)
+        )
+    else:
+        reached = _like_r(problem, controls, analysed) if like_r else None
+    if isinstance(reached, Summit):
+        return reached
+    # A first step or a given start can be wild, and end somewhere worse than the constant mean.
+    cold = _from_cold(problem, held, analysed)
+    point, spent = reached if reached and reached[0].deviance <= cold.deviance else (cold, 0)
+    summit = climb(problem, point, controls.budget - spent)
+    return replace(summit, iterations=summit.iterations + spent)
+
+
+def _climb_large(
+    problem: Problem, held: Array, start: Array | None, controls: Controls, analysed: bool
+) -> Summit:
+    if start is not None and _valid(point := problem.evaluate(start)):
+        _check(problem, point.information, analysed)
+        return climb(problem, point, controls.budget)
+    if sample := starts.sample_of(problem):
+        first = sample.evaluate(starts.cold_start(sample, held))
+        _check(sample, first.information, analysed)
+        if _valid(first) and (preview := starts.preview(problem, sample, first)):
+            exact = problem.likelihood.steady or not problem.source.in_memory
+            point = problem.evaluate(preview.theta, "expected" if exact else "none")
+            # Rows that the sample missed can make its fit a worse start than the constant mean.
+            worst = 1.5 * first.deviance * problem.source.totals[1] / sample.source.totals[1]
+            if _valid(point) and point.deviance <= worst:
+                return climb(problem, point, controls.budget, preview.inverse, sample)
+    return climb(problem, _from_cold(problem, held, analysed), controls.budget)
+
+
+def _look_into(
+    problem: Problem, summit: Summit, lift: Array | None, budget: int
+) -> tuple[Summit, Divergence | None]:
+    """Finish a climb that did not settle: it met a boundary, separation or a far-out row, or ran out of steps."""
+    divergence, working, steps = None, problem, summit.iterations
+    if problem.likelihood.bounded and steps < budget:
+        inside = (summit.theta + starts.cold_start(problem, summit.theta)) / 2
+        summit = along_barrier(problem, inside, budget)
+        steps = min(steps + summit.iterations, budget - 1)
+    for attempt in range(4):
+        found = (
+            None
+            if summit.settled and not summit.on_boundary
+            else find_divergence(problem, summit.theta, lift)
+        )
+        theta = summit.theta
+        if found and (divergence is None or len(found.pivots) > len(divergence.pivots)):
+            divergence, theta = found, theta + found.push * found.direction
+            free = problem.free.copy()
+            free[found.pivots] = False
+            working = replace(problem, free=free)
+        elif summit.settled or attempt or steps >= budget:
+            break
+        if problem.likelihood.bounded:
+            summit = along_barrier(working, theta, budget)
+        else:
+            allowance = budget if divergence else budget - steps
+            summit = climb(working, working.evaluate(theta), allowance, patient=True)
+        steps += summit.iterations
+    return replace(summit, iterations=steps), divergence
+
+
+def _solve(
+    problem: Problem, start: Array | None, held: Array, controls: Controls, rank: Rank | None
+) -> Solution:
+    lift = None
+    if rank is not None:
+        likelihood = problem.likelihood.on_columns(rank.estimable)
+        aliased = problem.likelihood.columns(problem.free) & ~rank.estimable
+        free = problem.free & likelihood.parameters(~aliased)
+        problem = Problem(problem.source, likelihood, free, rank.shear)
+        if rank.shear is not None:
+            lift = likelihood.lift(rank.shear.matrix())
+        if start is not None:
+            start = np.where(free, start, held)
+            start = start if lift is None else np.linalg.solve(lift, start)
+    ascend = _climb_small if problem.small else _climb_large
+    summit = ascend(problem, held, start, controls, rank is not None)
+    if rank is None and not problem.small and summit.settled and summit.inverse.doubtful:
+        raise _Doubtful  # through rows that the sample missed
+    divergence = None
+    if not summit.settled:
+        summit, divergence = _look_into(problem, summit, lift, controls.budget)
+    theta, anchor, root = summit.theta, summit.anchor, summit.inverse.root
+    if lift is not None:
+        theta, anchor, root = lift @ theta, lift @ anchor, lift @ root
+        divergence = divergence and lifted(divergence, lift)
+    aliases = rank is not None and rank.null_vectors.shape[1] > 0
+    return Solution(
+        theta,
+        problem.free,
+        root,
+        anchor,
+        summit.deviance,
+        summit.iterations,
+        summit.settled,
+        summit.on_boundary,
+        lift is not None,
+        rank.null_vectors if rank and aliases else None,
+        rank.lengths if rank and aliases else None,
+        divergence,
+    )
+
+
+@quietly
+def maximise(
+    problem: Problem, controls: Controls | None = None, start: Array | None = None, held: Array | None = None
+) -> Solution:
+    """The maximum over the free parameters. The others are 0, or as `held` gives them."""
+    held = np.zeros(len(problem.free)) if held is None else np.where(problem.free, 0.0, held)
+    start = None if start is None else np.where(problem.free, start, held)
+    controls = controls or Controls(like_r=False)
+    if not problem.free.any():
+        return Solution(
+            held,
+            problem.free,
+            np.zeros((len(held), 0)),
+            held,
+            problem.evaluate(held, "none").deviance,
+            0,
+            True,
+        )
+    tiny = problem.source.size * len(held) < 50_000
+    with nullcontext() if tiny else threads.single_blas():
+        try:
+            return _solve(problem, start, held, controls, None)
+        except _Doubtful:
+            return _solve(problem, start, held, controls, analyse(problem))

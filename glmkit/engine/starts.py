@@ -1,0 +1,125 @@
+"""Where a climb begins: at the constant mean, or at the fit to a sample of the rows."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.engine.exponential import GlmLikelihood
+from glmkit.engine.newton import improves
+from glmkit.engine.problem import Point, Problem
+from glmkit.engine.rank import Inverse, invert
+from glmkit.engine.rows import Block
+
+
+def cold_start(problem: Problem, held: Array) -> Array:
+    """Valid parameters near the constant-mean fit, if any can be found, with `held` where they are not free."""
+    likelihood, source = problem.likelihood, problem.source
+    theta = np.where(problem.free, likelihood.rough_start(source), held)
+    if not isinstance(likelihood, GlmLikelihood):
+        return theta
+    centred = source.layout.intercept and problem.free[0] and not held[~problem.free].any()
+    if centred and not likelihood.bounded:
+        return theta
+    centre = likelihood.centre(source)[0]
+    if not centred:
+        theta = _towards(problem, theta, centre, centre)
+    if not likelihood.bounded:
+        return theta
+    size = len(theta) - likelihood.extras
+    for share in (0.5, 1e-2, 1e-4, 1e-6):
+        # Aim for an interval that leaves this share of the centre's distance to each edge.
+        low, high = (
+            edge + share * (centre - edge) if math.isfinite(edge) else edge
+            for edge in sorted(likelihood.family.edges)
+        )
+        for _ in range(12):
+            beta = theta[:size]
+            if problem.reduce(lambda block, beta=beta: likelihood.clearance(block.predictor(beta)), min) > 0:  # type: ignore[misc]
+                return theta
+            theta = _towards(problem, theta, low, high)
+    return theta
+
+
+def _towards(problem: Problem, theta: Array, low: float, high: float) -> Array:
+    """One least-squares step that pulls the linear predictor into an interval."""
+    beta = theta[: len(theta) - problem.likelihood.extras]
+
+    def sums(block: Block) -> tuple[Array, Array]:
+        eta = block.predictor(beta)
+        outside = (eta <= low) | (eta >= high)
+        return block.x.transposed(eta.clip(low, high) - eta), block.x.gram(np.where(outside, 1.0, 1e-4))
+
+    pull, gram = problem.reduce(sums)
+    return np.r_[beta + invert(gram, problem.free[: len(beta)]).solve(pull), theta[len(beta) :]]
+
+
+@dataclass(frozen=True)
+class Preview:
+    """A sample's fit, with its information scaled to all the rows."""
+
+    sample: Problem
+    theta: Array
+    inverse: Inverse
+
+
+def sample_of(problem: Problem) -> Problem | None:
+    """Enough rows to foretell the fit, or None if that would be most of them."""
+    size, count = problem.source.size, int(problem.free.sum())
+    wanted = max(size // 32, 60 * count, 4000)
+    if wanted > size / 3:
+        wanted = 30 * count
+        if wanted > size / 3:
+            return None
+    sample = problem.source.sample(wanted)
+    needed = int(40 * count * problem.likelihood.scarcity(sample))
+    if needed > 1.5 * wanted:
+        if needed > size / 3:
+            return None
+        sample = problem.source.sample(needed)
+    return replace(problem, source=sample)
+
+
+def preview(problem: Problem, sample: Problem, point: Point) -> Preview | None:
+    """A rough fit of the sample from `point`. A ridge on factors tames levels that it has barely seen."""
+    likelihood, layout = problem.likelihood, problem.source.layout
+    assert point.information is not None
+    ridge = np.zeros(len(point.theta))
+    if layout.intercept:
+        per_row = point.information.diagonal()[0] / sample.source.size
+        plain = likelihood.fixed_dispersion and not likelihood.bounded
+        strength = max(2 * per_row, sample.unit(1.0) if plain else 0)
+        ridge[: len(ridge) - likelihood.extras] = (
+            np.tile(layout.factor_columns, likelihood.predictors) * strength
+        )
+
+    def ridged(point: Point) -> Point:
+        assert point.information is not None
+        pull = ridge * point.theta
+        return Point(
+            point.theta,
+            point.deviance + pull @ point.theta,
+            point.score - pull,
+            point.information + np.diag(ridge),
+        )
+
+    point = ridged(point)
+    for _ in range(12):
+        assert point.information is not None
+        inverse = invert(point.information, problem.free)
+        step, unit = inverse.solve(point.score), sample.unit(point.deviance)
+        gain = float(step @ point.score)
+        # Sampling error moves the deviance by about one unit for each parameter; more care is wasted.
+        if gain < 0.5 * unit * problem.free.sum() or (likelihood.steady and likelihood.canonical):
+            share = math.sqrt(sample.source.totals[1] / problem.source.totals[1])
+            return Preview(sample, point.theta + step, replace(inverse, root=inverse.root * share))
+        for _ in range(8):
+            trial = ridged(sample.evaluate(point.theta + step))
+            if improves(point, gain, unit, trial, step):
+                break
+            step = step / 2
+        else:
+            return None
+        point = trial
+    return None

@@ -1,0 +1,295 @@
+"""Predictions for the training rows or for new ones."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Array, quietly
+from glmkit.engine.classes import ClassLikelihood
+from glmkit.engine.rows import Block, Outcome, Rows
+from glmkit.errors import (
+    DataError,
+    GlmkitError,
+    NotAvailableError,
+    check_choice,
+    check_number,
+    listing,
+    suggestion,
+)
+from glmkit.fitting.recipe import role_node
+from glmkit.fitting.record import Record
+from glmkit.fitting.response import read_outcome
+from glmkit.formula.blocks import QuadraticForm
+from glmkit.formula.design import Design, conform
+from glmkit.formula.evaluate import Evaluator
+from glmkit.formula.frame import Frame, build_frame
+from glmkit.formula.memory import Memory
+from glmkit.formula.snapshot import Snapshot, as_frame
+from glmkit.formula.values import as_factor
+
+_ZERO = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """The rows of some data that can be predicted. `positions` places them in `index`; None means all."""
+
+    rows: Rows
+    index: pd.Index
+    positions: Array | None
+
+    def spread(self, values: Array, missing: Any = np.nan) -> Array:
+        """Values along the last axis, with a gap for each row that cannot be predicted."""
+        if self.positions is None:
+            return values
+        result = np.full((*values.shape[:-1], len(self.index)), missing, dtype=values.dtype)
+        result[..., self.positions] = values
+        return result
+
+
+def _seen(record: Record, frame: Frame, arrays: dict[str, Array], unseen: str) -> Array | None:
+    """The positions of the rows whose levels were all in the training rows, or None for all."""
+    strange = None
+    for name, variable in record.layout.variables.items():
+        if variable.kind == "number" or arrays[name].min(initial=0) >= 0:
+            continue
+        if unseen == "raise":
+            factor, at = as_factor(frame.values[name]), int(arrays[name].argmin())
+            level = factor.levels[factor.codes[at]]
+            raise DataError(
+                f"{name} is {level!r} in row {frame.row_name(at)}, a level that the model has not seen. It knows "
+                f"{listing(variable.levels)}.{suggestion(level, variable.levels)} Recode it, or pass unseen='nan'."
+            )
+        strange = (arrays[name] < 0) | (False if strange is None else strange)
+    return None if strange is None else np.flatnonzero(~strange)
+
+
+def encode_new(
+    record: Record, data: Any, *, offset: Any = None, unseen: str = "raise", response: bool = False
+) -> NewRows:
+    """New data (a table or a snapshot) under the fit's frozen coding.
+
+    With `response`, the outcome is read too, with its weights but not the class weights.
+    """
+    data = data if isinstance(data, Snapshot) else Snapshot(as_frame(data))
+    request = record.recipe.request.for_new_rows(response)
+    if offset is not None:
+        node, data = role_node(
+            "offset", np.full(len(data), offset) if isinstance(offset, int | float) else offset, data
+        )
+        request = replace(request, offset=node)
+    if request.offset and request.offset.text == "(offset)" and "(offset)" not in data:
+        raise DataError(
+            "The fit's offset was given as values, which do not carry over to new rows. Pass offset=."
+        )
+    for role in ("weights", "frequencies"):  # given as values, they belong to the training rows
+        if (node := getattr(request, role)) and not all(
+            name in data or name in request.bindings.constants for name in node.names()
+        ):
+            request = replace(request, **{role: None})  # type: ignore[arg-type]
+    frame = build_frame(request, data, Memory(record.coding.state, learning=False))
+    design = Design(record.layout, arrays := conform(record.layout, frame.values), frame.size)
+    if response:
+        outcome = read_outcome(record.recipe, replace(record.coding.response, class_weights=None), frame)
+    else:
+        outcome = Outcome(np.zeros(frame.size), offset=frame.offset)
+    rows, positions = Rows(design, outcome), frame.rows
+    if (seen := _seen(record, frame, arrays, unseen)) is not None:
+        rows, positions = rows.take(seen), frame.positions[seen]
+    return NewRows(rows, data.frame.index, positions)
+
+
+def training_rows(record: Record, verb: str) -> NewRows:
+    """The rows that the model was fitted to."""
+    return NewRows(record.trained(verb).in_memory(verb)[1], record.index(verb), None)
+
+
+def _mixture(vectors: Array) -> Array:
+    """One irregular combination of columns: a row is orthogonal to it only if it is to them all."""
+    return np.asarray(vectors @ (1 + np.arange(vectors.shape[1]) * 0.6180339887 % 1))
+
+
+def not_estimable(record: Record, block: Block) -> Array | None:
+    """Which rows depend on an aliased coefficient, or None if there is none."""
+    vectors, lengths = record.solution.null_vectors, record.solution.lengths
+    if vectors is None or lengths is None:
+        return None
+    sizes = lengths @ np.abs(vectors)
+    return np.asarray(np.abs(block.x.times(_mixture(vectors / np.where(sizes > 0, sizes, 1e-100)))) > _ZERO)
+
+
+def linear_predictors(record: Record, block: Block) -> Array:
+    """As (predictors, rows): NaN where not estimable and, in a GLM, ±inf where separation decides the row."""
+    solution = record.solution
+    eta = block.predictor(record.likelihood.split(solution.theta)[0])
+    if solution.divergence is not None and not record.recipe.has_classes:
+        drift = block.x.times(solution.divergence.direction)
+        eta = np.where(np.abs(drift) > _ZERO, np.copysign(np.inf, drift), eta)
+    if (unknown := not_estimable(record, block)) is not None:
+        eta[:, unknown] = np.nan
+    return eta
+
+
+def means(record: Record, eta: Array) -> Array:
+    """From linear predictors to (1, rows) means, or to (classes, rows) probabilities."""
+    likelihood, family = record.likelihood, record.family
+    if isinstance(likelihood, ClassLikelihood):
+        return likelihood.probabilities(eta, likelihood.split(record.solution.theta)[1])
+    return np.asarray(family.link.inverse(eta))
+
+
+def link_errors(record: Record, block: Block, form: QuadraticForm) -> Array:
+    """The standard error of a GLM's linear predictor; NaN where it rests on a diverging coefficient."""
+    errors = np.sqrt(block.x.quadratic(form))
+    if (divergence := record.solution.divergence) is not None:
+        errors[np.abs(block.x.times(_mixture(divergence.basis))) > _ZERO] = np.nan
+    return np.asarray(errors)
+
+
+def class_codes(record: Record, mean: Array, threshold: float) -> Array:
+    """The predicted class of each row, from `means`, or -1 where there is none."""
+    if record.recipe.has_classes:
+        codes = mean[1] > threshold if len(mean) == 2 else np.nan_to_num(mean).argmax(0)
+    else:
+        codes = mean[0] > threshold
+    return np.where(np.isnan(mean[0]), -1, codes)
+
+
+def _classes(record: Record, new: NewRows, mean: Array, threshold: float) -> pd.Series:
+    response = record.coding.response
+    if not response.labels:
+        raise NotAvailableError(
+            f"type='class' needs classes, and the family is {record.family.name}. Use type='response'."
+        )
+    if len(response.labels) > 2 and threshold != 0.5:
+        raise GlmkitError(
+            f"threshold={threshold} needs two classes. With more, the likeliest is predicted: leave it out."
+        )
+    codes, labels = new.spread(class_codes(record, mean, threshold), -1), pd.Series(response.values)
+    if codes.min(initial=0) < 0 and labels.dtype.kind == "b":
+        labels = labels.astype("boolean")
+    return pd.Series(labels.array.take(codes, allow_fill=True), new.index, name=response.name)
+
+
+def _terms(record: Record, new: NewRows, se_fit: bool) -> pd.DataFrame:
+    """Each term's share of the linear predictor, centred on the training rows as in R."""
+    layout, theta, root = record.layout, record.solution.theta, record.covariance_root
+    members = np.array([record.term_parameters(i) for i in range(len(layout.terms))]).reshape(-1, len(theta))
+    centres = record.column_means * layout.intercept
+    diverging = (members & record.solution.estimated & ~record.finite).any(1)
+
+    def framed(values: Array) -> pd.DataFrame:
+        values[diverging] = np.nan
+        return pd.DataFrame(new.spread(values).T, new.index, list(record.formula.labels))
+
+    shares = framed(
+        new.rows.per_row(lambda block: block.x.times(members * theta) - (members * theta @ centres)[:, None])
+    )
+    if se_fit:
+        roots = [np.linalg.qr(root[own].T, mode="r") @ np.eye(len(theta))[own] for own in members]
+        errors = new.rows.per_row(
+            lambda block: np.array(
+                [np.linalg.norm(block.x.times(r) - (r @ centres)[:, None], axis=0) for r in roots]
+            )
+        )
+        shares = pd.concat({"fit": shares, "se_fit": framed(errors)}, axis=1)
+    shares.attrs["constant"] = float(theta @ centres)
+    return shares
+
+
+def _with_errors(
+    record: Record, new: NewRows, on_link: bool, interval: str | None, level: float
+) -> pd.DataFrame:
+    link, form = record.family.link, QuadraticForm(record.covariance_root, record.solution.delicate)
+    eta, errors = new.rows.per_row(
+        lambda b: np.array([linear_predictors(record, b)[0], link_errors(record, b, form)])
+    )
+    errors[np.isnan(eta)] = np.nan
+    columns = (
+        {"fit": eta, "se_fit": errors}
+        if on_link
+        else {"fit": link.inverse(eta), "se_fit": errors * np.abs(link.derivative(eta))}
+    )
+    if interval is not None:
+        spread = (
+            errors
+            if interval == "confidence"
+            else np.sqrt(errors**2 + record.dispersion / new.rows.outcome.prior)
+        )
+        # Taken on the link scale, an interval stays inside the range of the mean.
+        ends = eta + np.array([[-1], [1]]) * record.critical_value(level) * spread
+        if not on_link:
+            low, high = sorted(record.family.edges)
+            ends = np.sort(link.inverse(ends.clip(low + 0.0, high)), axis=0)
+        columns |= {"lower": ends[0], "upper": ends[1]}
+    return pd.DataFrame(new.spread(np.array(list(columns.values()))).T, new.index, list(columns))
+
+
+def _with_weights(record: Record, new: NewRows, data: Any) -> NewRows:
+    """New rows with their prior weights, which set the spread of a new response."""
+    request = record.recipe.request
+    if request.weights is None or data is None:
+        return new
+    snapshot = Snapshot(as_frame(data))
+    if not all(name in snapshot or name in request.bindings.constants for name in request.weights.names()):
+        raise DataError(
+            f"A prediction interval depends on the row's weight. Add {request.weights.text} to the data."
+        )
+    evaluator = Evaluator(snapshot, request.bindings, Memory(record.coding.state, learning=False))
+    weights = np.asarray(evaluator.variable(request.weights), dtype=float)
+    outcome = replace(new.rows.outcome, weights=weights if new.positions is None else weights[new.positions])
+    return replace(new, rows=replace(new.rows, outcome=outcome))
+
+
+@quietly
+def predict(
+    record: Record,
+    data: Any = None,
+    *,
+    kind: str = "response",
+    se_fit: bool = False,
+    interval: str | None = None,
+    level: float = 0.95,
+    threshold: float = 0.5,
+    offset: Any = None,
+    unseen: str = "raise",
+) -> pd.Series | pd.DataFrame:
+    """One row of predictions for each row of the data, or for each row used in the fit."""
+    model = record.recipe.model
+    check_choice(
+        "type", kind, ("response", "link", "class") + (() if record.recipe.has_classes else ("terms",))
+    )
+    check_choice("interval", interval, (None, "confidence") + (("prediction",) if model == "lm" else ()))
+    check_choice("unseen", unseen, ("raise", "nan"))
+    check_number("level", level, 0, 1)
+    check_number("threshold", threshold, 0, 1, closed=True)
+    if (se_fit or interval) and (
+        model not in ("glm", "lm") or kind == "class" or (interval and kind == "terms")
+    ):
+        raise NotAvailableError(
+            f"type={kind!r} on this {model} fit has no such errors. Leave out se_fit and interval."
+        )
+    if data is None and offset is not None:
+        raise GlmkitError("offset= goes with new data. Pass data= too.")
+    new = (
+        training_rows(record, "predict() without data")
+        if data is None
+        else encode_new(record, data, offset=offset, unseen=unseen)
+    )
+    if kind == "terms":
+        return _terms(record, new, se_fit)
+    if se_fit or interval:
+        new = _with_weights(record, new, data) if interval == "prediction" else new
+        return _with_errors(record, new, kind == "link", interval, level)
+    values = new.rows.per_row(
+        lambda b: (
+            linear_predictors(record, b) if kind == "link" else means(record, linear_predictors(record, b))
+        )
+    )
+    if kind == "class":
+        return _classes(record, new, values, threshold)
+    if len(values) == 1 and model != "multinomial":
+        return pd.Series(new.spread(values[0]), new.index, copy=False)
+    return pd.DataFrame(new.spread(values).T, new.index, list(record.coding.response.values[-len(values) :]))

@@ -1,0 +1,102 @@
+"""From a recipe and its data to rows that the engine can fit."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+from glmkit.engine.rows import Rows, Source
+from glmkit.errors import NotAvailableError
+from glmkit.fitting.partitions import Partitioned
+from glmkit.fitting.recipe import Recipe
+from glmkit.fitting.response import (
+    Response,
+    class_totals,
+    describe_response,
+    read_outcome,
+    with_class_weights,
+)
+from glmkit.formula.design import Design, conform
+from glmkit.formula.frame import Census, Frame, build_frame
+from glmkit.formula.layout import Layout, describe_variables, lay_out
+from glmkit.formula.memory import Memory
+from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.values import Matrix, as_factor
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """All that was learnt about turning data into a design and a response. It holds no rows."""
+
+    state: dict[str, Any]
+    layout: Layout
+    response: Response
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """How many rows were used (`size`) and dropped, and the missing and the imputed values by variable."""
+
+    size: int
+    dropped: int
+    gaps: dict[str, int]
+    filled: dict[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The data of a fit. There is no `frame` if they are in partitions."""
+
+    data: Snapshot
+    source: Source
+    frame: Frame | None
+
+    def in_memory(self, verb: str) -> tuple[Frame, Rows]:
+        """The rows, for a verb that gives or needs a value for each."""
+        if self.frame is None or not isinstance(self.source, Rows):
+            raise NotAvailableError(
+                f"{verb} would bring every row of the Dask frame into memory. "
+                "Use it on a fit to a sample: fit.update(data=data.sample(frac=0.01).compute())."
+            )
+        return self.frame, self.source
+
+
+def encode(recipe: Recipe, coding: Coding, frame: Frame) -> Rows:
+    """A frame as the engine's rows."""
+    design = Design(coding.layout, conform(coding.layout, frame.values), frame.size)
+    cluster = frame.request.cluster
+    clusters = None if cluster is None else as_factor(frame.values[cluster.text])
+    return Rows(design, read_outcome(recipe, coding.response, frame), clusters)
+
+
+def _survey(recipe: Recipe, data: Snapshot) -> tuple[dict[str, Any], Census, Frame | None]:
+    """The learnt state, what the rows hold, and the frame if it is in memory."""
+    if isinstance(data, Partitioned):
+        raise NotAvailableError("Dask frames are not supported yet.")
+    memory = Memory()
+    frame = build_frame(recipe.request, data, memory)
+    response = recipe.formula.response
+    if recipe.has_classes and response and not isinstance(value := frame.values[response.text], Matrix):
+        frame.values[response.text] = as_factor(value)
+    return memory.state, frame.census(), frame
+
+
+def prepare(recipe: Recipe, data: Snapshot) -> tuple[Coding, Tally, Training]:
+    """Learn the coding from the data, and refuse data that cannot be fitted."""
+    state, census, frame = _survey(recipe, data)
+    census.check_rows(recipe.request.missing)
+    response = describe_response(recipe, census)
+    layout = lay_out(recipe.formula, describe_variables(recipe.formula, census, recipe.contrasts))
+
+    def source_for(coding: Coding) -> Source:
+        assert frame is not None
+        return encode(recipe, coding, frame)
+
+    coding = Coding(state, layout, response)
+    source = source_for(coding)
+    if recipe.class_weight is not None:
+        count = functools.partial(class_totals, recipe, len(response.labels))
+        totals = source.over_partitions(lambda rows: count(rows.outcome))
+        coding = replace(coding, response=with_class_weights(response, recipe.class_weight, totals))
+        source = source_for(coding)
+    tally = Tally(census.size, census.dropped, dict(census.gaps.most_common()), dict(census.filled))
+    return coding, tally, Training(data, source, frame)

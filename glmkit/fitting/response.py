@@ -1,0 +1,186 @@
+"""Reads the response for a model: its classes, its range, and the weights that go with it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from glmkit.arrays import Array, weighted
+from glmkit.engine.rows import Outcome
+from glmkit.errors import DataError, GlmkitError, check_number, listing
+from glmkit.families import Binomial
+from glmkit.fitting.recipe import Recipe
+from glmkit.formula import ambiguity
+from glmkit.formula.frame import Census, Frame
+from glmkit.formula.layout import used_levels
+from glmkit.formula.limits import check_limit
+from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, as_number, label
+
+MOST_CLASSES = 200
+
+
+@dataclass(frozen=True)
+class Response:
+    """The response's name and, if it has classes, their `labels` and the user's own `values` for them.
+
+    It is `coded` if the data hold labels rather than numbers. `class_weights` multiply the rows' weights.
+    """
+
+    name: str
+    labels: tuple[str, ...] = ()
+    values: tuple[Any, ...] = ()
+    coded: bool = False
+    class_weights: tuple[float, ...] | None = None
+
+
+def _classes(name: str, factor: Factor, labels: tuple[str, ...]) -> Response:
+    own = dict(zip(factor.levels, factor.originals or factor.levels, strict=True))
+    return Response(name, labels, tuple(own[level] for level in labels), coded=True)
+
+
+def describe_response(recipe: Recipe, census: Census) -> Response:
+    """What the response is, refusing one that the model cannot take."""
+    node = recipe.formula.response
+    assert node is not None
+    name, value, binomial = node.text, census.kinds[node.text], isinstance(recipe.family, Binomial)
+    if isinstance(value, Matrix) and len(value.values) > 1:
+        if recipe.has_classes or not binomial or len(value.values) != 2:
+            raise DataError(
+                f"The response {name} has {len(value.values)} columns. Give one, or, with family='binomial', "
+                "cbind(successes, failures)."
+            )
+        names = (
+            tuple(part.text for part in node.parts[::-1]) if node.is_call("cbind") else ("failure", "success")
+        )
+        return Response(name, names, names)
+    if not isinstance(value, Factor):
+        if isinstance(value, Logical) and binomial:
+            return Response(name, ("FALSE", "TRUE"), (False, True))
+        return Response(name, ("0", "1"), (0, 1)) if binomial else Response(name)
+    levels = used_levels(name, census)
+    if not value.declared:
+        ambiguity.check_not_numbers(name, levels)
+    if not binomial:
+        remedy = "family='binomial'" if len(levels) == 2 else "gk.multinomial or gk.ordinal"
+        raise DataError(
+            f"The response {name} holds labels such as {listing(map(repr, levels), 3)}, but the "
+            f"{recipe.family.name} family needs numbers. Use {remedy}, or convert it with pd.to_numeric."
+        )
+    if len(levels) == 1 and (recipe.has_classes or not value.declared or len(value.levels) != 2):
+        raise DataError(
+            f"The response {name} has only one level, {levels[0]!r}, in the rows used. It needs two."
+        )
+    if not recipe.has_classes:
+        if len(levels) > 2:
+            raise DataError(
+                f"The response {name} has {len(levels)} levels ({listing(levels)}), but a binomial model needs 2. "
+                f"Compare it with one level, as in I({name} == {levels[-1]!r}), or use gk.multinomial."
+            )
+        return _classes(name, value, levels if len(levels) == 2 else value.levels)
+    check_limit(
+        len(levels), MOST_CLASSES, f"The response {name} has", "classes", "Is it a measurement? Use gk.glm."
+    )
+    if recipe.model == "ordinal" and not value.declared:
+        raise DataError(
+            f"The response {name} is text, which does not say how {listing(levels)} are ordered. "
+            f"Write ordered({name}, levels = c(...)), or make it a Categorical."
+        )
+    return _classes(name, value, levels)
+
+
+def with_class_weights(response: Response, chosen: str | Mapping[Any, float], totals: Array) -> Response:
+    """`totals` is the weight in each class. Balanced weights give every class the same total, and keep the sum."""
+    if isinstance(chosen, str):
+        return replace(
+            response, class_weights=tuple((totals.mean() / np.where(totals > 0, totals, 1)).tolist())
+        )
+    weights = [1.0] * len(response.labels)
+    for key, weight in chosen.items():
+        check_number(f"class_weight[{key!r}]", weight, 0)
+        matches = [
+            i for i, value in enumerate(response.values) if key == value or label(key) == response.labels[i]
+        ]
+        if not matches:
+            classes = listing(map(repr, response.values))
+            raise GlmkitError(
+                f"class_weight names {key!r}, which is no class of {response.name}. Use {classes}."
+            )
+        weights[matches[0]] = float(weight)
+    return replace(response, class_weights=tuple(weights))
+
+
+def class_totals(recipe: Recipe, count: int, outcome: Outcome) -> Array:
+    """The weight in each class."""
+    if recipe.has_classes:
+        return np.bincount(outcome.y, outcome.weights, count).astype(float)
+    return np.array([weighted(share, outcome.weights).sum() for share in (1 - outcome.y, outcome.y)])
+
+
+def _codes(response: Response, value: Value, frame: Frame) -> Array:
+    if isinstance(value, Logical) and response.labels == ("0", "1"):
+        value = value.values
+    factor = as_factor(value)
+    codes = factor.recoded(response.labels).codes
+    if codes.min(initial=0) < 0:
+        at = int(codes.argmin())
+        raise DataError(
+            f"The response {response.name} is {factor.levels[factor.codes[at]]!r} in row {frame.row_name(at)}, "
+            f"which is none of the model's classes: {listing(response.labels)}. Recode or drop that row."
+        )
+    return codes
+
+
+def _check_range(recipe: Recipe, name: str, y: Array, frame: Frame) -> None:
+    family = recipe.family
+    low, high = family.mean_range
+    if not len(y) or (math.isinf(low) and math.isinf(high)):
+        return
+    least, most = y.min(), y.max() if math.isfinite(high) else low
+    if (low <= least and most <= high) if family.includes_ends else (low < least and most < high):
+        return
+    at = int(y.argmax() if most >= high and least >= low else y.argmin())
+    needs = (
+        f"between {low:g} and {high:g}"
+        if math.isfinite(high)
+        else f"{'of at least' if family.includes_ends else 'above'} {low:g}"
+    )
+    remedy = "Drop such rows, or choose another family"
+    if isinstance(family, Binomial):
+        remedy = f"Write cbind(successes, failures) for counts, or factor({name}) for two codes"
+    elif y[at] == 0:
+        remedy += ", such as gk.families.Tweedie(1.5)"
+    raise DataError(
+        f"The response {name} is {y[at]:g} in row {frame.row_name(at)}, "
+        f"but the {family.name} family needs values {needs}. {remedy}."
+    )
+
+
+def read_outcome(recipe: Recipe, response: Response, frame: Frame) -> Outcome:
+    """The response of a frame as numbers, with its weights and offset."""
+    value, trials = frame.values[response.name], None
+    frequencies, weights = frame.numbers(frame.request.frequencies), frame.numbers(frame.request.weights)
+    if recipe.has_classes and weights is not None:  # as in nnet and MASS, these weights count cases
+        frequencies, weights = weighted(weights, frequencies), None
+    if response.coded:
+        y = _codes(response, value, frame).astype(np.intp if recipe.has_classes else float)
+    elif isinstance(value, Matrix) and len(value.values) == 2:
+        if value.values.min(initial=0) < 0:
+            side, at = np.unravel_index(value.values.argmin(), value.values.shape)
+            raise DataError(
+                f"The response {response.name} has {value.values[side, at]:g} {('successes', 'failures')[side]} "
+                f"in row {frame.row_name(int(at))}. Counts cannot be negative: correct that row."
+            )
+        trials = value.values.sum(0)
+        y = value.values[0] / trials
+    else:
+        y = as_number(value).reshape(-1)
+        _check_range(recipe, response.name, y, frame)
+    for factor in (trials, frequencies):
+        weights = weights if factor is None else weighted(factor, weights)
+    if response.class_weights is not None:
+        by_class = np.array(response.class_weights)
+        extra = by_class[y] if recipe.has_classes else by_class[0] * (1 - y) + by_class[1] * y
+        y, weights = y if recipe.has_classes else y * by_class[1] / extra, weighted(extra, weights)
+    return Outcome(y, weights, frame.offset, frequencies, trials)

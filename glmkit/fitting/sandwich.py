@@ -1,0 +1,141 @@
+"""Sandwich covariances, HC0 to HC3 and clustered, as in R's sandwich package.
+
+The meat is taken in whitened coordinates, where the bread is the identity.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from glmkit.arrays import Array, quietly
+from glmkit.engine.exponential import GlmLikelihood
+from glmkit.engine.likelihood import Directions, Likelihood
+from glmkit.engine.problem import Problem
+from glmkit.engine.rows import Block, Rows
+from glmkit.engine.solve import Solution
+from glmkit.errors import DataError, NotAvailableError, warn
+from glmkit.fitting.statistics import working
+from glmkit.formula.blocks import QuadraticForm
+from glmkit.formula.syntax import Node
+
+_POWERS = {"HC2": 0.5, "HC3": 1.0}
+
+
+def _scores(block: Block, likelihood: Likelihood, solution: Solution) -> tuple[Directions, Any]:
+    """Each row's score, and in a GLM its working weight."""
+    if not isinstance(likelihood, GlmLikelihood):
+        return likelihood.row_scores(block, solution.theta), None
+    residuals, weights = working(block, likelihood.family, solution)
+    return Directions((residuals * weights)[None], np.zeros((0, len(weights)))), weights
+
+
+def _independent(problem: Problem, solution: Solution, cov_type: str) -> Array:
+    likelihood, root = problem.likelihood, solution.root
+    form = QuadraticForm(root, solution.delicate)
+
+    def on_block(block: Block) -> tuple[Array, int]:
+        scores, weights = _scores(block, likelihood, solution)
+        # A row of frequency f is f observations, each with 1/f of its score and its leverage.
+        shares, decisive = np.ones(len(block.outcome.y)) / block.outcome.counts, 0
+        if cov_type in _POWERS:
+            rest = 1 - block.x.quadratic(form) * weights * shares
+            shares = np.where(rest > 1e-9, shares / rest ** (2 * _POWERS[cov_type]), 0)
+            decisive = int((rest <= 1e-9).sum())
+        if not solution.delicate:
+            return scores.outer(block, shares), decisive
+        white = scores.along(block, root.T)
+        return (white * shares) @ white.T, decisive
+
+    meat, decisive = problem.source.reduce(on_block)
+    if decisive:
+        warn(
+            f"{decisive} rows have leverage 1, so they show no error, and the {cov_type} standard errors of the "
+            "coefficients that they alone decide are too small. Merge their levels with others."
+        )
+    return np.asarray(meat if solution.delicate else root.T @ meat @ root)
+
+
+def _cluster_totals(rows: Rows, likelihood: Likelihood, solution: Solution) -> tuple[pd.Index, Any]:
+    """The labels of the clusters that occur, and the sum of the scores in each."""
+    assert rows.clusters is not None
+    codes, used = rows.clusters.codes.astype(np.intp), rows.clusters.used()
+    count = len(used)
+
+    def stacked(block: Block) -> Array:
+        scores = _scores(block, likelihood, solution)[0]
+        return np.concatenate([scores.predictors, scores.extras])
+
+    scores = rows.per_row(stacked)
+    parts = [rows.design.cluster_totals(codes, count, row) for row in scores[: likelihood.predictors]]
+    parts += [np.bincount(codes, row, count)[:, None] for row in scores[likelihood.predictors :]]
+    if isinstance(parts[0], np.ndarray):
+        return pd.Index(rows.clusters.levels)[used], np.hstack(parts)[used]
+    return pd.Index(rows.clusters.levels)[used], scipy.sparse.hstack(parts, format="csr")[
+        np.flatnonzero(used)
+    ]
+
+
+def _pooled(left: tuple[pd.Index, Any], right: tuple[pd.Index, Any]) -> tuple[pd.Index, Any]:
+    """The totals of two partitions, which a cluster may straddle."""
+    codes, labels = pd.factorize(left[0].append(right[0]))
+    merge = scipy.sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+    return labels, merge @ scipy.sparse.vstack([scipy.sparse.csr_array(side[1]) for side in (left, right)])
+
+
+def _corrected_for_leverage(problem: Problem, solution: Solution, white: Array, power: float) -> Array:
+    """Each cluster's whitened score times (I − its share of the information) to a negative power."""
+    rows = problem.source
+    if not isinstance(rows, Rows) or rows.clusters is None:
+        raise NotAvailableError(
+            "Clustered HC2 and HC3 need each cluster's rows together. On Dask, use HC0 or HC1."
+        )
+    weights = rows.per_row(lambda block: _scores(block, problem.likelihood, solution)[1])
+    order = np.argsort(rows.clusters.codes, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(rows.clusters.codes[order])) + 1)
+    for score, own in zip(white, members, strict=True):
+        whitened = solution.root.T @ rows.design.take(own).matrix() * np.sqrt(weights[own])
+        axes, lengths, _ = np.linalg.svd(whitened, full_matrices=False)
+        rest = 1 - lengths**2
+        score += axes @ (np.where(rest > 1e-9, rest**-power - 1, -1) * (score @ axes))
+    return white
+
+
+def _clustered(problem: Problem, solution: Solution, cov_type: str, cluster: Node) -> tuple[Array, int]:
+    likelihood, root = problem.likelihood, solution.root
+    labels, totals = problem.source.over_partitions(
+        lambda rows: _cluster_totals(rows, likelihood, solution), _pooled
+    )
+    count = len(labels)
+    if count < 2:
+        raise DataError(
+            f"The cluster variable {cluster.text} has only the value {labels[0]!r}. It needs several."
+        )
+    if cov_type in _POWERS:
+        white = _corrected_for_leverage(problem, solution, totals @ root, _POWERS[cov_type])
+        return white.T @ white, count
+    if solution.delicate:
+        meat = (white := totals @ root).T @ white
+    else:
+        meat = root.T @ ((totals.T @ totals) @ root)
+    return meat * count / (count - 1), count
+
+
+@quietly
+def sandwich_root(
+    problem: Problem, solution: Solution, cov_type: str, cluster: Node | None
+) -> tuple[Array, int]:
+    """F such that the sandwich is FFᵀ, and the number of clusters."""
+    meat, count = (
+        _clustered(problem, solution, cov_type, cluster)
+        if cluster
+        else (_independent(problem, solution, cov_type), 0)
+    )
+    if cov_type == "HC1":
+        observations = problem.source.totals[0]
+        meat = meat * np.divide(observations - bool(cluster), observations - solution.rank)
+    if not np.isfinite(meat).all():
+        return solution.root * np.nan, count
+    values, vectors = np.linalg.eigh(meat)
+    return solution.root @ (vectors * np.sqrt(values.clip(min=0))), count

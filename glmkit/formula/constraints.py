@@ -1,0 +1,28 @@
+"""Reads written constraints on coefficients, such as "rank2 = rank3, gre = 0"."""
+
+import re
+from collections.abc import Sequence
+
+from glmkit.arrays import Array
+from glmkit.errors import FormulaError, listing, suggestion
+
+
+def read_constraints(text: str, names: Sequence[str]) -> tuple[Array, Array]:
+    """L and c of the constraints Lβ = c."""
+    from patsy import DesignInfo, PatsyError
+
+    # patsy cannot tell R's names from arithmetic, so it sees an alias for each.
+    aliases = {name: f"b{position}_" for position, name in enumerate(names)}
+    known = "|".join(re.escape(name) for name in sorted(aliases, key=len, reverse=True))
+    pattern = rf"`({known})`|(?<![\w.])({known})(?![\w.])"
+    rest = re.sub(pattern, " ", text)
+    if stranger := re.search(r"(?<![\w.])[^\W\d][^\s=,+*/-]*", rest):
+        hint = suggestion(stranger[0], names) or f" The coefficients are {listing(names)}."
+        raise FormulaError(f"There is no term or coefficient named {stranger[0]!r}.{hint}")
+    aliased = re.sub(pattern, lambda match: aliases[match[1] or match[2]], text).replace("==", "=")
+    try:
+        constraint = DesignInfo(list(aliases.values())).linear_constraint(aliased)
+    except (PatsyError, ValueError, RecursionError) as error:
+        cause = getattr(error, "message", error)
+        raise FormulaError(f"{text!r} is not a linear constraint such as 'a = b, c = 0': {cause}.") from None
+    return constraint.coefs, constraint.constants.ravel()

@@ -1,0 +1,50 @@
+"""Confidence intervals for coefficients: by profile likelihood or by Wald's rule."""
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from glmkit.arrays import Array, quietly
+from glmkit.engine.profile import profile_bounds
+from glmkit.errors import NotAvailableError, check_choice, check_number
+from glmkit.fitting.record import Record
+from glmkit.report.numbers import format_column
+from glmkit.report.progress import progress
+
+
+def default_method(record: Record) -> str:
+    """The likelihood knows nothing of a sandwich covariance."""
+    return "wald" if record.recipe.robust else "profile"
+
+
+@quietly
+def interval_bounds(record: Record, level: float = 0.95, method: str | None = None) -> Array:
+    """The lower and the upper bound of every reported parameter."""
+    check_number("level", level, 0, 1)
+    check_choice("method", method, (None, "profile", "wald"))
+    # R's confint uses t for lm, and the normal for glm whatever the family.
+    reach = (
+        record.critical_value(level) if record.recipe.model == "lm" else scipy.special.ndtri((1 + level) / 2)
+    )
+    likelihood, solution = record.likelihood, record.solution
+    quadratic = likelihood.steady and likelihood.canonical
+    if (method or default_method(record)) == "wald" or (quadratic and not record.recipe.robust):
+        return np.asarray(
+            (record.estimates[:, None] + np.outer(record.errors, [-reach, reach]))[record.shown]
+        )
+    record.trained("confint() by profile, unlike method='wald',")
+    if not solution.converged:
+        raise NotAvailableError(
+            "The fit did not converge, so it has no profile. Raise max_iter, or simplify the model."
+        )
+    bounds, which = np.full((len(solution.theta), 2), np.nan), np.flatnonzero(solution.estimated)
+    if len(which) and record.dispersion > 0:
+        with progress("confint"):
+            bounds[which] = profile_bounds(record.problem, solution, which, reach**2 * record.dispersion)
+    return np.asarray(bounds[record.shown])
+
+
+def confint(record: Record, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
+    bounds = interval_bounds(record, level, method)
+    shares = format_column([50 * (1 - level), 50 * (1 + level)], 3)
+    return pd.DataFrame(bounds, list(record.names), [f"{share} %" for share in shares])

@@ -1,0 +1,209 @@
+"""A fit's printouts, in R's layout."""
+
+import textwrap
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import quietly
+from glmkit.families import Binomial, NegativeBinomial
+from glmkit.fitting.estimate import caveats
+from glmkit.fitting.recipe import ROLES
+from glmkit.fitting.record import Record
+from glmkit.formula.impute import state_key
+from glmkit.inference.frames import linear_fit
+from glmkit.report.numbers import format_column, format_number, format_pvalues, zap_small
+from glmkit.report.table import Report, Table, named_values
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(text, 80, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+
+
+def call_text(record: Record) -> str:
+    """The call as R would show it."""
+    recipe, family = record.recipe, record.recipe.family
+    arguments = {"formula": record.formula.text}
+    if recipe.model in ("glm", "elastic_net"):
+        name = "negative_binomial" if recipe.estimates_theta else family.name
+        arguments["family"] = name + (
+            "" if family.link.name == family.default_link else f'(link = "{family.link.name}")'
+        )
+    elif recipe.model == "ordinal":
+        arguments["link"] = f'"{family.link.name}"'
+    for argument, role in ROLES.items():
+        if node := getattr(recipe.request, role):
+            arguments[argument] = "<values>" if node.text == f"({argument})" else node.text
+    if recipe.method != "ml":
+        arguments["method"] = f'"{recipe.method}"'
+    return f"{recipe.model}({', '.join(f'{name} = {value}' for name, value in arguments.items())})"
+
+
+def _count(number: float) -> str:
+    return f"{number:.10g}"
+
+
+def _dropped_line(record: Record) -> list[str]:
+    dropped = record.tally.dropped
+    return [f"  ({dropped} observation{'s' * (dropped > 1)} deleted due to missingness)"] if dropped else []
+
+
+def _imputed(record: Record, name: str, count: int) -> str:
+    rule = record.coding.state.get(state_key(name), {"strategy": "a rule"})
+    how = {"regression": "regression on the other predictors", "level": "a level of its own"}.get(
+        rule["strategy"]
+    )
+    if how is None and "value" in rule:
+        value = rule["value"]
+        how = f"the {rule['strategy']}, {value if isinstance(value, str) else format_number(value, 4)}"
+    return f"{name} ({count} by {how})"
+
+
+def _weight(label: str, weight: float) -> str:
+    return f"{label}: {format_number(weight, 4)}"
+
+
+def notes(record: Record) -> list[str]:
+    """What R's summary leaves unsaid: the event, the rows lost and filled, the covariance, and any caveat."""
+    recipe, response, tally, lines = record.recipe, record.coding.response, record.tally, []
+    if recipe.model == "multinomial":
+        lines.append(f"Reference class: {response.name} = {response.labels[0]}")
+    elif recipe.model == "ordinal":
+        lines.append(f"Order: {' < '.join(response.labels)}. A positive slope favours later classes.")
+    elif isinstance(record.family, Binomial):
+        counted = record.formula.response is not None and record.formula.response.is_call("cbind")
+        subject = "" if counted else f"{response.name} = "
+        lines.append(f"Event: {subject}{response.labels[1]} (against {response.labels[0]})")
+    if tally.dropped:
+        lines.append(
+            "Rows lost to missing values in: " + ", ".join(f"{name} ({n})" for name, n in tally.gaps.items())
+        )
+    if tally.filled:
+        lines.append(
+            "Imputed: " + ", ".join(_imputed(record, name, count) for name, count in tally.filled.items())
+        )
+    if recipe.robust and recipe.model != "elastic_net":
+        cluster = recipe.request.cluster
+        by = f", clustered by {cluster.text} ({record.cluster_count} clusters)" if cluster else ""
+        lines.append(f"Standard errors: sandwich ({record.cov_type}){by}")
+    if response.class_weights is not None:
+        weights = ", ".join(map(_weight, response.labels, response.class_weights))
+        lines.append(f"Class weights ({weights}): the fitted probabilities are no longer calibrated.")
+    if recipe.method == "firth":
+        lines.append("Firth's penalised likelihood: p-values are from penalised likelihood-ratio tests.")
+    if (selection := recipe.selection) is not None:
+        rule = (
+            selection.k.upper()
+            if isinstance(selection.k, str)
+            else "AIC"
+            if selection.k == 2
+            else f"k = {selection.k:g}"
+        )
+        lines.append(f"Terms chosen stepwise by {rule}: the p-values and intervals ignore that selection.")
+    lines += [f"Warning: {message}" for message, _ in caveats(record)]
+    return [wrapped(line, "  ") for line in lines]
+
+
+def _coefficients(record: Record) -> list[str | Table]:
+    if not len(record.names):
+        return ["No Coefficients"]
+    letter, shown = "z" if record.family.fixed_dispersion else "t", record.shown
+    labels, statistics = [f"{letter} value", f"Pr(>|{letter}|)"], record.statistics
+    if record.penalised_statistics is not None:
+        labels, statistics = ["Chisq", "Pr(>Chi)"], record.penalised_statistics
+    numbers = np.column_stack([record.estimates, record.errors, statistics, record.pvalues])[shown]
+    table = Table(
+        pd.DataFrame(numbers, list(record.names), ["Estimate", "Std. Error", *labels]), style="coefficients"
+    )
+    aliased = len(shown) - record.solution.rank
+    return ["Coefficients:" + f" ({aliased} not defined because of singularities)" * (aliased > 0), table]
+
+
+def _residuals(record: Record) -> list[str]:
+    if (quartiles := record.residual_quartiles) is None:
+        return []
+    linear, names = record.recipe.model == "lm", ["Min", "1Q", "Median", "3Q", "Max"]
+    heading = (
+        f"{'Weighted ' * bool(record.recipe.request.weights)}Residuals:" if linear else "Deviance Residuals:"
+    )
+    return [heading, named_values(names, zap_small(quartiles, 5), digits=4, gap=1 if linear else 2), ""]
+
+
+def _linear_footer(record: Record) -> list[str]:
+    numbers, df_resid = linear_fit(record), _count(record.df_resid)
+    sigma = format_number(numbers["sigma"], 4)
+    lines = [f"Residual standard error: {sigma} on {df_resid} degrees of freedom", *_dropped_line(record)]
+    if numbers["df"]:
+        lines += [
+            f"Multiple R-squared:  {numbers['r_squared']:.4g},\tAdjusted R-squared:  {numbers['adj_r_squared']:.4g}",
+            f"F-statistic: {numbers['statistic']:5.4g} on {_count(numbers['df'])} and {df_resid} DF,  "
+            f"p-value: {format_pvalues([numbers['p_value']], 4)[0]}",
+        ]
+    return lines
+
+
+def _deviance_footer(record: Record) -> list[str]:
+    lines, recipe = [], record.recipe
+    if not recipe.has_classes:
+        lines += [
+            f"(Dispersion parameter for {record.family.name} family taken to be {format_number(record.dispersion)})",
+            "",
+        ]
+    deviances = format_column([record.null_deviance, record.deviance], 5)
+    dfs = [_count(record.df_null), _count(record.df_resid)]
+    for name, deviance, df in zip(("    Null", "Residual"), deviances, dfs, strict=True):
+        lines.append(
+            f"{name} deviance: {deviance:>{max(map(len, deviances))}}  on {df:>{max(map(len, dfs))}}  degrees of freedom"
+        )
+    method = (
+        "Fisher Scoring"
+        if recipe.method == "ml" and not (recipe.has_classes or recipe.estimates_theta)
+        else "Newton"
+    )
+    lines += [*_dropped_line(record), f"AIC: {format_number(record.information_criterion(2), 5)}", ""]
+    lines.append(f"Number of {method} iterations: {record.solution.iterations}")
+    if record.joint is not None and isinstance(record.family, NegativeBinomial):
+        error = record.family.theta * float(np.linalg.norm(record.joint.root[-1]))
+        places = max(2 - int(np.floor(np.log10(error))), 0) if 0 < error < np.inf else 3
+        lines += [
+            "",
+            "",
+            f"{'Theta':>19}:  {record.family.theta:.{places}f}",
+            f"{'Std. Err.':>19}:  {error:.{places}f}",
+        ]
+        lines += ["", f" 2 x log-likelihood:  {2 * record.llf:.{places}f}"]
+    return lines
+
+
+@quietly
+def summary(record: Record) -> Report:
+    footer = _linear_footer(record) if record.recipe.model == "lm" else _deviance_footer(record)
+    remarks = notes(record)
+    head = ["Call:", wrapped(call_text(record), "    "), "", *_residuals(record)]
+    return Report([*head, *_coefficients(record), "", *footer, *([""] if remarks else []), *remarks])
+
+
+@quietly
+def overview(record: Record) -> str:
+    """What R prints for the fit itself."""
+    call, linear = call_text(record), record.recipe.model == "lm"
+    lines = ["Call:", wrapped(call, "    "), ""] if linear else [wrapped(f"Call:  {call}", "    "), ""]
+    estimates = record.estimates[record.shown]
+    lines += (
+        ["Coefficients:", named_values(record.names, estimates)] if len(estimates) else ["No coefficients"]
+    )
+    if not linear:
+        null, residual, aic = (
+            format_number(float(f"{number:.4g}"))
+            for number in (record.null_deviance, record.deviance, record.information_criterion(2))
+        )
+        lines += [
+            "",
+            f"Degrees of Freedom: {_count(record.df_null)} Total (i.e. Null);  {_count(record.df_resid)} Residual",
+        ]
+        lines += [
+            *_dropped_line(record),
+            f"Null Deviance:\t    {null}",
+            f"Residual Deviance: {residual} \tAIC: {aic}",
+        ]
+    return "\n".join(lines + [wrapped(f"Warning: {message}", "  ") for message, _ in caveats(record)])

@@ -1,0 +1,7 @@
+"""Effect verbs."""
+
+from glmkit.models.base import Fit
+
+
+class EffectVerbs(Fit):
+    """Effect verbs."""
