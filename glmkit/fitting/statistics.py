@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.arrays import Array, condensed, quantiles, quietly, total
+from glmkit.arrays import Array, condensed, quantiles, quietly, total, weighted
 from glmkit.engine.batch import fit_subsets
+from glmkit.engine.exponential import GlmLikelihood
 from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
-from glmkit.engine.rows import Block, Outcome, Rows, Source
+from glmkit.engine.rows import SMALL_ROWS, Block, Outcome, Rows, Source
 from glmkit.engine.solve import Solution, maximise
 from glmkit.errors import DataError
 from glmkit.families import Binomial, Family, Gaussian
@@ -18,8 +19,25 @@ from glmkit.formula.layout import Layout
 _QUARTILES = (0, 0.25, 0.5, 0.75, 1)
 
 
+@quietly
+def _deviance_about_the_mean(rows: Rows, family: Family) -> float:
+    """Small data are summed in extended precision, as R sums, so that a tie in the last digit prints alike."""
+    y, weights, precision = rows.outcome.y, rows.outcome.weights, np.longdouble if rows.size <= SMALL_ROWS else float
+    mean = float(weighted(y, weights).sum(dtype=precision)) / rows.totals[1] if rows.layout.intercept else family.link.inverse(0.0)
+    low, high = family.means
+    if mean < low or mean > high:  # the link cannot reach the mean response
+        mean = min(max(mean, low), high)
+    if isinstance(family, Binomial) and rows.outcome.binary:
+        events = total(y, weights)
+        y, weights = np.array([0.0, 1.0]), np.array([rows.totals[1] - events, events])
+        y, weights = y[weights > 0], weights[weights > 0]
+    return float(weighted(family.unit_deviance(y, np.full(1, mean)), weights).sum(dtype=precision))
+
+
 def null_deviance(source: Source, likelihood: Likelihood) -> float:
     """The deviance with only the intercept, if there is one, and the offset."""
+    if isinstance(source, Rows) and type(likelihood) is GlmLikelihood and source.outcome.offset is None:
+        return _deviance_about_the_mean(source, likelihood.family)
     null = source.with_layout(Layout({}, (), source.layout.intercept))
     try:
         with np.errstate(all="ignore"):
@@ -64,7 +82,7 @@ def working(block: Block, family: Family, solution: Solution) -> tuple[Array, Ar
     """Each row's working residual, and its working weight as of the covariance."""
     _, score, weights = family.derivatives(block.outcome, block.predictor(solution.theta))
     residuals = np.divide(score, weights, out=np.zeros_like(score), where=weights > 0)
-    if solution.anchor is not solution.theta and len(score) < 20_001:
+    if solution.anchor is not solution.theta and len(score) <= SMALL_ROWS:
         weights = family.derivatives(block.outcome, block.predictor(solution.anchor))[2]
     return residuals, weights
 

@@ -18,7 +18,7 @@ class Contrast:
     """A named scheme or a matrix, before the levels are known.
 
     `reference` is the level that treatment or sum coding leaves out; `position` stands in if no
-    level has that name.
+    level has that name. One that R's `C()` set holds only while `level_count` levels occur.
     """
 
     scheme: str = "treatment"
@@ -27,6 +27,7 @@ class Contrast:
     matrix: tuple[tuple[float, ...], ...] = ()
     row_names: tuple[str, ...] = ()
     suffixes: tuple[str, ...] = ()
+    level_count: int | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import numpy as np
 from glmkit.errors import DataError, listing
 from glmkit.formula import limits
 from glmkit.formula.call import Call, column, flag, labels, whole
-from glmkit.formula.contrasts import Contrast, as_contrast
+from glmkit.formula.contrasts import SCHEMES, Contrast, as_contrast
 from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, move_codes
 
 _label_list = labels  # several functions below have an argument of R's named `labels`
@@ -133,6 +133,9 @@ def with_contrast(call: Call, x: Value, contrast: Any = None, levels: Any = None
     chosen = None if contrast is None else as_contrast(call.node.parts[0].text, contrast)
     if base is not None:
         chosen = r_treatment(call, base=base)
+    is_from_r = len(call.node.parts) > 1 and call.node.parts[1].text.removeprefix("contr.") in SCHEMES
+    if chosen is not None and is_from_r and base is None and call.memory.learning:
+        chosen = replace(chosen, level_count=len(call.memory.used(made)))
     return made if chosen is None else replace(made, contrast=chosen)
 
 

@@ -177,7 +177,9 @@ def describe_variables(
                 raise DataError(
                     f"{name} has only one level, {listing(map(repr, levels))}, in the rows used. Drop it."
                 )
-            contrast = contrast or value.contrast or (Contrast("poly") if value.ordered else None)
+            # As in R, C(x, sum) lapses when incomplete rows take a level with them; the names show it.
+            own = value.contrast if value.contrast and value.contrast.level_count in (None, len(levels)) else None
+            contrast = contrast or own or (Contrast("poly") if value.ordered else None)
             variables[name] = Variable(name, "factor", levels=levels, contrast=contrast)
         elif isinstance(value, Logical):
             variables[name] = Variable(name, "logical", levels=("FALSE", "TRUE"), contrast=contrast)
