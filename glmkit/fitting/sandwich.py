@@ -51,8 +51,8 @@ def _independent(problem: Problem, solution: Solution, cov_type: str) -> Array:
     meat, decisive = problem.source.reduce(on_block)
     if decisive:
         warn(
-            f"{decisive} rows have leverage 1, so they show no error, and the {cov_type} standard errors of the "
-            "coefficients that they alone decide are too small. Merge their levels with others."
+            f"{decisive} rows have leverage 1, so they show no error, and the {cov_type} standard errors "
+            "of the coefficients that they alone decide are too small. Merge their levels with others."
         )
     return np.asarray(meat if solution.delicate else root.T @ meat @ root)
 
@@ -115,10 +115,7 @@ def _clustered(problem: Problem, solution: Solution, cov_type: str, cluster: Nod
     if cov_type in _POWERS:
         white = _corrected_for_leverage(problem, solution, totals @ root, _POWERS[cov_type])
         return white.T @ white, count
-    if solution.delicate:
-        meat = (white := totals @ root).T @ white
-    else:
-        meat = root.T @ ((totals.T @ totals) @ root)
+    meat = (white := totals @ root).T @ white if solution.delicate else root.T @ (totals.T @ totals @ root)
     return meat * count / (count - 1), count
 
 

@@ -1,5 +1,6 @@
 """Analysis of deviance of one fit: sequential, type II and type III."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from glmkit.report.table import Table
 
 @dataclass(frozen=True)
 class Contrasted:
-    """For each pair of a smaller and a larger model, as two rows: the deviances and ranks. And Rao's statistic."""
+    """Pairs of a smaller and a larger model: deviances and ranks, as two rows, and Rao's statistics."""
 
     deviance: Array
     rank: Array
@@ -27,12 +28,10 @@ class Contrasted:
 
     @property
     def change(self) -> Array:
-        return np.where(
-            self.df == 0, 0 * self.deviance[0], np.maximum(self.deviance[0] - self.deviance[1], 0)
-        )
+        return np.asarray(np.maximum(self.deviance[0] - self.deviance[1], 0) * (self.df != 0))
 
     def failed(self, labels: list[str]) -> list[str]:
-        return [label for label, bad in zip(labels, np.isnan(self.deviance).any(0), strict=True) if bad]
+        return [labels[pair] for pair in np.flatnonzero(np.isnan(self.deviance).any(0))]
 
 
 def contrast(parent: Parent, smaller: Array, larger: Array, score: bool) -> Contrasted:
@@ -55,7 +54,7 @@ def stacked(parent: Parent, masks: list[Array]) -> Array:
 def sequence_columns(
     record: Record, deviance: Array, rank: Array, score: Array, test: str
 ) -> tuple[dict[str, Array], dict[str, Array], dict[str, Array]]:
-    """For a sequence of models: the columns of the changes, of the models, and of the tests on `record`'s scale."""
+    """A sequence's columns: of the changes, of the models, and of the tests on `record`'s scale."""
     df, linear = np.diff(rank), record.recipe.model == "lm"
     change = np.where(df == 0, 0 * deviance[1:], -np.diff(deviance))
     name = "Sum of Sq" if linear else "LRT" if record.recipe.estimates_theta else "Deviance"
@@ -90,7 +89,7 @@ def _sequential(record: Record, parent: Parent, test: str) -> Table:
     ]
     title += ["", "Terms added sequentially (first to last)", "", ""]
     if record.recipe.method == "firth":
-        tests = [penalised_test(parent.problem, *pair) for pair in zip(masks, masks[1:], strict=False)]
+        tests = [penalised_test(parent.problem, *pair) for pair in itertools.pairwise(masks)]
         return tables.penalised_table(record, tests, labels, title, test)
     pairs = contrast(parent, masks[:-1], masks[1:], test == "Rao")
     deviance, rank = np.r_[pairs.deviance[0], parent.deviance], np.r_[pairs.rank[0], parent.rank]

@@ -81,7 +81,7 @@ def _joined(first: Record, second: Record) -> Source:
         source = prepare(second.recipe.with_request(formula=union), second.trained("anova()").data)[2].source
         variables = first.layout.variables | second.layout.variables
         return source.with_layout(Layout(variables, first.layout.terms + second.layout.terms, intercept))
-    variables, arrays, terms = {}, {}, []
+    variables, arrays, terms = {}, dict[str, Array](), []
     for side, rows in (("first ", one), ("second ", two)):
         variables |= {side + name: variable for name, variable in rows.layout.variables.items()}
         arrays |= {side + name: rows.design.arrays[name] for name in rows.layout.variables}
@@ -91,7 +91,7 @@ def _joined(first: Record, second: Record) -> Source:
     offsets = [
         np.zeros(rows.size) if rows.outcome.offset is None else rows.outcome.offset for rows in (one, two)
     ]
-    if not np.allclose(*offsets, rtol=1e-12, atol=1e-12):
+    if not np.allclose(offsets[0], offsets[1], rtol=1e-12, atol=1e-12):
         variables["offsets"], arrays["offsets"] = (
             Variable("offsets", "number"),
             (offsets[0] - offsets[1])[None],
@@ -161,19 +161,17 @@ def _penalised(smaller: Record, larger: Record) -> tuple[int, float]:
 @quietly
 def anova_between(records: Sequence[Record], test: str | None) -> Table:
     """Each fit against the one before it."""
-    pairs = []
+    pairs, remedy = [], "Compare their AICs with gk.compare."
     for number, (first, second) in enumerate(itertools.pairwise(records), 1):
         subject = f"Models {number} and {number + 1} cannot be compared:"
         if reason := difference_in_data(first, second):
             raise GlmkitError(f"{subject} {reason}")
         if _kind(first) != _kind(second):
-            raise GlmkitError(
-                f"{subject} {_kind(first)} is not nested in {_kind(second)}. Compare their AICs with gk.compare."
-            )
+            raise GlmkitError(f"{subject} {_kind(first)} is not nested in {_kind(second)}. {remedy}")
         pair = sorted((first, second), key=lambda record: record.solution.rank)
         if not _nested(*pair):
             raise GlmkitError(
-                f"{subject} {pair[0].formula.text} is not nested in {pair[1].formula.text}. Compare their AICs with gk.compare."
+                f"{subject} {pair[0].formula.text} is not nested in {pair[1].formula.text}. {remedy}"
             )
         pairs.append(pair)
     largest = max(records, key=lambda record: record.solution.rank)

@@ -1,4 +1,4 @@
-"""Fits other sets of terms on a model's own rows. Every table of tests, and the stepwise search, is built on it."""
+"""Fits other sets of terms on a model's own rows, for every table of tests and the stepwise search."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -64,7 +64,7 @@ class Parent:
         return _padded(self.problem.likelihood, values, self.layout.width)
 
     def widened(self, additions: Sequence[Term], variables: dict[str, Variable]) -> tuple["Parent", Array]:
-        """The same fit within a design that also holds further terms, and the free parameters with each added."""
+        """The same fit in a design that holds further terms, and the free parameters with each added."""
         likelihood, layout = self.problem.likelihood, widen(self.layout, list(additions), variables)
         free, theta = (
             _padded(likelihood, values, layout.width) for values in (self.problem.free, self.theta)
@@ -113,7 +113,7 @@ def score_statistics(problem: Problem, thetas: Array, larger: Array) -> Array:
 
 
 def penalised_test(problem: Problem, smaller: Array, larger: Array) -> tuple[int, float]:
-    """Firth's likelihood-ratio test, with both models under the larger one's penalty: its df and statistic."""
+    """Firth's likelihood-ratio test, under the larger model's penalty: its df and statistic."""
     assert isinstance(problem.likelihood, FirthLikelihood)
     estimable = analyse(replace(problem, free=larger)).estimable
     likelihood = FirthLikelihood(problem.likelihood.family, estimable)

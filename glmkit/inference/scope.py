@@ -80,8 +80,8 @@ def on_common_rows(
         if (lost := record.tally.size - tally.size) and not quiet:
             warn(
                 f"{verb} compares all models on the {tally.size} rows where the whole scope is present: "
-                f"{lost} rows are lost to missing values in {listing(name for name in tally.gaps if name in new)}. "
-                "Narrow the scope, or use impute=.",
+                f"{lost} rows are lost to missing values in "
+                f"{listing(name for name in tally.gaps if name in new)}. Narrow the scope, or use impute=.",
                 DataWarning,
             )
         if lost or recipe.request.impute:

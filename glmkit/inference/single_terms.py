@@ -39,8 +39,8 @@ def _tests(record: Record, pairs: Contrasted, test: str) -> dict[str, Array]:
         name = "LRT" if fixed else "scaled dev."
         if record.family.name == "gaussian":  # the exact likelihood ratio is to hand
             statistic = record.nobs * np.log1p(pairs.change / pairs.deviance[1])
-    p = {"Pr(>Chi)": tables.chi_squared(statistic, df)}
-    return p if record.recipe.model == "lm" else {name: statistic} | p
+    shown = {} if record.recipe.model == "lm" else {name: statistic}
+    return shown | {"Pr(>Chi)": tables.chi_squared(statistic, df)}
 
 
 def _table(

@@ -2,6 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,11 @@ class _Search:
     def criterion(self, deviance: Any, rank: Any) -> Any:
         return tables.criterion(self.record, deviance, rank, self.cost)
 
+    def hopeless(self, ranks: Array, best: float, group: slice, low: Array, high: Array) -> Array:
+        """Which candidates cannot win, given bounds on their deviances."""
+        bounds = self.criterion(np.concatenate([low, high]), np.tile(ranks[group], 2)).reshape(2, -1)
+        return np.asarray(bounds[0] > np.nanmin(bounds[1], initial=best) + 1e-3)
+
     def moves(self, formula: Formula, parent: Parent, current: float) -> list[_Move]:
         """Every move that the scope allows. Without a trace, a clear loser is not fitted to the end."""
         direction = self.selection.direction
@@ -67,22 +73,12 @@ class _Search:
                 [wide.padded(stacked(parent, [parent.without([i]) for i in drops])), masks]
             )
             best = min([current, *(move.criterion for move in moves if not np.isnan(move.criterion))])
-
-            def prune(
-                group: slice, low: Array, high: Array, ranks: Array = masks.sum(1), best: float = best
-            ) -> Array:
-                bounds = self.criterion(np.concatenate([low, high]), np.tile(ranks[group], 2)).reshape(2, -1)
-                return np.asarray(bounds[0] > np.nanmin(bounds[1], initial=best) + 1e-3)
-
-            refits = wide.fit(masks, None if self.trace else prune)
+            refits = wide.fit(masks, None if self.trace else partial(self.hopeless, masks.sum(1), best))
             deviances = np.where(refits.converged, refits.deviance, np.nan)
-            results = zip(
-                changes, deviances, refits.rank, self.criterion(deviances, refits.rank), strict=True
-            )
-            for i, (change, *numbers) in enumerate(results):
-                moves.append(
-                    _Move(*change, *numbers, wide.layout, refits.theta[i] if refits.regular[i] else None)
-                )  # type: ignore[call-arg]
+            criteria = self.criterion(deviances, refits.rank)
+            for i, (sign, term) in enumerate(changes):
+                theta = refits.theta[i] if refits.regular[i] else None
+                moves.append(_Move(sign, term, deviances[i], refits.rank[i], criteria[i], wide.layout, theta))
             drops = []
         return moves
 
@@ -160,10 +156,8 @@ def search(
         record.formula,
         Parent.of(record, "step()"),
     )
-    path, failed = (
-        [("", parent.deviance, parent.rank, float(walk.criterion(parent.deviance, parent.rank)))],
-        {},
-    )
+    path = [("", parent.deviance, parent.rank, float(walk.criterion(parent.deviance, parent.rank)))]
+    failed: dict[str, None] = {}
     with progress("step"):
         while True:
             current = path[-1][3]

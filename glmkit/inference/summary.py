@@ -135,7 +135,8 @@ def _linear_footer(record: Record) -> list[str]:
     lines = [f"Residual standard error: {sigma} on {df_resid} degrees of freedom", *_dropped_line(record)]
     if numbers["df"]:
         lines += [
-            f"Multiple R-squared:  {numbers['r_squared']:.4g},\tAdjusted R-squared:  {numbers['adj_r_squared']:.4g}",
+            f"Multiple R-squared:  {numbers['r_squared']:.4g},\t"
+            f"Adjusted R-squared:  {numbers['adj_r_squared']:.4g}",
             f"F-statistic: {numbers['statistic']:5.4g} on {_count(numbers['df'])} and {df_resid} DF,  "
             f"p-value: {format_pvalues([numbers['p_value']], 4)[0]}",
         ]
@@ -146,14 +147,16 @@ def _deviance_footer(record: Record) -> list[str]:
     lines, recipe = [], record.recipe
     if not recipe.has_classes:
         lines += [
-            f"(Dispersion parameter for {record.family.name} family taken to be {format_number(record.dispersion)})",
+            f"(Dispersion parameter for {record.family.name} family "
+            f"taken to be {format_number(record.dispersion)})",
             "",
         ]
     deviances = format_column([record.null_deviance, record.deviance], 5)
     dfs = [_count(record.df_null), _count(record.df_resid)]
     for name, deviance, df in zip(("    Null", "Residual"), deviances, dfs, strict=True):
         lines.append(
-            f"{name} deviance: {deviance:>{max(map(len, deviances))}}  on {df:>{max(map(len, dfs))}}  degrees of freedom"
+            f"{name} deviance: {deviance:>{max(map(len, deviances))}}  "
+            f"on {df:>{max(map(len, dfs))}}  degrees of freedom"
         )
     method = (
         "Fisher Scoring"
@@ -199,7 +202,8 @@ def overview(record: Record) -> str:
         )
         lines += [
             "",
-            f"Degrees of Freedom: {_count(record.df_null)} Total (i.e. Null);  {_count(record.df_resid)} Residual",
+            f"Degrees of Freedom: {_count(record.df_null)} Total (i.e. Null);  "
+            f"{_count(record.df_resid)} Residual",
         ]
         lines += [
             *_dropped_line(record),

@@ -26,7 +26,8 @@ def choose_test(record: Record, test: str | None) -> str:
         raise NotAvailableError("test='Rao' adds nothing to a linear model's exact test. Use 'F'.")
     if test == "F" and fixed:
         warn(
-            f"test='F' is for an estimated dispersion, and the {record.family.name} family's is fixed. Use 'Chisq'."
+            f"test='F' is for an estimated dispersion, and the {record.family.name} family's is fixed. "
+            "Use 'Chisq'."
         )
     return {None: "Chisq" if fixed else "F", "LRT": "Chisq"}.get(test, test or "")
 

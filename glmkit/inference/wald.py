@@ -80,8 +80,8 @@ def wald_test(record: Record, what: Any) -> WaldTest:
         raise GlmkitError(f"Every coefficient of {listing(items)} is aliased, so there is nothing to test.")
     if (lacking := (matrix.any(0) & ~record.finite)[record.shown]).any():
         raise GlmkitError(
-            f"{listing(np.array(record.names)[lacking])} has no finite estimate (it is aliased or separated), "
-            "so it has no Wald test. Use drop1() or anova()."
+            f"{listing(np.array(record.names)[lacking])} has no finite estimate "
+            "(it is aliased or separated), so it has no Wald test. Use drop1() or anova()."
         )
     spread, distance = matrix @ record.covariance_root, matrix @ record.solution.theta - target
     statistic, df = np.nan, len(matrix)
@@ -100,7 +100,8 @@ def wald_test(record: Record, what: Any) -> WaldTest:
         )
         if rank < df and record.recipe.robust:
             raise GlmkitError(
-                f"The sandwich covariance cannot support {df} constraints at once. Test fewer, or use more clusters."
+                f"The sandwich covariance cannot support {df} constraints at once. "
+                "Test fewer, or use more clusters."
             )
         statistic = float(solved @ solved)
     ratio, p = tables.f_test(np.array(statistic), np.array(df), 1.0, record.test_df)

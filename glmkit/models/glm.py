@@ -1,6 +1,7 @@
 """Generalised linear models, and the linear model as a thin layer on them."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import pandas as pd
 
@@ -118,7 +119,7 @@ def lm(
 class GlmFit(GlmDiagnosticVerbs, LikelihoodFit):
     """A generalised linear model, as `glm` returns it."""
 
-    _fitting_function = staticmethod(glm)
+    _fitting_function: ClassVar[Callable[..., Any]] = staticmethod(glm)
 
     def residuals(self, type: str = "deviance", *, seed: int | None = None) -> pd.Series:
         """The residual of each row used.

@@ -187,7 +187,7 @@ class LikelihoodFit(DiagnosticVerbs, EffectVerbs, ScoringVerbs, StorageVerbs, Fi
         return frames.tidy(self._record, exponentiate, conf_int, level)
 
     def glance(self) -> pd.DataFrame:
-        """One row for the model: deviances, AIC, BIC, and McFadden's and Nagelkerke's R² (for `lm`, R² and F).
+        """One row: deviances, AIC, BIC, and McFadden's and Nagelkerke's R² (for `lm`, R² and F).
 
         Examples
         --------
