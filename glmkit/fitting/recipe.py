@@ -162,7 +162,7 @@ def _check(recipe: Recipe) -> None:
 def revise(
     recipe: Recipe, data: Snapshot, formula: Formula | str, arguments: Mapping[str, Any]
 ) -> tuple[Recipe, Snapshot]:
-    """The recipe with a formula and some arguments of its fitting function changed, and the data they need."""
+    """The recipe with its formula and some arguments changed, and the data that they need."""
     given, changes = dict(arguments), dict[str, Any]()
     for argument, role in ROLES.items():
         if argument in given:
@@ -216,9 +216,8 @@ def updated(
     new = recipe.formula if formula is None else terms.update(recipe.formula, formula)
     if "data" in arguments:
         recipe = recipe.with_request(complete=())
-        kept = replace(
-            recipe.request, formula=new, **{ROLES[name]: None for name in ROLES if name in arguments}
-        )
+        replaced: dict[str, Any] = {ROLES[name]: None for name in ROLES if name in arguments}
+        kept = replace(recipe.request, formula=new, **replaced)
         wanted = {name for node in kept.nodes() for name in node.names()}
         data = _carry_extras(data, snapshot(arguments.pop("data"), recipe.model in ("glm", "lm")), wanted)
         recipe = replace(recipe, selection=None)

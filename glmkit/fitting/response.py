@@ -75,8 +75,8 @@ def describe_response(recipe: Recipe, census: Census) -> Response:
     if not recipe.has_classes:
         if len(levels) > 2:
             raise DataError(
-                f"The response {name} has {len(levels)} levels ({listing(levels)}), but a binomial model needs 2. "
-                f"Compare it with one level, as in I({name} == {levels[-1]!r}), or use gk.multinomial."
+                f"The response {name} has {len(levels)} levels ({listing(levels)}), but a binomial model "
+                f"needs 2. Compare it with one level, as in I({name} == {levels[-1]!r}), or use gk.multinomial."
             )
         return _classes(name, value, levels if len(levels) == 2 else value.levels)
     check_limit(
@@ -91,7 +91,7 @@ def describe_response(recipe: Recipe, census: Census) -> Response:
 
 
 def with_class_weights(response: Response, chosen: str | Mapping[Any, float], totals: Array) -> Response:
-    """`totals` is the weight in each class. Balanced weights give every class the same total, and keep the sum."""
+    """`totals` is the weight in each class. Balanced weights equalise them, and keep their sum."""
     if isinstance(chosen, str):
         return replace(
             response, class_weights=tuple((totals.mean() / np.where(totals > 0, totals, 1)).tolist())
@@ -126,8 +126,9 @@ def _codes(response: Response, value: Value, frame: Frame) -> Array:
     if codes.min(initial=0) < 0:
         at = int(codes.argmin())
         raise DataError(
-            f"The response {response.name} is {factor.levels[factor.codes[at]]!r} in row {frame.row_name(at)}, "
-            f"which is none of the model's classes: {listing(response.labels)}. Recode or drop that row."
+            f"The response {response.name} is {factor.levels[factor.codes[at]]!r} in row "
+            f"{frame.row_name(at)}, which is none of the model's classes: {listing(response.labels)}. "
+            "Recode or drop that row."
         )
     return codes
 
@@ -169,8 +170,9 @@ def read_outcome(recipe: Recipe, response: Response, frame: Frame) -> Outcome:
         if value.values.min(initial=0) < 0:
             side, at = np.unravel_index(value.values.argmin(), value.values.shape)
             raise DataError(
-                f"The response {response.name} has {value.values[side, at]:g} {('successes', 'failures')[side]} "
-                f"in row {frame.row_name(int(at))}. Counts cannot be negative: correct that row."
+                f"The response {response.name} has {value.values[side, at]:g} "
+                f"{('successes', 'failures')[side]} in row {frame.row_name(int(at))}. "
+                "Counts cannot be negative: correct that row."
             )
         trials = value.values.sum(0)
         y = value.values[0] / trials

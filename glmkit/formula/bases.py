@@ -105,8 +105,8 @@ def bs(
     placed = _knots(call, values, size - order - constant, knots, boundary_knots)
     if ((values < placed[0]) | (values > placed[-1])).any():
         warn(
-            f"{call.node.text} is extrapolated beyond {placed[0]:g} to {placed[-1]:g}, where it can swing widely. "
-            "ns() goes on in a straight line.",
+            f"{call.node.text} is extrapolated beyond {placed[0]:g} to {placed[-1]:g}, where it can "
+            "swing widely. ns() goes on in a straight line.",
             DataWarning,
         )
     return _numbered(_b_splines(placed, order, constant)(values).T)

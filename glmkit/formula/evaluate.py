@@ -290,7 +290,7 @@ class Evaluator:
             if (frozen := self.memory.state[node.text]) is None:
                 raise DataError(
                     "Its value for a row depends on the other rows, so it cannot be computed for new data. "
-                    "Use scale(), mean() and their like, which are frozen at the fit, or add the column first."
+                    "Use scale(), mean() and their like, which are frozen at the fit, or add a column."
                 )
             return np.asarray(frozen, dtype=float)
         result = run(slice(None))

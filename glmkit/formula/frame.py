@@ -211,7 +211,8 @@ def _check_finite(node: Node, value: Value, kept: Array, evaluator: Evaluator) -
     if created.any():
         warn(
             f"{node.text} has no value in {created.sum()} rows whose inputs are present, the first being "
-            f"row {row_name(evaluator.data, int(created.argmax()))}. They count as missing: check its domain.",
+            f"row {row_name(evaluator.data, int(created.argmax()))}. "
+            "They count as missing: check its domain.",
             DataWarning,
         )
 

@@ -68,9 +68,9 @@ def _ranks(call: Call, operator: str, left: Value, right: Value) -> list[Array]:
         and not own.declared
         and own.codes.ndim
         and not isinstance(other, Logical)
+        and (operator not in ("==", "!=") or all(math.isnan(to_float(level)) for level in own.levels))
     ):
-        if operator not in ("==", "!=") or all(math.isnan(to_float(level)) for level in own.levels):
-            as_number(own)  # R would compare the digits as text
+        as_number(own)  # R would compare the digits as text
     if operator in ("==", "!=") or not any(
         isinstance(side, Factor) and side.declared for side in (left, right)
     ):

@@ -37,7 +37,7 @@ def check_strategies(impute: Any, formula: Formula, data: Any) -> None:
 
 
 def state_key(name: str) -> str:
-    """Where a column's rule is kept: a dict of its `strategy`, its `value` and, for a regression, its model."""
+    """Where a column's rule is kept: a dict of its `strategy`, and its `value` or its regression."""
     return f"impute {name}"
 
 
@@ -155,9 +155,7 @@ def _regress(name: str, categorical: bool, columns: dict[str, Value], evaluator:
         target = as_factor(columns[name])
         used = np.flatnonzero(target.used())
         outcomes = (target.codes[known] == used[:, None]).astype(float)
-        choices = (
-            target.levels if isinstance(columns[name], Factor) else [float(v) for v in target.originals or ()]
-        )
+        choices = target.levels if isinstance(columns[name], Factor) else target.originals or ()
         rule["choices"] = [choices[level] for level in used]
     else:
         outcomes = as_number(columns[name])[None, known]
@@ -171,7 +169,8 @@ def _regress(name: str, categorical: bool, columns: dict[str, Value], evaluator:
 
 
 def _apply(rule: Mapping[str, Any], column: Value, missing: Array, columns: Snapshot) -> Value:
-    choices, picks = [rule.get("value")], np.zeros(1, dtype=np.intp)
+    choices: list[Any] = [rule.get("value")]
+    picks = np.zeros(1, dtype=np.intp)
     if rule["strategy"] == "regression":
         predicted = np.array(rule["slopes"]) @ _features(rule["inputs"], columns, missing)
         if "choices" in rule:

@@ -25,7 +25,7 @@ INTERCEPT = "(Intercept)"
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """A predictor as it was in training: numeric columns with their `suffixes`, or `levels` with a contrast."""
+    """A predictor as it was in training: numeric columns with `suffixes`, or `levels` with a contrast."""
 
     name: str
     kind: Literal["number", "logical", "factor"]
@@ -145,7 +145,7 @@ def _contrast_targets(variables: Mapping[str, Node], chosen: Mapping[str, Contra
     targets = {}
     for name, node in variables.items():
         inner = node.parts[0] if node.is_call(*DECLARATIONS) and node.parts else node
-        for key in (inner.value if inner.kind == "name" else None, name.replace(" ", ""), name):
+        for key in (inner.value if inner.kind == "name" else name, name.replace(" ", ""), name):
             if key in chosen:
                 targets[name] = chosen[key]
     return targets
@@ -178,7 +178,11 @@ def describe_variables(
                     f"{name} has only one level, {listing(map(repr, levels))}, in the rows used. Drop it."
                 )
             # As in R, C(x, sum) lapses when incomplete rows take a level with them; the names show it.
-            own = value.contrast if value.contrast and value.contrast.level_count in (None, len(levels)) else None
+            own = (
+                value.contrast
+                if value.contrast and value.contrast.level_count in (None, len(levels))
+                else None
+            )
             contrast = contrast or own or (Contrast("poly") if value.ordered else None)
             variables[name] = Variable(name, "factor", levels=levels, contrast=contrast)
         elif isinstance(value, Logical):

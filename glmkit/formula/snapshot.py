@@ -44,7 +44,8 @@ def as_frame(data: Any) -> pd.DataFrame:
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return _from_arrow(data)
     raise DataError(
-        f"data must be a pandas or Polars frame, an Arrow table or a dict of columns, not {type(data).__name__}."
+        f"data must be a pandas or Polars frame, an Arrow table or a dict of columns, "
+        f"not {type(data).__name__}."
     )
 
 
