@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 _lock = threading.Lock()
 _limits = ExitStack()
 _holders = 0
+_serial: ContextVar[bool] = ContextVar("serial", default=False)
 
 
 @functools.cache
@@ -60,6 +62,17 @@ def single_blas() -> Iterator[None]:
                 _limits.close()
 
 
+@contextmanager
+def serial() -> Iterator[None]:
+    """Keep work on this thread, which is one of several already."""
+    token = _serial.set(True)
+    try:
+        with single_blas():
+            yield
+    finally:
+        _serial.reset(token)
+
+
 def fold(
     work: Callable[[Item], Result], items: Sequence[Item], combine: Callable[[Result, Result], Result]
 ) -> Result:
@@ -75,14 +88,20 @@ def fold(
                 result = combine(result, work(item))
             return result
 
-    if len(items) == 1 or threading.current_thread().name.startswith("glmkit"):
-        return run(items)
+    if len(items) == 1 or _serial.get():
+        with single_blas():
+            return run(items)
+
+    def run_alone(share: Sequence[Item]) -> Result:
+        with serial():
+            return run(share)
+
     count = min(worker_count(), len(items))
     shares = [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
     with single_blas():
         try:
-            others = [_pool(os.getpid()).submit(run, share) for share in shares[1:]]
-            return functools.reduce(combine, (other.result() for other in others), run(shares[0]))
+            others = [_pool(os.getpid()).submit(run_alone, share) for share in shares[1:]]
+            return functools.reduce(combine, (other.result() for other in others), run_alone(shares[0]))
         finally:
             stop.set()  # after Ctrl-C or an error, the other threads give up at their next item
 

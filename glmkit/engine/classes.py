@@ -21,8 +21,8 @@ class ClassLikelihood(Likelihood):
     def _shares(self, source: Source, weights: bool = True) -> Array:
         """Each class's share of the rows, never quite 0, since a sample may lack a class."""
         classes = self.classes
-        tally = source.over_partitions(
-            lambda r: np.bincount(r.outcome.y, r.outcome.weights if weights else None, classes)
+        tally = source.over_outcomes(
+            lambda outcome: np.bincount(outcome.y, outcome.weights if weights else None, classes)
         )
         floored = np.maximum(tally / tally.sum(), 1e-12)
         return np.asarray(floored / floored.sum())
@@ -175,8 +175,8 @@ class OrdinalLikelihood(ClassLikelihood):
         )
 
     def rough_start(self, source: Source) -> Array:
-        count, offset = source.over_partitions(
-            lambda r: (r.size, 0.0 if r.outcome.offset is None else r.outcome.offset.sum())
+        count, offset = source.over_outcomes(
+            lambda outcome: (len(outcome.y), 0.0 if outcome.offset is None else outcome.offset.sum())
         )
         return np.r_[
             np.zeros(source.layout.width), self.link(np.cumsum(self._shares(source))[:-1]) + offset / count

@@ -111,7 +111,7 @@ class GlmLikelihood(Likelihood):
             )
             return np.array([total(column, outcome.weights) for column in columns])
 
-        weight, response, size, offset = source.over_partitions(lambda rows: sums(rows.outcome))
+        weight, response, size, offset = source.over_outcomes(sums)
         low, high = self.family.means
         mean, slack = response / weight, 0.01 * (size / weight or 1.0)
         if not low < mean < high or not np.isfinite(self.family.link(mean)):
@@ -128,8 +128,8 @@ class GlmLikelihood(Likelihood):
     def scarcity(self, source: Source) -> float:
         if not isinstance(self.family, Binomial | Poisson):
             return 1.0
-        counts = source.over_partitions(
-            lambda rows: np.array([(rows.outcome.y > 0).sum(), (rows.outcome.y != 1).sum()])
+        counts = source.over_outcomes(
+            lambda outcome: np.array([(outcome.y > 0).sum(), (outcome.y != 1).sum()])
         )
         rarer = counts.min() if isinstance(self.family, Binomial) else counts[0]
         return max(1.0, 0.25 * source.size / max(int(rarer), 1))

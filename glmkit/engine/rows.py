@@ -108,6 +108,9 @@ class Source(Protocol):
     ) -> Result:
         """One pass over the partitions, of which rows in memory have one."""
 
+    def over_outcomes(self, work: Callable[[Outcome], Result]) -> Result:
+        """A sum over the partitions' outcomes, which need not read the predictors."""
+
     def sample(self, count: int) -> "Source":
         """About this many rows, from all over."""
 
@@ -182,6 +185,9 @@ class Rows:
     ) -> Result:
         with np.errstate(all="ignore"):
             return work(self)
+
+    def over_outcomes(self, work: Callable[[Outcome], Result]) -> Result:
+        return self.over_partitions(lambda rows: work(rows.outcome))
 
     def per_row(self, work: Callable[[Block], Array]) -> Array:
         """The arrays that `work` gives for each block, joined along their last axis."""

@@ -73,6 +73,8 @@ def sample_of(problem: Problem) -> Problem | None:
         if wanted > size / 3:
             return None
     sample = problem.source.sample(wanted)
+    if sample.size < 2 * count:
+        return None
     needed = int(40 * count * problem.likelihood.scarcity(sample))
     if needed > 1.5 * wanted:
         if needed > size / 3:

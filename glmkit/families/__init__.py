@@ -17,6 +17,7 @@ from glmkit.families.distributions import (
 )
 from glmkit.families.family import Family
 from glmkit.families.links import (
+    LINKS,
     Cauchit,
     CLogLog,
     Identity,
@@ -31,6 +32,8 @@ from glmkit.families.links import (
 )
 
 __all__ = [
+    "FAMILIES",
+    "LINKS",
     "Binomial",
     "CLogLog",
     "Cauchit",

@@ -8,7 +8,7 @@ import numpy as np
 from glmkit.arrays import Array
 from glmkit.engine.exponential import GlmLikelihood
 from glmkit.engine.problem import Problem
-from glmkit.engine.rows import Rows
+from glmkit.engine.rows import Outcome
 from glmkit.engine.solve import Controls, Solution, maximise
 from glmkit.errors import (
     ConvergenceWarning,
@@ -49,7 +49,7 @@ def _start(record: Record) -> Array | None:
 def _holding_theta(problem: Problem, family: Family, joint: Solution) -> tuple[Family, Solution]:
     """The negative binomial at the estimated θ, or the Poisson if θ ran off to infinity."""
     theta = float(np.exp(joint.theta[-1]))
-    count, response = problem.source.over_partitions(lambda rows: (rows.size, rows.outcome.y.sum()))
+    count, response = problem.source.over_outcomes(lambda outcome: (len(outcome.y), outcome.y.sum()))
     held = (
         Poisson(family.link)
         if theta > 1e6 * max(1, response / count)
@@ -126,9 +126,8 @@ def caveats(record: Record) -> list[tuple[str, type[GlmkitWarning]]]:
     return found
 
 
-def _first_fraction(rows: Rows, binomial: bool) -> list[float]:
+def _first_fraction(outcome: Outcome, binomial: bool) -> list[float]:
     """A response that is no count, even as a rate times its weight, if there is one."""
-    outcome = rows.outcome
     if outcome.binary if binomial else not (outcome.y != np.floor(outcome.y)).any():
         return []
     counts = outcome.y * (outcome.prior if outcome.trials is None else outcome.trials)
@@ -143,18 +142,20 @@ def announce(record: Record) -> Record:
     family, recipe = record.family, record.recipe
     binomial = isinstance(family, Binomial)
     counted = isinstance(family, Binomial | Poisson | NegativeBinomial) and family.fixed_dispersion
-    if counted and not record.coding.response.coded and recipe.class_weight is None:
-        if fractions := record.source.over_partitions(lambda rows: _first_fraction(rows, binomial)):
-            remedy = (
-                "Give the trials as weights=, or use family='quasibinomial'"
-                if binomial
-                else "Use family='quasipoisson'"
-            )
-            warn(
-                f"The response {record.coding.response.name} gives counts that are not whole, such as "
-                f"{fractions[0]:g}, so the standard errors and the AIC have no basis. {remedy}.",
-                DataWarning,
-            )
+    counted = counted and not record.coding.response.coded and recipe.class_weight is None
+    if counted and (
+        fractions := record.source.over_outcomes(lambda outcome: _first_fraction(outcome, binomial))
+    ):
+        remedy = (
+            "Give the trials as weights=, or use family='quasibinomial'"
+            if binomial
+            else "Use family='quasipoisson'"
+        )
+        warn(
+            f"The response {record.coding.response.name} gives counts that are not whole, such as "
+            f"{fractions[0]:g}, so the standard errors and the AIC have no basis. {remedy}.",
+            DataWarning,
+        )
     if recipe.request.cluster is not None:
         record.cluster_count  # noqa: B018  (a bad cluster variable is refused now, not at the first summary)
     return record

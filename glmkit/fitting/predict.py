@@ -1,5 +1,6 @@
 """Predictions for the training rows or for new ones."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from glmkit.errors import (
     listing,
     suggestion,
 )
+from glmkit.fitting.partitions import Partitioned
 from glmkit.fitting.recipe import role_node
 from glmkit.fitting.record import Record
 from glmkit.fitting.response import read_outcome
@@ -26,7 +28,7 @@ from glmkit.formula.design import Design, conform
 from glmkit.formula.evaluate import Evaluator
 from glmkit.formula.frame import Frame, build_frame
 from glmkit.formula.memory import Memory
-from glmkit.formula.snapshot import Snapshot, as_frame
+from glmkit.formula.snapshot import Snapshot, as_frame, is_dask
 from glmkit.formula.values import as_factor
 
 _ZERO = 1e-7
@@ -243,6 +245,20 @@ def _with_weights(record: Record, new: NewRows, data: Any) -> NewRows:
     return replace(new, rows=replace(new.rows, outcome=outcome))
 
 
+def _lazily(record: Record, data: Any, **options: Any) -> Any:
+    """Predictions for a Dask frame, partition by partition, by a copy of the fit that holds no rows."""
+    if not isinstance(options["offset"], str | int | float | None):
+        raise NotAvailableError(
+            "With a Dask frame, offset must be a number, a column or an expression of columns."
+        )
+    wanted = ["nobs", "dispersion", "covariance_root"] * bool(options["se_fit"] or options["interval"])
+    wanted += ["covariance_root", "column_means"] * (options["kind"] == "terms")
+    portable = replace(record, training=None)
+    vars(portable).update({name: getattr(record, name) for name in wanted})
+    on_partition = functools.partial(predict, portable, **options)
+    return data.map_partitions(on_partition, meta=on_partition(data._meta), enforce_metadata=False)
+
+
 @quietly
 def predict(
     record: Record,
@@ -273,6 +289,17 @@ def predict(
         )
     if data is None and offset is not None:
         raise GlmkitError("offset= goes with new data. Pass data= too.")
+    if data is None and record.training and isinstance(record.training.data, Partitioned):
+        data = record.training.data.lazy
+    if is_dask(data):
+        options = {
+            "se_fit": se_fit,
+            "interval": interval,
+            "level": level,
+            "threshold": threshold,
+            "unseen": unseen,
+        }
+        return _lazily(record, data, kind=kind, offset=offset, **options)
     new = (
         training_rows(record, "predict() without data")
         if data is None

@@ -1,12 +1,15 @@
 """From a recipe and its data to rows that the engine can fit."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from glmkit.engine.rows import Rows, Source
 from glmkit.errors import NotAvailableError
+from glmkit.fitting.distributed import DaskRows
 from glmkit.fitting.partitions import Partitioned
+from glmkit.fitting.pooling import survey
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.response import (
     Response,
@@ -68,35 +71,42 @@ def encode(recipe: Recipe, coding: Coding, frame: Frame) -> Rows:
     return Rows(design, read_outcome(recipe, coding.response, frame), clusters)
 
 
-def _survey(recipe: Recipe, data: Snapshot) -> tuple[dict[str, Any], Census, Frame | None]:
-    """The learnt state, what the rows hold, and the frame if it is in memory."""
-    if isinstance(data, Partitioned):
-        raise NotAvailableError("Dask frames are not supported yet.")
-    memory = Memory()
-    frame = build_frame(recipe.request, data, memory)
-    response = recipe.formula.response
+def _encode_partition(recipe: Recipe, coding: Coding, layout: Layout, frame: Frame) -> Rows:
+    return encode(recipe, replace(coding, layout=layout), frame)
+
+
+def _frame(recipe: Recipe, data: Snapshot, memory: Memory) -> Frame:
+    frame, response = build_frame(recipe.request, data, memory), recipe.formula.response
     if recipe.has_classes and response and not isinstance(value := frame.values[response.text], Matrix):
         frame.values[response.text] = as_factor(value)
-    return memory.state, frame.census(), frame
+    return frame
+
+
+def _coding(recipe: Recipe, memory: Memory, census: Census) -> Coding:
+    census.check_rows(recipe.request.missing)
+    response = describe_response(recipe, census)
+    layout = lay_out(recipe.formula, describe_variables(recipe.formula, census, recipe.contrasts))
+    return Coding(memory.state, layout, response)
 
 
 def prepare(recipe: Recipe, data: Snapshot) -> tuple[Coding, Tally, Training]:
     """Learn the coding from the data, and refuse data that cannot be fitted."""
-    state, census, frame = _survey(recipe, data)
-    census.check_rows(recipe.request.missing)
-    response = describe_response(recipe, census)
-    layout = lay_out(recipe.formula, describe_variables(recipe.formula, census, recipe.contrasts))
+    source_for: Callable[[Coding], Source]
+    memory, frame = Memory(), None
+    if isinstance(data, Partitioned):
+        memory, census = pooled, _ = survey(recipe.request, data)
 
-    def source_for(coding: Coding) -> Source:
-        assert frame is not None
-        return encode(recipe, coding, frame)
-
-    coding = Coding(state, layout, response)
+        def source_for(coding: Coding) -> Source:
+            read = functools.partial(_encode_partition, recipe, coding)
+            return DaskRows(data, recipe.request, pooled, census, read, coding.layout, [])
+    else:
+        frame = _frame(recipe, data, memory)
+        census, source_for = frame.census(), functools.partial(encode, recipe, frame=frame)
+    coding = _coding(recipe, memory, census)
     source = source_for(coding)
     if recipe.class_weight is not None:
-        count = functools.partial(class_totals, recipe, len(response.labels))
-        totals = source.over_partitions(lambda rows: count(rows.outcome))
-        coding = replace(coding, response=with_class_weights(response, recipe.class_weight, totals))
+        totals = source.over_outcomes(functools.partial(class_totals, recipe, len(coding.response.labels)))
+        coding = replace(coding, response=with_class_weights(coding.response, recipe.class_weight, totals))
         source = source_for(coding)
     tally = Tally(census.size, census.dropped, dict(census.gaps.most_common()), dict(census.filled))
     return coding, tally, Training(data, source, frame)

@@ -1,5 +1,6 @@
 """A fit as a frozen record: its recipe, its coding, its solution and its data, with the numbers that follow."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -122,7 +123,7 @@ class Record:
         if self.recipe.model == "multinomial":
             return tuple(f"{label}:{column}" for label in classes[1:] for column in columns)
         if self.recipe.model == "ordinal":
-            return (*columns[1:], *(f"{low}|{high}" for low, high in zip(classes, classes[1:], strict=False)))
+            return (*columns[1:], *(f"{low}|{high}" for low, high in itertools.pairwise(classes)))
         return columns
 
     def term_parameters(self, position: int) -> Array:

@@ -22,8 +22,16 @@ _QUARTILES = (0, 0.25, 0.5, 0.75, 1)
 @quietly
 def _deviance_about_the_mean(rows: Rows, family: Family) -> float:
     """Small data are summed in extended precision, as R sums, so that a tie in the last digit prints alike."""
-    y, weights, precision = rows.outcome.y, rows.outcome.weights, np.longdouble if rows.size <= SMALL_ROWS else float
-    mean = float(weighted(y, weights).sum(dtype=precision)) / rows.totals[1] if rows.layout.intercept else family.link.inverse(0.0)
+    y, weights, precision = (
+        rows.outcome.y,
+        rows.outcome.weights,
+        np.longdouble if rows.size <= SMALL_ROWS else float,
+    )
+    mean = (
+        float(weighted(y, weights).sum(dtype=precision)) / rows.totals[1]
+        if rows.layout.intercept
+        else family.link.inverse(0.0)
+    )
     low, high = family.means
     if mean < low or mean > high:  # the link cannot reach the mean response
         mean = min(max(mean, low), high)
@@ -61,7 +69,7 @@ def _saturated(outcome: Outcome, family: Family, dispersion: Array) -> Array:
 
 def saturated_loglik(source: Source, family: Family, dispersion: Array) -> Array:
     """The log-likelihood when every mean is its response, at each dispersion."""
-    return source.over_partitions(lambda rows: _saturated(rows.outcome, family, dispersion))
+    return source.over_outcomes(lambda outcome: _saturated(outcome, family, dispersion))
 
 
 @quietly

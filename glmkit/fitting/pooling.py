@@ -1,0 +1,239 @@
+"""Learns a formula's levels and state across partitions, from small digests of each.
+
+A pass evaluates the formula as far as it can. Whatever is not learnt yet leaves a digest and
+stops its variable; the pooled digests then teach it, and the next pass gets further.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import scipy
+
+from glmkit.arrays import Array, condensed
+from glmkit.errors import DataError, NotAvailableError
+from glmkit.fitting.partitions import Partitioned
+from glmkit.formula import limits
+from glmkit.formula.bases import recurrence
+from glmkit.formula.frame import Census, Request, build_frame
+from glmkit.formula.memory import Item, Learner, Memory, Result, present
+from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.values import Factor, collation_key
+
+
+class _NotLearnt(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Values:
+    """A few weighted values with the moments, or the quantiles, of many."""
+
+    values: Array
+    counts: Array
+    learner: Learner
+    exact: bool
+
+    def __add__(self, other: "_Values") -> "_Values":
+        values, counts = np.r_[self.values, other.values], np.r_[self.counts, other.counts]
+        if not self.exact:
+            values, counts = condensed(values, counts, most=65_536)
+        return _Values(values, counts, self.learner, self.exact)
+
+
+def _gauss_rule(values: Array, counts: Array | None, degree: int) -> tuple[Array, Array]:
+    """degree + 1 weighted points with the same moments as the values, up to twice the degree."""
+    if not len(values):
+        return values, values
+    centres, norms = recurrence(values, counts, degree + 1)
+    middle = centres[0]
+    nodes, vectors = scipy.linalg.eigh_tridiagonal(np.subtract(centres, middle), norms[1 : len(centres)])
+    return nodes + middle, (vectors[0] * norms[0]) ** 2
+
+
+@dataclass(frozen=True)
+class _Levels:
+    """A factor as each partition has it, without rows, and the labels that occur. Too many are not kept."""
+
+    versions: dict[tuple[str, ...], Factor]
+    used: frozenset[str]
+
+    def __add__(self, other: "_Levels") -> "_Levels":
+        if not (self.versions and other.versions) or len(used := self.used | other.used) > limits.SEQUENCE:
+            return _Levels({}, frozenset())
+        return _Levels(self.versions | other.versions, used)
+
+    @functools.cached_property
+    def pooled(self) -> Factor:
+        """The factor that all rows together would give."""
+        versions = list(self.versions.values())
+        originals = {k: v for f in versions for k, v in zip(f.levels, f.originals or f.levels, strict=True)}
+        longest = max(versions, key=lambda factor: len(factor.levels))
+        levels = list(dict.fromkeys([*longest.levels, *originals]))
+        if not longest.declared:
+            levels.sort(key=collation_key)
+        elif len({isinstance(value, str) for value in originals.values()}) == 1 and all(
+            originals[a] < originals[b] for f in versions for a, b in itertools.pairwise(f.levels)
+        ):
+            levels.sort(key=originals.__getitem__)
+        own = None if longest.originals is None else tuple(originals[level] for level in levels)
+        return replace(longest, levels=tuple(levels), originals=own)
+
+
+@dataclass
+class PooledMemory(Memory):
+    """`levels` serve only to order labels alike in every partition, and are not part of the model."""
+
+    levels: dict[str, _Levels] = field(default_factory=dict)
+    digests: dict[str, _Values | _Levels] = field(default_factory=dict)
+
+    def for_partition(self) -> "PooledMemory":
+        return PooledMemory(dict(self.state), levels=self.levels)
+
+    def learn(
+        self, key: str, values: Array, counts: Array | None, learner: Learner, degree: int | None
+    ) -> Any:
+        if key in self.state:
+            return self.state[key]
+        known = present(values, counts)
+        digest = condensed(*known) if degree is None else _gauss_rule(*known, degree)
+        self.digests[key] = _Values(*digest, learner, degree is not None)
+        raise _NotLearnt
+
+    def pooled(self, key: str, factor: Factor) -> Factor:
+        if key not in self.levels:
+            empty = replace(factor, codes=factor.codes[:0].copy())
+            self.digests[key] = _Levels({factor.levels: empty}, frozenset(super().used(factor)))
+            raise _NotLearnt
+        if not self.levels[key].versions:
+            return factor
+        whole = self.levels[key].pooled
+        return replace(
+            whole, codes=factor.led_by(whole.levels).codes, levels=factor.led_by(whole.levels).levels
+        )
+
+    def used(self, factor: Factor) -> list[str]:
+        seen = [
+            known.used
+            for known in self.levels.values()
+            if known.versions and set(known.pooled.levels) == set(factor.levels)
+        ]
+        return [level for level in factor.levels if not seen or level in seen[0]]
+
+    def gather(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        results, stopped = [], False
+        for item in items:
+            try:
+                results.append(work(item))
+            except _NotLearnt:
+                stopped = True
+        if stopped:
+            raise _NotLearnt
+        return results
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """What one pass found: the census once nothing is left to learn, and state that needed no pooling."""
+
+    census: Census | None
+    digests: dict[str, Any]
+    state: dict[str, Any]
+
+    def __add__(self, other: "_Findings") -> "_Findings":
+        for key in self.state.keys() & other.state.keys():
+            if self.state[key] != other.state[key]:
+                raise _needs_all_rows(key)
+        shared = {
+            key: digest + other.digests[key] for key, digest in self.digests.items() if key in other.digests
+        }
+        census = (
+            _on_same_levels(self.census, other.census) + _on_same_levels(other.census, self.census)
+            if self.census and other.census
+            else None
+        )
+        return _Findings(census, self.digests | other.digests | shared, self.state | other.state)
+
+
+def _needs_all_rows(key: str) -> NotAvailableError:
+    return NotAvailableError(
+        f"{key} needs all the rows at once, which a Dask frame does not give. Compute that column first, "
+        "use mean(), median() and their like, or fit a sample."
+    )
+
+
+def _on_same_levels(census: Census, other: Census) -> Census:
+    """Imputation adds a level only where there are gaps, and a column with no values has no type."""
+    kinds, used = dict(census.kinds), dict(census.used)
+    for name, theirs in other.kinds.items():
+        own = kinds[name]
+        if not census.size:
+            kinds[name] = theirs
+            used |= {name: other.used[name] & False} if name in other.used else {}
+        elif (
+            other.size
+            and isinstance(own, Factor)
+            and isinstance(theirs, Factor)
+            and own.levels != theirs.levels
+        ):
+            longer, shorter = sorted((own, theirs), key=lambda factor: (-len(factor.levels), factor.levels))
+            kinds[name] = both = longer.recoded(tuple(dict.fromkeys(longer.levels + shorter.levels)))
+            limits.check_limit(
+                len(both.levels),
+                limits.SEQUENCE,
+                f"{name} has at least",
+                "levels",
+                "Is it an identifier? Leave it out.",
+            )
+            occurring = set(itertools.compress(own.levels, used[name]))
+            used[name] = np.array([level in occurring for level in both.levels])
+        elif other.size and type(own) is not type(theirs):
+            raise DataError(
+                f"{name} has another type in some partitions than in others. Give it one with astype()."
+            )
+    return replace(census, kinds=kinds, used=used)
+
+
+def _examine(request: Request, memory: PooledMemory, data: Snapshot) -> _Findings:
+    own = memory.for_partition()
+    try:
+        census = build_frame(request, data, own).census()
+    except _NotLearnt:
+        census = None
+    new = {key: value for key, value in own.state.items() if key not in memory.state}
+    if dependent := [key for key, value in new.items() if value is None]:
+        raise _needs_all_rows(dependent[0])
+    return _Findings(census, own.digests, new)
+
+
+def needed_columns(request: Request, data: Snapshot) -> list[str]:
+    """The columns that a request reads."""
+    names = dict.fromkeys(name for node in request.nodes() for name in node.names())
+    return [name for name in names if name in data.columns]
+
+
+def survey(request: Request, data: Partitioned) -> tuple[PooledMemory, Census]:
+    """Learn everything, in one pass for each depth at which learning calls are nested, and one to count."""
+    memory, names = PooledMemory(), needed_columns(request, data)
+    for node in request.nodes():
+        if node.kind == "name" and node.value not in data:
+            raise data.unknown(node.value)
+    while True:
+        found = data.scan(
+            names or list(data.names[:1]), functools.partial(_examine, request, memory), _Findings.__add__
+        )
+        if found is None:
+            raise DataError("The data are empty: every partition has 0 rows.")
+        memory.state |= found.state
+        if found.census is not None:
+            return memory, found.census
+        for key, digest in found.digests.items():
+            if isinstance(digest, _Levels):
+                memory.levels[key] = digest
+            elif not len(digest.values):
+                raise DataError(f"In {key}: every value is missing. Leave the variable out.")
+            else:
+                memory.state[key] = digest.learner(digest.values, digest.counts)
