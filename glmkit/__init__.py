@@ -19,6 +19,7 @@ from glmkit.evaluation.roc import roc
 from glmkit.evaluation.screen import screen
 from glmkit.evaluation.split import split
 from glmkit.models.classes import multinomial, ordinal
+from glmkit.models.elastic_net import elastic_net
 from glmkit.models.glm import glm, lm
 from glmkit.models.likelihood_fit import anova
 from glmkit.models.matrix import model_matrix
@@ -41,6 +42,7 @@ __all__ = [
     "anova",
     "confusion_matrix",
     "datasets",
+    "elastic_net",
     "families",
     "glm",
     "lm",
