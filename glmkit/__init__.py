@@ -23,6 +23,7 @@ from glmkit.models.elastic_net import elastic_net
 from glmkit.models.glm import glm, lm
 from glmkit.models.likelihood_fit import anova
 from glmkit.models.matrix import model_matrix
+from glmkit.models.validation import cross_validate
 from glmkit.report.table import Table
 
 __version__ = "0.1.0"
@@ -41,6 +42,7 @@ __all__ = [
     "Table",
     "anova",
     "confusion_matrix",
+    "cross_validate",
     "datasets",
     "elastic_net",
     "families",

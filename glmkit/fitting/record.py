@@ -18,10 +18,10 @@ from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.negative_binomial import NegativeBinomialLikelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Source
-from glmkit.engine.solve import Solution
+from glmkit.engine.solve import Solution, maximise
 from glmkit.errors import NotAvailableError
 from glmkit.families import Family
-from glmkit.fitting import statistics
+from glmkit.fitting import baseline, statistics
 from glmkit.fitting.prepare import Coding, Tally, Training
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.sandwich import sandwich_root
@@ -40,7 +40,9 @@ FROM_ROWS = (
     "cluster_count",
     "residual_quartiles",
     "column_means",
+    "naive",
     "penalised_statistics",
+    "penalised_overall",
 )
 
 
@@ -298,11 +300,24 @@ class Record:
         return np.asarray(totals / self.nobs)
 
     @cached_property
+    def naive(self) -> Array:
+        """What the prediction that ignores every predictor needs to know."""
+        return baseline.learn(self.recipe, self.coding.response, self.family, self.source)
+
+    @cached_property
     def penalised_statistics(self) -> Array | None:
         """For Firth's method, each coefficient's penalised likelihood-ratio statistic."""
         return (
             statistics.penalised_tests(self.problem, self.solution) if self.recipe.method == "firth" else None
         )
+
+    @cached_property
+    def penalised_overall(self) -> float | None:
+        """For Firth's method, the penalised likelihood-ratio statistic of all the terms together."""
+        if self.recipe.method != "firth":
+            return None
+        null = maximise(Problem(self.source, self.likelihood, self.null_parameters))
+        return max(null.deviance - self.solution.deviance, 0.0) if null.converged else math.nan
 
     @property
     def theta(self) -> float | None:

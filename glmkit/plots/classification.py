@@ -1,4 +1,4 @@
-"""Plots of a two-class prediction.
+"""Plots of a prediction of classes.
 
 A `curve` is a frame of `threshold`, `sensitivity`, `specificity`, `precision`, `accuracy` and `f1`,
 by rising threshold.
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _SQUARE = (4.8, 4.6)
 _UNIT = (-0.02, 1.02)
+_MOST_LINES = 8
 _RATES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "precision": "Precision"}
 _RATES |= {"accuracy": "Accuracy", "f1": "F1"}
 
@@ -128,4 +129,53 @@ def evaluation_figure(
     draw_thresholds(curve, threshold, fourth)
     if title:
         figure.suptitle(literal(title, 90))
+    return figure
+
+
+def draw_confusion(counts: Array, names: Sequence[str], ax: "Axes | None" = None) -> "Axes":
+    """Counts with rows predicted and columns actual, shaded by their share of the actual class."""
+    ax = axes(ax, _SQUARE)
+    totals = counts.sum(0)
+    shares = counts / np.where(totals > 0, totals, 1)
+    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label="Share of the actual class")
+    if len(names) <= _MOST_LINES:
+        for (row, column), count in np.ndenumerate(counts):
+            ink = "white" if shares[row, column] > 0.55 else "black"
+            text = f"{count:.0f}" if count >= 100 else f"{count:.3g}"
+            ax.text(column, row, text, ha="center", va="center", color=ink, fontsize=min(10, 50 / len(names)))
+    ticks = range(0, len(names), len(names) // 20 + 1)
+    labels = [literal(names[tick], 14) for tick in ticks]
+    ax.set_xticks(ticks, labels, rotation=90 * (max(map(len, labels)) * len(labels) > 28))
+    ax.set_yticks(ticks, labels)
+    ax.set(xlabel="Actual", ylabel="Predicted", title="Confusion matrix")
+    return ax
+
+
+def classes_figure(
+    table: Array,
+    curves: Sequence[tuple[str, pd.DataFrame, float]],
+    probabilities: Array,
+    codes: Array,
+    counts: Array | None,
+    title: str,
+) -> "Figure":
+    """Three panels: the confusion matrix, and the ROC curves and calibration of the commonest classes."""
+    figure, (first, second, third) = panels(3, size=(4.7, 4.3))
+    draw_confusion(table, [name for name, *_ in curves], first)
+    totals = table.sum(0)
+    shown = [code for code in np.sort(np.argsort(-totals, kind="stable")[:_MOST_LINES]) if totals[code]]
+    which = "each class" if len(shown) == np.count_nonzero(totals) else f"the {len(shown)} commonest classes"
+    draw_roc([curves[code] for code in shown], second).set_title(f"ROC of {which}")
+    third.plot([0, 1], [0, 1], **GUIDE)
+    for position, code in enumerate(shown):
+        bins = calibration_bins(probabilities[code], codes == code, counts)
+        name = literal(curves[code][0], 24)
+        third.plot(
+            bins["predicted"], bins["observed"], marker="o", markersize=3, label=name, **line_style(position)
+        )
+    third.set(xlim=_UNIT, ylim=_UNIT, xlabel="Predicted probability", ylabel="Observed share")
+    third.set_title(f"Calibration of {which}")
+    third.legend(loc="best", frameon=False)
+    figure.suptitle(literal(title, 90))
     return figure

@@ -1,0 +1,300 @@
+"""A fit's scores on some rows, beside those of the naive prediction."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Array, quietly
+from glmkit.engine.rows import Rows
+from glmkit.errors import DataError, DataWarning, NotAvailableError, warn
+from glmkit.evaluation import scores
+from glmkit.evaluation.confusion import ConfusionMatrix
+from glmkit.evaluation.roc import Roc
+from glmkit.evaluation.scores import Forecast, Target, counted
+from glmkit.fitting import baseline, predict
+from glmkit.fitting.record import Record
+from glmkit.formula.snapshot import Snapshot, as_frame
+from glmkit.formula.values import label
+from glmkit.plots import classification, regression
+from glmkit.report.markup import Markup
+from glmkit.report.numbers import format_column
+from glmkit.report.table import Exportable, Report, Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """The rows of some data that have both an outcome and a prediction, and how many others there were."""
+
+    rows: Rows
+    target: Target
+    forecast: Forecast
+    index: pd.Index
+    skipped: int
+
+
+def _with_given_values(record: Record, data: Snapshot) -> Snapshot:
+    """Weights and offsets that were given beside the training data serve those same data again."""
+    if record.training is None or record.training.frame is None or not record.training.data.extras:
+        return data
+    old = record.training.data
+    names = [name for node in record.recipe.request.nodes() for name in node.names() if name in old.columns]
+    same = old.frame.index.equals(data.frame.index) and all(
+        name in data and old.frame[old.columns[name]].equals(data.frame[data.columns[name]]) for name in names
+    )
+    return data.with_columns({k: v for k, v in old.extras.items() if k not in data}) if same else data
+
+
+@quietly
+def scored_rows(record: Record, data: Snapshot | None, offset: Any, verb: str) -> Scored:
+    """The training rows, or those of `data`, with the model's predictions."""
+    if data is None:
+        if offset is not None:
+            raise DataError("offset= goes with new data. Pass data= too.")
+        verb += " without data"
+        new, target = predict.training_rows(record, verb), Target.in_training(record, verb)
+        offered = new.rows.size + record.tally.dropped
+    else:
+        new = predict.encode_new(record, data, offset=offset, unseen="nan", response=True)
+        target, offered = Target.of(record, new.rows.outcome), len(data)
+    rows, index = new.rows, new.index if new.positions is None else new.index[new.positions]
+    values = np.zeros((1, 0))
+    if rows.size:
+        values = rows.per_row(lambda block: predict.means(record, predict.linear_predictors(record, block)))
+    if not len(known := np.flatnonzero(~np.isnan(values[0]))):
+        raise DataError(
+            f"None of the {offered} rows can be scored. Each needs {target.response.name} and every "
+            "predictor, at levels that the model has seen."
+        )
+    if len(known) < rows.size:
+        rows, target, values, index = rows.take(known), target.take(known), values[:, known], index[known]
+    return Scored(rows, target, Forecast.of(values), index, offered - rows.size)
+
+
+def read_data(record: Record, data: Any) -> Snapshot | None:
+    return None if data is None else _with_given_values(record, Snapshot(as_frame(data)))
+
+
+def _fingerprints(rows: Rows, target: Target) -> Array:
+    """A number for each row, which is equal for equal rows and otherwise all but never."""
+    marks = target.outcome.y * np.pi
+    columns = (column for array in rows.design.arrays.values() for column in np.atleast_2d(array))
+    for position, column in enumerate(columns):
+        marks = marks + column.astype(float) * np.log(position + np.e)
+    return np.asarray(marks)
+
+
+def _training_count(record: Record, scored: Scored) -> int:
+    """How many of the rows the model was fitted to, as far as that can be told."""
+    rows, training = scored.rows, record.training
+    if training is None or training.frame is None:  # only totals are left to compare
+        if rows.size != record.tally.size:
+            return 0
+        totals = rows.reduce(lambda b: b.x.transposed(b.outcome.counts * np.ones(len(b.outcome.y))))
+        naive = baseline.learn(record.recipe, scored.target.response, record.family, rows)
+        found, known = np.r_[totals / rows.totals[0], naive], np.r_[record.column_means, record.naive]
+        return rows.size * np.allclose(found, known, rtol=1e-9, atol=1e-12)
+    own = predict.training_rows(record, "evaluate()")
+    old = _fingerprints(own.rows, Target.in_training(record, "evaluate()"))
+    new = _fingerprints(rows, scored.target)
+    if len(old) == len(new) and np.allclose(np.sort(old), np.sort(new), rtol=1e-12, atol=0):
+        return len(new)
+    if not own.index.is_unique or own.index.nlevels != scored.index.nlevels:
+        return 0
+    places = own.index.get_indexer(scored.index)
+    shared = places >= 0
+    # Two frames that each count their rows from 0 share labels, but not the values under them.
+    return int(shared.sum()) * np.allclose(old[places[shared]], new[shared], rtol=1e-12, atol=0)
+
+
+class Evaluation(Exportable):
+    """How well a fit predicts some rows. It prints and exports as a Table does.
+
+    Attributes
+    ----------
+    rows : int
+        How many rows were scored.
+    training_rows : int
+        How many of those the model was fitted to.
+    skipped : int
+        How many rows could not be scored.
+    """
+
+    def __init__(
+        self,
+        scored: Scored,
+        naive: Forecast,
+        threshold: float,
+        training_rows: int,
+        formula: str,
+        notes: list[str],
+    ) -> None:
+        self.rows, self.training_rows, self.skipped = scored.rows.size, training_rows, scored.skipped
+        self._target, self._forecast, self._index = scored.target, scored.forecast, scored.index
+        self._naive, self._threshold, self._formula, self._notes = naive, threshold, formula, notes
+
+    @property
+    def _one_fold(self) -> Array:
+        return np.zeros(self.rows, dtype=np.intp)
+
+    def _scores(self, forecast: Forecast) -> dict[str, float]:
+        by_fold = scores.fold_scores(self._target, forecast, self._threshold, self._one_fold)
+        return {name: float(values[0]) for name, values in by_fold.items()}
+
+    @cached_property
+    def _metrics(self) -> dict[str, float]:
+        return self._scores(self._forecast)
+
+    @cached_property
+    def _baseline(self) -> dict[str, float]:
+        return self._scores(self._naive)
+
+    @property
+    def metrics(self) -> pd.Series:
+        """The confusion matrix's metrics with `auc log_loss brier`; for numbers, `rmse mae mean_deviance`."""
+        return pd.Series(self._metrics)
+
+    @property
+    def baseline(self) -> pd.Series:
+        """The same metrics for the naive prediction: the training rows' class shares, or their mean."""
+        return pd.Series(self._baseline)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Every metric, in the columns `model` and `baseline`."""
+        return pd.DataFrame({"model": self._metrics, "baseline": self._baseline})
+
+    def _classes(self, wanted: str) -> tuple[Any, ...]:
+        if not self._target.classes:
+            raise NotAvailableError(
+                f"{wanted} needs classes, and the family is {self._target.family.name}. Use metrics or plot()."
+            )
+        return self._target.response.values
+
+    @cached_property
+    def confusion(self) -> ConfusionMatrix:
+        """Predicted against actual classes."""
+        classes, calls = self._classes("A confusion matrix"), self._forecast.classes(self._threshold)
+        return ConfusionMatrix(scores.confusion_tables(self._target, calls, self._one_fold)[0], classes)
+
+    @cached_property
+    def roc(self) -> Roc | dict[Any, Roc]:
+        """The ROC curve; for more than two classes, a dict of each class's curve against the rest."""
+        classes, outcome = self._classes("A ROC curve"), self._target.outcome
+        ranks = scores.ranking(self._forecast.values)
+        if len(classes) == 2:
+            return Roc(outcome.y, ranks[0], outcome.weights, classes=classes, index=self._index)
+        return {
+            name: Roc(
+                outcome.y == code,
+                ranks[code],
+                outcome.weights,
+                classes=(f"not {label(name)}", name),
+                index=self._index,
+            )
+            for code, name in enumerate(classes)
+        }
+
+    @property
+    def _rows_text(self) -> str:
+        return counted(self.rows, "training row" if self.training_rows == self.rows else "row")
+
+    def plot(self) -> "Figure":
+        """Draw the predictions against what happened.
+
+        Two classes get ROC, precision and recall, calibration, and the rates by threshold. More get
+        the confusion matrix, and each class's ROC curve and calibration. Numbers get the response
+        against its prediction, and calibration.
+        """
+        outcome, values = self._target.outcome, self._forecast.values
+        name = self._target.response.name
+        title = f"{name}: {self._rows_text}"
+        if not self._target.classes:
+            return regression.evaluation_figure(values[0], outcome.y, outcome.weights, name, title)
+        if isinstance(roc := self.roc, Roc):
+            return classification.evaluation_figure(
+                roc.curve, roc.auc, values[0], outcome.y, outcome.weights, self._threshold, title
+            )
+        curves = [(label(name), each.curve, each.auc) for name, each in roc.items()]
+        counts = self.confusion.counts.to_numpy()
+        return classification.classes_figure(counts, curves, values, outcome.y, outcome.weights, title)
+
+    def _report(self) -> Report:
+        target, frame = self._target, self.to_frame().loc[self._target.headline]
+        title = [f"Model: {self._formula}", f"Scores on {self._rows_text}"]
+        if target.classes == 2:
+            title[1] += f"; {target.response.labels[1]} is predicted above {self._threshold:.4g}"
+        cells = pd.DataFrame([_texts(row) for row in frame.to_numpy()], frame.index, frame.columns)
+        table = Table(frame, title=[*title, ""], notes=["", *self._notes], cells=cells)
+        if not target.classes:
+            return Report([table])
+        counts = self.confusion.counts.rename(index=lambda name: f"Predicted {label(name)}")
+        counts = counts.rename(columns=lambda name: f"Actual {label(name)}")
+        return Report(
+            [Table(frame, title=[*title, ""], cells=cells), "", Table(counts, notes=["", *self._notes])]
+        )
+
+    def __repr__(self) -> str:
+        return repr(self._report())
+
+    def _blocks(self, markup: Markup) -> list[str]:
+        return self._report()._blocks(markup)
+
+
+def _texts(values: Array) -> list[str]:
+    return [f"{value:.4f}" for value in values] if (np.abs(values) <= 1).all() else format_column(values, 4)
+
+
+def _unscored_note(record: Record, data: Snapshot | None, offset: Any, scored: Scored) -> str:
+    """Why rows were left out. A gap is in plain sight, but an unseen level is worth a warning."""
+    start = f"{counted(scored.skipped, 'row')} could not be scored"
+    if data is not None:
+        try:
+            complete = predict.encode_new(record, data, offset=offset, response=True).rows.size
+            reason = "" if complete == scored.rows.size else "Some depend on an aliased coefficient."
+        except DataError as error:
+            reason = str(error).partition(" Recode it")[0]
+        if reason:
+            warn(f"{start}, so the scores leave them out. {reason} Recode or drop those rows.", DataWarning)
+            return f"{start}. {reason}"
+    return f"{start}, for a missing value{' or a weight of 0' * (scored.target.outcome.weights is not None)}."
+
+
+def _baseline_note(target: Target) -> str:
+    if target.classes:
+        return "The baseline gives every row the class shares of the training rows."
+    moved = target.outcome.offset is not None and baseline.follows_offset(target.response, target.family)
+    return f"The baseline predicts the mean of the training rows{', adjusted by the offset' * moved}."
+
+
+@quietly
+def evaluate(record: Record, data: Any = None, threshold: float = 0.5, offset: Any = None) -> Evaluation:
+    """Score the training rows, or those of `data`."""
+    snapshot = read_data(record, data)
+    scored = scored_rows(record, snapshot, offset, "evaluate()")
+    target, size, request = scored.target, scored.rows.size, record.recipe.request
+    target.check_threshold(threshold)
+    trained = size if snapshot is None else _training_count(record, scored)
+    notes = [_baseline_note(target)]
+    if trained:
+        which = "These are training rows" if trained == size else f"{trained} of these are training rows"
+        notes.append(f"{which}, so the scores are optimistic. Use other rows, or gk.cross_validate.")
+    if scored.skipped:
+        notes.append(_unscored_note(record, snapshot, offset, scored))
+    for node in (request.weights, request.frequencies):
+        if (
+            node
+            and snapshot is not None
+            and not all(n in snapshot or n in request.bindings.constants for n in node.names())
+        ):
+            notes.append(f"The data lack the weights {node.text}, so the scores do not use them.")
+    if impossible := int(scores.ruled_out(target, scored.forecast).sum()):
+        notes.append(
+            f"In {counted(impossible, 'row')} the model rules out what happened. {scores.floor_rule(target)}"
+        )
+    naive = baseline.predict(record.naive, target.response, record.family, target.outcome.offset, size)
+    return Evaluation(scored, Forecast(naive), threshold, trained, record.formula.text, notes)

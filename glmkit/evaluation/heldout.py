@@ -1,0 +1,363 @@
+"""Predicts held-out rows from the other rows. Every row gets a prediction, by rules that are reported."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.engine.batch import fit_folds
+from glmkit.engine.exponential import GlmLikelihood
+from glmkit.engine.problem import Problem
+from glmkit.engine.rows import Block, Outcome, Rows
+from glmkit.errors import (
+    ConvergenceWarning,
+    DataWarning,
+    GlmkitError,
+    GlmkitWarning,
+    SeparationWarning,
+)
+from glmkit.evaluation.scores import Forecast, Target, counted
+from glmkit.fitting import baseline, predict
+from glmkit.fitting.prepare import Coding
+from glmkit.fitting.recipe import Recipe
+from glmkit.fitting.record import Record
+from glmkit.formula.design import Design, conform
+from glmkit.formula.evaluate import Evaluator
+from glmkit.formula.frame import build_frame
+from glmkit.formula.functions import DECLARATIONS
+from glmkit.formula.memory import Memory
+from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.syntax import Node
+from glmkit.formula.terms import Formula
+from glmkit.formula.values import cells, is_missing
+from glmkit.report.progress import Progress
+
+Refit = Callable[[Recipe, Snapshot], Record]
+_VERB = "cross_validate()"
+# Learnt from the rows, but only as a change of basis.
+_RESCALINGS = ("scale", "center", "standardize", "minmax", "poly")
+# The most folds times rows in one batch.
+_BATCH_CELLS = 4_000_000
+_RULES: dict[str, tuple[str, type[GlmkitWarning]]] = {
+    "failed": ("the model could not be fitted, so the baseline predicted. {}", ConvergenceWarning),
+    "unconverged": (
+        "the fit did not converge, and its last estimates predicted. Raise max_iter.",
+        ConvergenceWarning,
+    ),
+    "separated": (
+        "the training rows showed separation, so some predictions are at their limits.",
+        SeparationWarning,
+    ),
+    "constant": ("{} did not vary in the training rows, and was left out of the model.", DataWarning),
+    "unseen": (
+        "the training rows lacked a level of {}, which was predicted as their commonest level.",
+        DataWarning,
+    ),
+    "aliased": (
+        "held-out rows depended on a coefficient that could not be estimated, which counted as 0.",
+        DataWarning,
+    ),
+    "class": ("the training rows lacked a class, which got a probability of 0.", DataWarning),
+    "undefined": (
+        "some held-out rows lay outside the model's domain, so the baseline predicted them.",
+        DataWarning,
+    ),
+    "warned": ("the estimator warned: {}", GlmkitWarning),
+}
+
+
+@dataclass
+class Log:
+    """In how many folds each rule was needed, with its first detail."""
+
+    folds: Counter[str] = field(default_factory=Counter)
+    details: dict[str, str] = field(default_factory=dict)
+
+    def add(self, rule: str, detail: str = "") -> None:
+        self.folds[rule] += 1
+        self.details.setdefault(rule, detail)
+
+    def findings(self, total: int) -> list[tuple[str, type[GlmkitWarning]]]:
+        return [
+            (f"in {self.folds[rule]} of {counted(total, 'fold')} {text.format(self.details[rule])}", category)
+            for rule, (text, category) in _RULES.items()
+            if rule in self.folds
+        ]
+
+
+def _each_formula(recipe: Recipe, change: Callable[[Formula], Formula]) -> Recipe:
+    """The recipe with its formula changed, and those of its stepwise search."""
+    recipe = recipe.with_request(formula=change(recipe.formula))
+    if (search := recipe.selection) is None:
+        return recipe
+    lower = search.lower and change(search.lower)
+    return replace(
+        recipe, selection=replace(search, start=change(search.start), upper=change(search.upper), lower=lower)
+    )
+
+
+def _without(formula: Formula, names: list[str]) -> Formula:
+    """The formula as it stands when some variables are constants."""
+    terms = dict.fromkeys(tuple(name for name in term if name not in names) for term in formula.terms)
+    return replace(formula, intercept=formula.intercept or () in terms).with_terms(
+        term for term in terms if term
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """A fit's recipe with the columns that it needs. `used` are the positions of the rows to be scored.
+
+    `spare` holds the position and the fold of each row that the fit drops. They train beside the
+    others, because knots and imputed values are learnt before incomplete rows go.
+    """
+
+    record: Record
+    recipe: Recipe
+    data: Snapshot
+    used: Array
+    spare: Array
+    copies: bool
+
+    @classmethod
+    def of(cls, record: Record, used: Array, fixed: Array | None, copies: bool, seed: int) -> "Material":
+        """With `copies`, `used` repeats each row as often as its frequency weight says."""
+        frame, recipe = record.trained(_VERB).in_memory(_VERB)[0], replace(record.recipe, start=None)
+        data, response, state = frame.data, recipe.formula.response, record.coding.state
+        assert response is not None
+        if any(part.text in state for part in response.walk()):  # every fold must predict the same thing
+            value = Evaluator(data, recipe.request.bindings, Memory(state, learning=False)).variable(response)
+            data, node = data.with_columns({response.text: value}), Node("name", response.text, response.text)
+            recipe = _each_formula(recipe, lambda formula: replace(formula, response=node))
+        if copies:
+            recipe = recipe.with_request(
+                frequencies=None, weights=None if recipe.has_classes else recipe.request.weights
+            )
+        if recipe.options.get("seed", 0) is None:
+            recipe = replace(recipe, options={**recipe.options, "seed": seed})
+        nodes = recipe.request.nodes()
+        if search := recipe.selection:
+            nodes += [*search.start.variables.values(), *search.upper.variables.values()]
+        columns = {name: data[name] for node in nodes for name in node.names() if name in data}
+        spare = np.zeros((2, 0), dtype=np.intp)
+        if fixed is not None:
+            dropped = np.setdiff1d(np.flatnonzero(fixed >= 0), frame.positions, assume_unique=True)
+            spare = np.array([dropped, fixed[dropped]])
+        return cls(record, recipe, Snapshot(data.frame.iloc[:, :0], columns), used, spare, copies)
+
+    def split(self, held: Array, fold: int) -> tuple[Snapshot, Snapshot]:
+        """The training rows and the held-out ones."""
+        training = np.concatenate([self.used[~held], self.spare[0, self.spare[1] != fold]])
+        return self.data.take(training), self.data.take(self.used[held])
+
+    def rows(self) -> Rows:
+        """The rows to be scored, under the whole fit's coding."""
+        frame, rows = self.record.trained(_VERB).in_memory(_VERB)
+        if self.copies or len(self.used) < frame.size:
+            rows = rows.take(np.searchsorted(frame.positions, self.used))
+        return replace(rows, outcome=single_copies(rows.outcome)) if self.copies else rows
+
+    def constants(self, recipe: Recipe, training: Snapshot) -> list[str]:
+        """The predictors whose inputs do not vary in these rows."""
+        formula = recipe.selection.upper if recipe.selection else recipe.formula
+        evaluator = Evaluator(training, recipe.request.bindings, Memory(dict(self.record.coding.state)))
+        values = {name: evaluator.variable(node, True) for name, node in formula.predictors.items()}
+        present = {name: cells(value)[..., ~is_missing(value)] for name, value in values.items()}
+        return [name for name, array in present.items() if (array == array[..., :1]).all()]
+
+
+def single_copies(outcome: Outcome) -> Outcome:
+    """Rows that each stand for one observation, whatever their frequency weights."""
+    prior = outcome.prior
+    return replace(outcome, weights=None if np.all(prior == 1) else prior, frequencies=None)
+
+
+class Contender(ABC):
+    """A model that is trained afresh for each fold."""
+
+    gives_probabilities = True
+    # What a fold may raise without ending the run.
+    survivable: tuple[type[Exception], ...] = (GlmkitError, np.linalg.LinAlgError)
+
+    def __init__(self, material: Material, target: Target) -> None:
+        self.material, self.target, self.log = material, target, Log()
+        self.first_error: Exception | None = None
+
+    @abstractmethod
+    def trial(self, recipe: Recipe, training: Snapshot, held: Snapshot) -> Forecast:
+        """Train on some rows and predict others, with NaN where there is no prediction."""
+
+    def together(self, folds: Array, count: int, values: Array) -> Array:
+        """Fill in the `values` of whichever folds can be fitted in a batch, and say which those are."""
+        return np.zeros(len(folds) * count, dtype=bool)
+
+    def forecast(self, folds: Array, count: int, threshold: float, bar: Progress) -> Forecast:
+        """Predict every row of every repeat, given each row's fold as (repeats, rows)."""
+        values = np.empty((self.target.classes if self.target.classes > 2 else 1, *folds.shape))
+        calls = None if self.gives_probabilities else np.empty(folds.shape, dtype=np.intp)
+        done = self.together(folds, count, values)
+        bar.advance(int(done.sum()))
+        for repeat, fold in zip(*np.divmod(np.flatnonzero(~done), count), strict=True):
+            held = folds[repeat] == fold
+            own = self._one_fold(held, fold)
+            values[:, repeat, held] = own.values
+            if calls is not None:
+                calls[repeat, held] = own.classes(threshold)
+            bar.advance()
+        return Forecast(values.reshape(len(values), -1), None if calls is None else calls.ravel())
+
+    def _one_fold(self, held: Array, fold: int) -> Forecast:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", GlmkitWarning)  # the whole fit has given them already
+                forecast = self._with_what_varies(*self.material.split(held, fold))
+        except self.survivable as error:
+            self.first_error = self.first_error or error
+            self.log.add("failed", str(error))
+            return Forecast(self._naive(held))
+        if forecast.calls is None and (undefined := ~np.isfinite(forecast.values).all(0)).any():
+            self.log.add("undefined")
+            return Forecast(np.where(undefined, self._naive(held), forecast.values))
+        return forecast
+
+    def _with_what_varies(self, training: Snapshot, held: Snapshot) -> Forecast:
+        recipe = self.material.recipe
+        try:
+            return self.trial(recipe, training, held)
+        except GlmkitError:
+            if not (names := self.material.constants(recipe, training)):
+                raise
+        forecast = self.trial(_each_formula(recipe, lambda formula: _without(formula, names)), training, held)
+        self.log.add("constant", names[0])
+        return forecast
+
+    def _naive(self, held: Array) -> Array:
+        response, family, outcome = self.target.response, self.target.family, self.target.outcome
+        blank = Design(replace(self.material.record.layout, variables={}, terms=()), {}, int((~held).sum()))
+        recipe = replace(self.material.recipe, model="multinomial" if self.target.classes > 2 else "glm")
+        learnt = baseline.learn(recipe, response, family, Rows(blank, outcome.take(~held)))
+        return baseline.predict(learnt, response, family, outcome.take(held).offset, int(held.sum()))
+
+    def encode(self, recipe: Recipe, coding: Coding, training: Rows, held: Snapshot) -> predict.NewRows:
+        """Held-out rows under a fold's coding. A level that it lacks becomes its commonest."""
+        frame = build_frame(recipe.request.for_new_rows(), held, Memory(coding.state, learning=False))
+        arrays = conform(coding.layout, frame.values)
+        variables = coding.layout.variables
+        unseen = [name for name in arrays if variables[name].kind != "number" and (arrays[name] < 0).any()]
+        for name in unseen:
+            commonest = np.bincount(training.design.arrays[name], training.outcome.frequencies).argmax()
+            arrays[name] = np.where(arrays[name] < 0, commonest, arrays[name])
+        if unseen:
+            self.log.add("unseen", unseen[0])
+        rows = Rows(
+            Design(coding.layout, arrays, frame.size), Outcome(np.zeros(frame.size), offset=frame.offset)
+        )
+        return predict.NewRows(rows, held.frame.index, frame.rows)
+
+    def by_class(self, values: Array, labels: tuple[str, ...], absent: float = 0.0) -> Array:
+        """Values for a fold's classes, as a forecast holds them for all classes."""
+        everything = self.target.response.labels
+        if len(labels) < len(everything):
+            self.log.add("class")
+        placed = np.full((len(everything), values.shape[1]), absent)
+        placed[[everything.index(label) for label in labels]] = values
+        return Forecast.of(placed).values
+
+
+def learns_only_coefficients(record: Record) -> bool:
+    """Whether a fold's fit is the whole fit with some rows given no weight."""
+    recipe, formula, state = record.recipe, record.formula, record.coding.state
+    plain = (
+        recipe.model in ("glm", "lm") and type(record.likelihood) is GlmLikelihood and record.joint is None
+    )
+    if not (plain and record.solution.regular and record.solution.rank):
+        return False
+    if recipe.selection or recipe.class_weight == "balanced" or any(record.tally.filled.values()):
+        return False
+    factors = [variable for variable in record.layout.variables.values() if variable.kind != "number"]
+    if any(len(factor.column_suffixes(False)) < len(factor.levels) - 1 for factor in factors):
+        return False
+
+    def keeps_span(node: Node) -> bool:
+        margins = [
+            [name for name in term if name != node.text] for term in formula.terms if node.text in term
+        ]
+        covered = all(not rest or (len(rest) == 1 and formula.find(rest) is not None) for rest in margins)
+        return node.is_call(*_RESCALINGS) and formula.intercept and covered
+
+    others = [formula.response, *recipe.request.offsets, recipe.request.weights, recipe.request.frequencies]
+    parts = [part for node in others if node for part in node.walk()]
+    for node in formula.predictors.values():
+        parts += list(node.walk())[node.is_call(*DECLARATIONS, "relevel") or keeps_span(node) :]
+    return not any(part.text in state for part in parts if part.kind == "call")
+
+
+class OwnModel(Contender):
+    """One of glmkit's fits."""
+
+    def __init__(self, material: Material, target: Target, refit: Refit) -> None:
+        super().__init__(material, target)
+        self.refit = refit
+
+    def trial(self, recipe: Recipe, training: Snapshot, held: Snapshot) -> Forecast:
+        record = self.refit(recipe, training)
+        solution = record.solution
+        new = self.encode(record.recipe, record.coding, record.trained(_VERB).in_memory(_VERB)[1], held)
+        if solution.divergence is not None:
+            self.log.add("separated")
+        elif not solution.converged:
+            self.log.add("unconverged")
+        if not new.rows.size:
+            return Forecast(np.full((1, len(held)), np.nan))
+        if solution.null_vectors is not None:
+            if new.rows.reduce(lambda block: int(np.any(predict.not_estimable(record, block)))):
+                self.log.add("aliased")
+            record = replace(record, solution=replace(solution, null_vectors=None))
+        means = new.rows.per_row(
+            lambda block: predict.means(record, predict.linear_predictors(record, block))
+        )
+        if record.recipe.has_classes:
+            means = self.by_class(means, record.coding.response.labels)
+        elif self.target.classes:
+            means = means.clip(0, 1)  # the log and identity links can leave the range
+        return Forecast(new.spread(means))
+
+    @cached_property
+    def _problem(self) -> Problem | None:
+        record = self.material.record
+        if not learns_only_coefficients(record):
+            return None
+        return Problem(self.material.rows(), record.likelihood, record.solution.estimated)
+
+    def together(self, folds: Array, count: int, values: Array) -> Array:
+        done = super().together(folds, count, values)
+        if (problem := self._problem) is None:
+            return done
+        step = max(_BATCH_CELLS // folds.shape[1], 16)
+        for start in range(0, len(done), step):
+            repeats, own = np.divmod(np.arange(start, min(start + step, len(done))), count)
+            done[start : start + step] = self._batch(problem, folds, repeats, own, values[0])
+        return done
+
+    def _batch(self, problem: Problem, folds: Array, repeats: Array, own: Array, means: Array) -> Array:
+        """Fit the folds `own` of these `repeats`, and write the means of their held-out rows."""
+        record, small = self.material.record, np.min_scalar_type(own.max(initial=0) + folds.max())
+        included = folds.astype(small)[repeats] != own.astype(small)[:, None]
+        refits = fit_folds(problem, record.solution.theta, included)
+        sound = refits.regular.copy()
+
+        def write(block: Block) -> None:
+            fold, row = np.divmod(np.flatnonzero(~included[:, block.rows]), len(block.outcome.y))
+            predicted = record.family.link.inverse(block.predictor(refits.theta)[fold, row])
+            sound[fold[~np.isfinite(predicted)]] = False
+            means[repeats[fold], row + block.rows.start] = (
+                predicted.clip(0, 1) if self.target.classes else predicted
+            )
+
+        problem.source.reduce(write)
+        return sound

@@ -1,0 +1,165 @@
+"""Which coefficients and terms matter most."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Array, quietly, total
+from glmkit.engine.rows import Block
+from glmkit.errors import GlmkitError, NotAvailableError, check_choice, check_number, listing
+from glmkit.evaluation.evaluate import read_data, scored_rows
+from glmkit.evaluation.scores import Forecast, counted, row_losses
+from glmkit.evaluation.split import random_generator
+from glmkit.fitting import predict
+from glmkit.fitting.record import Record
+from glmkit.inference.anova import contrast, stacked
+from glmkit.inference.nested import Parent, penalised_test
+from glmkit.plots.importance import draw_importance
+from glmkit.report.progress import progress
+from glmkit.report.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_VERB = "importance()"
+
+
+class Importance(Table):
+    """A Table whose column `importance` has the largest first."""
+
+    def __init__(
+        self, columns: dict[str, Any], names: Sequence[str], measure: str, notes: Sequence[str] = ()
+    ) -> None:
+        frame = pd.DataFrame(columns, pd.Index(names, dtype="str"))
+        frame = frame.sort_values("importance", ascending=False, kind="stable")
+        super().__init__(
+            frame, title=[f"Importance: {measure}", ""], notes=["", *notes] if notes else [], digits=4
+        )
+        self._measure = measure
+
+    def plot(self, most: int = 25, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the `most` important rows as bars."""
+        check_number("most", most, 1, closed=True, whole=True)
+        frame = self._frame
+        spread = frame["std_dev"].to_numpy() if "std_dev" in frame else None
+        return draw_importance(
+            list(frame.index), frame["importance"].to_numpy(), spread, self._measure, most, ax
+        )
+
+
+def _slopes(record: Record) -> tuple[Array, list[str]]:
+    """The positions and the names of the parameters that are neither intercepts nor thresholds."""
+    shown = np.flatnonzero(~record.null_parameters[record.shown])
+    return record.shown[shown], [record.names[position] for position in shown]
+
+
+def _by_statistic(record: Record) -> Importance:
+    positions, names = _slopes(record)
+    notes, estimated = [], record.solution.estimated[positions]
+    if aliased := [name for name, known in zip(names, estimated, strict=True) if not known]:
+        notes.append(f"Aliased: {listing(aliased)}.")
+    if diverging := [names[i] for i in np.flatnonzero(estimated & ~record.finite[positions])]:
+        notes.append(f"Separation leaves no statistic for {listing(diverging)}. Use method='deviance'.")
+    measure = f"absolute {'z' if record.family.fixed_dispersion else 't'} value"
+    return Importance({"importance": np.abs(record.statistics[positions])}, names, measure, notes)
+
+
+def _by_standardised_size(record: Record) -> Importance:
+    """Each coefficient times its column's standard deviation, which is what the penalty acts on."""
+    positions, names = _slopes(record)
+    source, theta = record.trained(_VERB).source, record.solution.theta
+    active = positions[theta[positions] != 0]
+    picks = np.where(active[:, None] == np.arange(len(theta)), theta, 0)
+    weight = source.totals[1]
+
+    def shares(block: Block) -> Array:
+        return block.x.times(picks)
+
+    centres = source.reduce(lambda block: total(shares(block), block.outcome.weights)) / weight
+    squares = source.reduce(
+        lambda block: total((shares(block) - centres[:, None]) ** 2, block.outcome.weights)
+    )
+    sizes = np.zeros(len(theta))
+    sizes[active] = np.sqrt(squares / weight)
+    return Importance({"importance": sizes[positions]}, names, "absolute standardised coefficient")
+
+
+def _by_deviance(record: Record) -> Importance:
+    """As in type II tests, a term is dropped from the model without the terms that contain it."""
+    parent, terms = Parent.of(record, _VERB), [set(term) for term in record.formula.terms]
+    above = [[j for j, other in enumerate(terms) if term < other] for term in terms]
+    smaller = stacked(parent, [parent.without([i, *higher]) for i, higher in enumerate(above)])
+    larger = stacked(parent, [parent.without(higher) for higher in above])
+    with progress("importance"):
+        if record.recipe.method == "firth":
+            tests = [penalised_test(parent.problem, *pair) for pair in zip(smaller, larger, strict=True)]
+            df, change = np.reshape(tests, (-1, 2)).T
+        else:
+            pairs = contrast(parent, smaller, larger, False)
+            df, change = pairs.df, pairs.change
+    notes = ["A term is dropped after the interactions that contain it, as in type II tests."] * any(above)
+    if np.isnan(change).any():
+        notes.append("NA marks a model that did not converge.")
+    measure = f"rise in {'penalised ' * (record.recipe.method == 'firth')}deviance without the term"
+    return Importance({"importance": change, "Df": df.astype(int)}, record.formula.labels, measure, notes)
+
+
+def _by_permutation(record: Record, data: Any, repeats: int, seed: int | None) -> Importance:
+    check_number("repeats", repeats, 1, closed=True, whole=True)
+    generator, scored = random_generator(seed), scored_rows(record, read_data(record, data), None, _VERB)
+    rows, target, weights = scored.rows, scored.target, scored.target.outcome.weights
+    beta = record.likelihood.split(record.solution.theta)[0]
+    eta = rows.per_row(lambda block: block.predictor(beta))
+
+    def loss(predictor: Array) -> float:
+        losses = row_losses(target, Forecast.of(predict.means(record, predictor)).values)
+        return float(np.average(losses, weights=weights))
+
+    def donors() -> Array:
+        """A row that stands for many observations lends its values that much more often."""
+        counts = weights if target.classes else target.outcome.frequencies
+        if counts is None:
+            return generator.permutation(rows.size)
+        return generator.choice(rows.size, rows.size, p=counts / counts.sum())
+
+    def share(span: slice) -> Array:
+        own = np.zeros_like(beta)
+        own[:, span] = beta[:, span]
+        return rows.per_row(lambda block: block.x.times(own))
+
+    intact, rises = loss(eta), np.zeros((len(record.layout.spans), repeats))
+    with progress("importance", len(rises)) as bar:
+        for rise, span in zip(rises, record.layout.spans, strict=True):
+            if beta[:, span].any():
+                part = share(span)
+                rise[:] = [loss(eta + (part[:, donors()] - part)) - intact for _ in rise]
+            bar.advance()
+    spread = rises.std(1, ddof=1) if repeats > 1 else np.full(len(rises), np.nan)
+    which = counted(rows.size, "training row" if data is None else "row")
+    notes = [f"The mean and the standard deviation of {counted(repeats, 'shuffle')} of {which}."]
+    if scored.skipped:
+        notes.append(f"{counted(scored.skipped, 'row')} could not be scored.")
+    if any(len(term) > 1 for term in record.formula.terms):
+        notes.append("With interactions, each term's share depends on the coding. Compare method='deviance'.")
+    measure = f"rise in {target.loss_name.replace('_', ' ')} when the term is shuffled"
+    return Importance({"importance": rises.mean(1), "std_dev": spread}, record.formula.labels, measure, notes)
+
+
+@quietly
+def importance(record: Record, method: str, data: Any, repeats: int | None, seed: int | None) -> Importance:
+    """Rank the coefficients by their statistics, or the terms by what the model loses without them."""
+    check_choice("method", method, ("statistic", "deviance", "permutation"))
+    if method == "permutation":
+        return _by_permutation(record, data, 10 if repeats is None else repeats, seed)
+    for name, value in (("data", data), ("repeats", repeats), ("seed", seed)):
+        if value is not None:
+            raise GlmkitError(f"{name}= goes with method='permutation', not {method!r}. Leave it out.")
+    if record.recipe.model != "elastic_net":
+        return _by_statistic(record) if method == "statistic" else _by_deviance(record)
+    if method == "deviance":
+        raise NotAvailableError(
+            "The deviances of penalised fits cannot be compared term by term. Use method='permutation'."
+        )
+    return _by_standardised_size(record)

@@ -1,0 +1,188 @@
+"""Scores of predictions against what happened, for any number of folds at once."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmkit.arrays import Array, quietly, weighted
+from glmkit.engine.rows import Outcome
+from glmkit.errors import GlmkitError, check_number
+from glmkit.evaluation.confusion import count_tables, table_metrics
+from glmkit.evaluation.roc import fold_auc
+from glmkit.families import Family
+from glmkit.fitting.record import Record
+from glmkit.fitting.response import Response, read_outcome
+
+# The least probability that log loss takes, as in caret's mnLogLoss.
+FLOOR = 1e-15
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What happened. With two classes `outcome.y` is the share of events, and with more a class code."""
+
+    response: Response
+    family: Family
+    outcome: Outcome
+
+    @classmethod
+    def of(cls, record: Record, outcome: Outcome) -> "Target":
+        response = replace(record.coding.response, class_weights=None)
+        if len(response.labels) == 2:
+            outcome = replace(outcome, y=outcome.y.astype(float, copy=False))
+        return cls(response, record.family, outcome)
+
+    @classmethod
+    def in_training(cls, record: Record, verb: str) -> "Target":
+        """The rows that a model was fitted to, without its class weights."""
+        frame, rows = record.trained(verb).in_memory(verb)
+        response = record.coding.response
+        if response.class_weights is None:
+            return cls.of(record, rows.outcome)
+        return cls.of(record, read_outcome(record.recipe, replace(response, class_weights=None), frame))
+
+    @property
+    def classes(self) -> int:
+        """The number of classes, or 0 for a numeric response."""
+        return len(self.response.labels)
+
+    @property
+    def loss_name(self) -> str:
+        return "log_loss" if self.classes else "mean_deviance"
+
+    @property
+    def headline(self) -> list[str]:
+        """The metrics that a printout shows."""
+        if not self.classes:
+            return ["rmse", "mae", "mean_deviance"]
+        rates = ["sensitivity", "specificity"] if self.classes == 2 else ["balanced_accuracy"]
+        return ["accuracy", "kappa", *rates, "f1", "auc", "log_loss", "brier"]
+
+    def take(self, rows: Array) -> "Target":
+        return replace(self, outcome=self.outcome.take(rows))
+
+    def check_threshold(self, threshold: float) -> None:
+        check_number("threshold", threshold, 0, 1, closed=True)
+        if threshold != 0.5 and self.classes != 2:
+            raise GlmkitError(
+                f"threshold={threshold} needs a response with two classes, "
+                f"and {self.response.name} has {self.classes or 'none'}. Leave it out."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """`values` are (1, rows) means or probabilities of the event, or (classes, rows) probabilities.
+
+    A classifier without probabilities has `calls`, its own class codes, and its values only rank the rows.
+    """
+
+    values: Array
+    calls: Array | None = None
+
+    @classmethod
+    def of(cls, means: Array) -> "Forecast":
+        """From a model's means. Of two classes' probabilities, the second says it all."""
+        return cls(means[1:] if len(means) == 2 else means)
+
+    def classes(self, threshold: float) -> Array:
+        if self.calls is not None:
+            return self.calls
+        return np.asarray(self.values[0] > threshold if len(self.values) == 1 else self.values.argmax(0))
+
+
+def ranking(values: Array) -> Array:
+    """Values without their last bits, in which a matrix product may differ between equal rows."""
+    bits = np.ascontiguousarray(values, dtype=float).view(np.int64)
+    return np.asarray(((bits + 512) & ~1023).view(float))
+
+
+def confusion_tables(target: Target, calls: Array, folds: Array) -> Array:
+    """A table for each fold, with rows predicted and columns actual."""
+    y, weights = target.outcome.y, target.outcome.weights
+    if target.classes > 2 or target.outcome.binary:
+        return count_tables(y.astype(np.intp), calls, target.classes, folds, weights)
+    failures, successes = (
+        count_tables(np.full(len(y), code), calls, 2, folds, weighted(share, weights))
+        for code, share in enumerate((1 - y, y))
+    )
+    tables = failures + successes
+    # A share times its trials is whole only up to rounding.
+    return np.where(np.isclose(tables, tables.round(), rtol=1e-10, atol=0), tables.round(), tables)
+
+
+def _of_actual(target: Target, values: Array) -> Array:
+    return np.take_along_axis(values, target.outcome.y[None], 0)[0]
+
+
+@quietly
+def row_losses(target: Target, values: Array) -> Array:
+    """Each row's log loss or unit deviance, with the prediction held `FLOOR` inside its range."""
+    y = target.outcome.y
+    if not target.classes:
+        low, high = target.family.mean_range
+        return target.family.unit_deviance(y, values[0].clip(low + FLOOR, high - FLOOR))
+    if target.classes > 2:
+        return np.asarray(-np.log(np.maximum(_of_actual(target, values), FLOOR)))
+    event, other = np.maximum(values[0], FLOOR), np.maximum(1 - values[0], FLOOR)
+    return np.asarray(-y * np.log(event) - (1 - y) * np.log(other))
+
+
+def ruled_out(target: Target, forecast: Forecast) -> Array:
+    """Which rows had an outcome that the prediction held impossible."""
+    y, values = target.outcome.y, forecast.values
+    if forecast.calls is not None:
+        return np.zeros(len(y), dtype=bool)
+    if target.classes > 2:
+        return _of_actual(target, values) < FLOOR
+    low, high = (0, 1) if target.classes else target.family.mean_range
+    return np.asarray(((values[0] < low + FLOOR) & (y > low)) | ((values[0] > high - FLOOR) & (y < high)))
+
+
+def floor_rule(target: Target) -> str:
+    """What is done about the rows of `ruled_out`."""
+    if target.classes:
+        return f"Log loss takes that probability as {FLOOR:g}, which costs {-np.log(FLOOR):.1f} a row."
+    return f"The deviance takes such a mean as lying {FLOOR:g} inside the family's range."
+
+
+def _auc(target: Target, values: Array, folds: Array) -> Array:
+    """With several classes, each is set against the rest, and those that occur are averaged."""
+    y, weights = target.outcome.y, target.outcome.weights
+    if target.classes == 2:
+        return fold_auc(ranking(values[0]), y, folds, weights)
+    by_class = np.array(
+        [fold_auc(ranking(row), y == code, folds, weights) for code, row in enumerate(values)]
+    )
+    return np.asarray(np.nansum(by_class, 0) / np.isfinite(by_class).sum(0))
+
+
+@quietly
+def fold_scores(target: Target, forecast: Forecast, threshold: float, folds: Array) -> dict[str, Array]:
+    """Every metric for each fold (numbered 0, 1, …), as a mean weighted by the rows' weights."""
+    y, weights, values = target.outcome.y, target.outcome.weights, forecast.values
+    sizes = np.bincount(folds, weights)
+
+    def mean(by_row: Array) -> Array:
+        return np.asarray(np.bincount(folds, weighted(by_row, weights)) / sizes)
+
+    if not target.classes:
+        errors = y - values[0]
+        return {
+            "rmse": np.sqrt(mean(errors**2)),
+            "mae": mean(np.abs(errors)),
+            "mean_deviance": mean(row_losses(target, values)),
+        }
+    scores = table_metrics(confusion_tables(target, forecast.classes(threshold), folds))
+    scores["auc"] = _auc(target, values, folds)
+    if forecast.calls is not None:
+        return scores | {"log_loss": sizes * np.nan, "brier": sizes * np.nan}
+    if target.classes == 2:
+        squares = y * (1 - values[0]) ** 2 + (1 - y) * values[0] ** 2
+    else:
+        squares = (values**2).sum(0) - 2 * _of_actual(target, values) + 1
+    return scores | {"log_loss": mean(row_losses(target, values)), "brier": mean(squares)}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
