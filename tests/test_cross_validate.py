@@ -74,6 +74,8 @@ GENERAL = [
     lambda d: logistic("y ~ x + g", d, method="firth"),
     lambda d: logistic("y ~ 1", d).step("~ x + z + g"),
     lambda d: gk.lm("size ~ 0", d),
+    lambda d: gk.elastic_net("y ~ x + z", d, "binomial", folds="g"),
+    lambda d: gk.elastic_net("count ~ x + z", d, "poisson", folds=3, seed=1),
     lambda d: gk.multinomial("grade ~ x + g", d),
     lambda d: gk.ordinal("grade ~ x", d, weights="n"),
 ]

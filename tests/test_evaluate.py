@@ -150,6 +150,15 @@ def test_shuffling_a_linear_term_costs_twice_its_variance(data):
         fit.importance(seed=1)
 
 
+def test_an_elastic_net_is_ranked_by_standardised_coefficients(data):
+    fit = gk.elastic_net("count ~ I(100 * x) + z", data, "gaussian", penalty=0.3)
+    found = fit.importance().to_frame()["importance"]
+    np.testing.assert_allclose(found, fit.params[1:].abs() * [100 * data.x.std(ddof=0), data.z.std(ddof=0)])
+    assert fit.importance("permutation", seed=1).to_frame().index[0] == "I(100 * x)"
+    with pytest.raises(gk.NotAvailableError, match="permutation"):
+        fit.importance("deviance")
+
+
 MODELS = [
     lambda d: gk.glm("y ~ x + g", d, "binomial", method="firth"),
     lambda d: gk.glm("count ~ x + g", d, "negative_binomial"),

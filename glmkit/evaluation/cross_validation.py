@@ -165,8 +165,7 @@ def cross_validate(
         used, target = used[copies], replace(target, outcome=single_copies(target.outcome.take(copies)))
     inner_seed = int(generator.integers(2**31))
     materials = {
-        name: Material.of(fit.record, used, plan.fixed, copies is not None, inner_seed)
-        for name, fit in fits.items()
+        name: Material.of(fit.record, used, plan.fixed, copies is not None) for name, fit in fits.items()
     }
     contenders: dict[Any, Contender] = {
         name: OwnModel(materials[name], target, model.refit)

@@ -246,7 +246,11 @@ class Evaluation(Exportable):
 
 
 def _texts(values: Array) -> list[str]:
-    return [f"{value:.4f}" for value in values] if (np.abs(values) <= 1).all() else format_column(values, 4)
+    return (
+        [f"{value:.4f}" for value in values]
+        if (np.abs(values) < 1e5).all() and ((values == 0) | (np.abs(values) >= 0.01)).all()
+        else format_column(values, 4)
+    )
 
 
 def _unscored_note(record: Record, data: Snapshot | None, offset: Any, scored: Scored) -> str:

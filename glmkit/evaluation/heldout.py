@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from glmkit import threads
 from glmkit.arrays import Array
 from glmkit.engine.batch import fit_folds
 from glmkit.engine.exponential import GlmLikelihood
@@ -125,7 +126,7 @@ class Material:
     copies: bool
 
     @classmethod
-    def of(cls, record: Record, used: Array, fixed: Array | None, copies: bool, seed: int) -> "Material":
+    def of(cls, record: Record, used: Array, fixed: Array | None, copies: bool) -> "Material":
         """With `copies`, `used` repeats each row as often as its frequency weight says."""
         frame, recipe = record.trained(_VERB).in_memory(_VERB)[0], replace(record.recipe, start=None)
         data, response, state = frame.data, recipe.formula.response, record.coding.state
@@ -138,12 +139,13 @@ class Material:
             recipe = recipe.with_request(
                 frequencies=None, weights=None if recipe.has_classes else recipe.request.weights
             )
-        if recipe.options.get("seed", 0) is None:
-            recipe = replace(recipe, options={**recipe.options, "seed": seed})
         nodes = recipe.request.nodes()
         if search := recipe.selection:
             nodes += [*search.start.variables.values(), *search.upper.variables.values()]
-        columns = {name: data[name] for node in nodes for name in node.names() if name in data}
+        names = [name for node in nodes for name in node.names()]
+        if isinstance(inner := recipe.options.get("folds"), str):  # an elastic net's own fold labels
+            names.append(inner)
+        columns = {name: data[name] for name in names if name in data}
         spare = np.zeros((2, 0), dtype=np.intp)
         if fixed is not None:
             dropped = np.setdiff1d(np.flatnonzero(fixed >= 0), frame.positions, assume_unique=True)
@@ -359,5 +361,6 @@ class OwnModel(Contender):
                 predicted.clip(0, 1) if self.target.classes else predicted
             )
 
-        problem.source.reduce(write)
+        with threads.single_blas():  # waking BLAS's threads costs more than this product
+            problem.source.reduce(write)
         return sound

@@ -77,7 +77,9 @@ def fold_auc(score: Array, outcome: Array, folds: Array, counts: Array | None = 
     order = order[np.argsort(folds.astype(np.min_scalar_type(fold_count))[order], kind="stable")]
     score, folds = score[order], folds[order]
     ties = np.flatnonzero(np.r_[True, (score[1:] != score[:-1]) | (folds[1:] != folds[:-1])])
-    cases, controls = (np.add.reduceat(side[order], ties, dtype=float) for side in _members(outcome, counts))
+    cases, controls = (side[order].astype(float) for side in _members(outcome, counts))
+    if len(ties) < len(score):
+        cases, controls = np.add.reduceat(cases, ties), np.add.reduceat(controls, ties)
     fold = folds[ties]
     all_cases, all_controls = np.bincount(fold, cases), np.bincount(fold, controls)
     below = np.cumsum(controls) - controls / 2 - (np.cumsum(all_controls) - all_controls)[fold]

@@ -52,7 +52,7 @@ def cross_validate(
     threshold : float
         With two classes, the event is predicted where its probability is above this.
     seed : int, optional
-        Makes the folds repeatable, and any model that has no seed of its own.
+        Makes the folds repeatable, and any estimator that has no `random_state` of its own.
 
     Returns
     -------
