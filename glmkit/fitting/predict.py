@@ -108,7 +108,7 @@ def training_rows(record: Record, verb: str) -> NewRows:
     return NewRows(record.trained(verb).in_memory(verb)[1], record.index(verb), None)
 
 
-def _mixture(vectors: Array) -> Array:
+def mixture(vectors: Array) -> Array:
     """One irregular combination of columns: a row is orthogonal to it only if it is to them all."""
     return np.asarray(vectors @ (1 + np.arange(vectors.shape[1]) * 0.6180339887 % 1))
 
@@ -119,7 +119,7 @@ def not_estimable(record: Record, block: Block) -> Array | None:
     if vectors is None or lengths is None:
         return None
     sizes = lengths @ np.abs(vectors)
-    return np.asarray(np.abs(block.x.times(_mixture(vectors / np.where(sizes > 0, sizes, 1e-100)))) > _ZERO)
+    return np.asarray(np.abs(block.x.times(mixture(vectors / np.where(sizes > 0, sizes, 1e-100)))) > _ZERO)
 
 
 def linear_predictors(record: Record, block: Block) -> Array:
@@ -146,7 +146,7 @@ def link_errors(record: Record, block: Block, form: QuadraticForm) -> Array:
     """The standard error of a GLM's linear predictor; NaN where it rests on a diverging coefficient."""
     errors = np.sqrt(block.x.quadratic(form))
     if (divergence := record.solution.divergence) is not None:
-        errors[np.abs(block.x.times(_mixture(divergence.basis))) > _ZERO] = np.nan
+        errors[np.abs(block.x.times(mixture(divergence.basis))) > _ZERO] = np.nan
     return np.asarray(errors)
 
 
@@ -178,7 +178,8 @@ def _classes(record: Record, new: NewRows, mean: Array, threshold: float) -> pd.
 def _terms(record: Record, new: NewRows, se_fit: bool) -> pd.DataFrame:
     """Each term's share of the linear predictor, centred on the training rows as in R."""
     layout, theta, root = record.layout, record.solution.theta, record.covariance_root
-    members = np.array([record.term_parameters(i) for i in range(len(layout.terms))]).reshape(-1, len(theta))
+    count = len(layout.terms)
+    members = np.array([record.term_parameters(i) for i in range(count)], bool).reshape(count, len(theta))
     centres = record.column_means * layout.intercept
     diverging = (members & record.solution.estimated & ~record.finite).any(1)
 
@@ -194,7 +195,7 @@ def _terms(record: Record, new: NewRows, se_fit: bool) -> pd.DataFrame:
         errors = new.rows.per_row(
             lambda block: np.array(
                 [np.linalg.norm(block.x.times(r) - (r @ centres)[:, None], axis=0) for r in roots]
-            )
+            ).reshape(count, len(block.outcome.y))
         )
         shares = pd.concat({"fit": shares, "se_fit": framed(errors)}, axis=1)
     shares.attrs["constant"] = float(theta @ centres)
