@@ -112,7 +112,7 @@ def confusion_tables(target: Target, calls: Array, folds: Array) -> Array:
 
 
 def _of_actual(target: Target, values: Array) -> Array:
-    return np.take_along_axis(values, target.outcome.y[None], 0)[0]
+    return np.asarray(np.take_along_axis(values, target.outcome.y[None], 0)[0])
 
 
 @quietly
