@@ -19,11 +19,13 @@ from glmkit.evaluation.roc import roc
 from glmkit.evaluation.screen import screen
 from glmkit.evaluation.split import split
 from glmkit.models.classes import multinomial, ordinal
+from glmkit.models.comparison import compare
 from glmkit.models.elastic_net import elastic_net
 from glmkit.models.glm import glm, lm
 from glmkit.models.likelihood_fit import anova
 from glmkit.models.matrix import model_matrix
 from glmkit.models.validation import cross_validate
+from glmkit.models.storage import load
 from glmkit.report.table import Table
 
 __version__ = "0.1.0"
@@ -41,6 +43,7 @@ __all__ = [
     "SeparationWarning",
     "Table",
     "anova",
+    "compare",
     "confusion_matrix",
     "cross_validate",
     "datasets",
@@ -48,6 +51,7 @@ __all__ = [
     "families",
     "glm",
     "lm",
+    "load",
     "model_matrix",
     "multinomial",
     "ordinal",

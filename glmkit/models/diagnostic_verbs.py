@@ -1,11 +1,160 @@
-"""Diagnostic verbs."""
+"""The verbs that ask whether a fit can be trusted."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from glmkit.inference import check, collinearity, diagnostic_plots, influence
+from glmkit.inference.check_finding import Audit
 from glmkit.models.base import Fit
+from glmkit.report.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 class DiagnosticVerbs(Fit):
-    """Diagnostic verbs."""
+    """Diagnostics for every model with a likelihood."""
+
+    def vif(self) -> Table:
+        """Generalised variance inflation factors by term, as ``car::vif`` gives them.
+
+        Returns
+        -------
+        Table
+            ``GVIF``, ``Df`` and ``GVIF^(1/(2*Df))``, which is the factor by which overlap with the
+            other terms widens this term's intervals. The model's own covariance is used, never a sandwich.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> gk.lm("mpg ~ wt + hp", gk.datasets.load("mtcars")).vif()
+               GVIF Df GVIF^(1/(2*Df))
+        wt 1.766625  1        1.329144
+        hp 1.766625  1        1.329144
+        """
+        return collinearity.vif(self._record)
+
+    def check(self) -> Audit:
+        """Audit the fit, and say in plain words what is doubtful and what to do about it.
+
+        It looks for non-convergence, separation, aliased columns, sparse cells, few events,
+        over-dispersion, excess zeros, collinearity, influential rows, curvature and dropped rows,
+        as far as each applies to the model.
+
+        Returns
+        -------
+        Audit
+            With `findings`, ``len()`` and `to_frame()`.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("breaks ~ wool * tension", gk.datasets.load("warpbreaks"), family="poisson")
+        >>> [finding.check for finding in fit.check().findings]
+        ['over-dispersion']
+        """
+        return check.check(self._record)
+
+    def augment(self, data: Any = None, *, offset: Any = None, unseen: str = "raise") -> pd.DataFrame:
+        """The rows used in the fit, or new rows, with the model's columns attached, as in broom.
+
+        Parameters
+        ----------
+        data : table, optional
+            New rows, which get predictions only.
+        offset, unseen
+            As in `predict`.
+
+        Returns
+        -------
+        DataFrame
+            The data's columns, then ``.fitted`` (on the scale of the link) and ``.mean``; for the rows
+            used, also ``.resid .hat .sigma .cooksd .std.resid``. A model of several classes gives
+            ``.prob_<class>`` and ``.class``. A column of the data is never overwritten.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
+        >>> fit.augment({"wt": [2.62]}).round(3)
+             wt  .fitted  .mean
+        0  2.62    1.498  0.817
+        """
+        return influence.augment(self._record, data, offset, unseen)
+
+    def plot_coefficients(
+        self,
+        exponentiate: bool = False,
+        *,
+        terms: str | Sequence[str] | None = None,
+        level: float = 0.95,
+        method: str | None = None,
+        most: int = 50,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """A forest plot of the slopes and their intervals. An infinite bound is an arrow.
+
+        Parameters
+        ----------
+        exponentiate : bool
+            Whether to show ratios, on a logarithmic axis.
+        terms : str or list of str, optional
+            The terms to show; all unless given. Intercepts and thresholds are never shown.
+        level : float
+            The intervals' coverage.
+        method : {"profile", "wald"}, optional
+            As in `confint`, except that a large regular fit gets Wald intervals. The axis says which.
+        most : int
+            Of more coefficients than this, those with the largest test statistics are shown.
+        ax : matplotlib Axes, optional
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("low ~ smoke + factor(race)", gk.datasets.load("birthwt"), family="binomial")
+        >>> fit.plot_coefficients(exponentiate=True).get_xlabel()
+        'Odds ratio, with 95% profile-likelihood intervals'
+        """
+        return diagnostic_plots.plot_coefficients(self._record, exponentiate, terms, level, method, most, ax)
 
 
 class GlmDiagnosticVerbs(Fit):
     """Diagnostics that need one residual for each row."""
+
+    def influence(self) -> pd.DataFrame:
+        """R's ``hatvalues``, ``cooks.distance``, ``rstandard`` and ``rstudent`` for each row used.
+
+        Returns
+        -------
+        DataFrame
+            ``leverage cooks_distance std_resid student_resid``. The last three are NaN at a leverage
+            of 1. All are 0 for a separated row. A frequency-weighted row has the values of one repeat.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
+        >>> fit.influence().iloc[0].round(3).tolist()
+        [0.126, 0.018, 0.68, 0.66]
+        """
+        return influence.influence(self._record)
+
+    def plot(self, *, labelled: int = 3) -> "Figure":
+        """R's four panels: residuals against fitted values, Q-Q, scale-location, and against leverage.
+
+        Parameters
+        ----------
+        labelled : int
+            How many of the most extreme rows to name in each panel, up to 15.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> figure = gk.lm("mpg ~ wt + hp", gk.datasets.load("mtcars")).plot()
+        >>> [ax.get_title() for ax in figure.axes]
+        ['Residuals vs fitted', 'Q-Q residuals', 'Scale-location', 'Residuals vs leverage']
+        """
+        return diagnostic_plots.plot_diagnostics(self._record, labelled)
