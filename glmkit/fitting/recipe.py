@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from glmkit.errors import DataError, FormulaError, GlmkitError, check_choice, check_number
+from glmkit.errors import DataError, DataWarning, FormulaError, GlmkitError, check_choice, check_number, warn
 from glmkit.families import FAMILIES, Binomial, Family, NegativeBinomial, as_family
 from glmkit.fitting.partitions import Partitioned
 from glmkit.formula import impute, terms
@@ -128,7 +128,7 @@ def _start(given: Any) -> Mapping[str, float] | tuple[float, ...] | None:
     return dict(zip(map(str, given.keys()), numbers, strict=True)) if named else tuple(numbers)
 
 
-def _check(recipe: Recipe) -> None:
+def check_recipe(recipe: Recipe) -> None:
     check_choice("missing", recipe.request.missing, ("drop", "raise"))
     check_choice("cov_type", recipe.cov_type, COVARIANCES[:3] if recipe.has_classes else COVARIANCES)
     check_choice("method", recipe.method, ("ml", "firth"))
@@ -170,6 +170,11 @@ def revise(
     if isinstance(formula, str):
         roles = (changes.get(role, getattr(recipe.request, role)) for role in ROLES.values())
         formula = terms.read(formula, data.names, [name for node in roles if node for name in node.names()])
+        if "Unnamed: 0" in formula.dot and "Unnamed: 0" in formula.inputs:
+            warn(
+                "The . takes in 'Unnamed: 0', which looks like saved row names. Read the file with index_col=0.",
+                DataWarning,
+            )
     if "impute" in given:
         impute.check_strategies(strategies := given.pop("impute"), formula, data)
         changes["impute"] = dict(strategies) if isinstance(strategies, Mapping) else strategies
@@ -194,7 +199,7 @@ def revise(
     recipe = replace(
         recipe, request=replace(request, bindings=bindings), options={**recipe.options, **own}, **given
     )
-    _check(recipe)
+    check_recipe(recipe)
     return recipe, data
 
 
@@ -220,6 +225,11 @@ def updated(
         kept = replace(recipe.request, formula=new, **replaced)
         wanted = {name for node in kept.nodes() for name in node.names()}
         data = _carry_extras(data, snapshot(arguments.pop("data"), recipe.model in ("glm", "lm")), wanted)
+        for name in ROLES:  # a loaded model holds no values to carry over
+            if f"({name})" in wanted and f"({name})" not in data:
+                raise DataError(
+                    f"The values given for {name} were not saved with the model. Pass {name}= again."
+                )
         recipe = replace(recipe, selection=None)
     if formula is not None:
         recipe = replace(recipe, selection=None)

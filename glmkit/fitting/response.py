@@ -76,7 +76,8 @@ def describe_response(recipe: Recipe, census: Census) -> Response:
         if len(levels) > 2:
             raise DataError(
                 f"The response {name} has {len(levels)} levels ({listing(levels)}), but a binomial model "
-                f"needs 2. Compare it with one level, as in I({name} == {levels[-1]!r}), or use gk.multinomial."
+                f"needs 2. Compare it with one level, as in I({name} == {levels[-1]!r}), "
+                "or use gk.multinomial."
             )
         return _classes(name, value, levels if len(levels) == 2 else value.levels)
     check_limit(

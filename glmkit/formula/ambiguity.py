@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from glmkit.errors import DataError
+from glmkit.formula import limits
 from glmkit.formula.values import to_float
 
 _NUMBER_LIKE = re.compile(r"[-+−(<>]?\s?[$€£¥]?\s?[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s?[%$€£)-]?")
@@ -15,8 +16,13 @@ _FEW_CODES = 12
 def check_spelling(name: str, levels: Sequence[str]) -> None:
     """Refuse labels that differ only in letter case, and a header row that was read as data."""
     first: dict[str, str] = {}
-    for level in levels:
-        if (twin := first.setdefault(level.casefold(), level)) != level:
+    for level in levels[: limits.SEQUENCE]:
+        if (twin := first.setdefault(" ".join(level.casefold().split()), level)) != level:
+            if twin.casefold() != level.casefold():
+                raise DataError(
+                    f"{name} has the labels {twin!r} and {level!r}, which differ only in their spaces. "
+                    f"Make them alike with .str.split().str.join(' '), or write factor({name})."
+                )
             raise DataError(
                 f"{name} has the labels {twin!r} and {level!r}, which differ only in letter case. "
                 f"Make them alike with .str.lower(), or write factor({name}) if they are different levels."
@@ -36,7 +42,8 @@ def check_spelling(name: str, levels: Sequence[str]) -> None:
 
 def check_not_numbers(name: str, levels: Sequence[str]) -> None:
     """Refuse text that is mostly numbers, unless it is a few plain codes."""
-    numeric = [level for level in levels if _NUMBER_LIKE.fullmatch(level)]
+    levels = levels[: limits.SEQUENCE]
+    numeric = [level for level in levels if len(level) < 50 and _NUMBER_LIKE.fullmatch(level)]
     if len(numeric) < max(2, 0.6 * len(levels)):
         return
     stray = sorted(set(levels) - set(numeric))

@@ -10,7 +10,7 @@ from glmkit.errors import DataError, DataWarning, warn
 from glmkit.formula import limits
 from glmkit.formula.call import Call, column, flag, scalar, whole
 from glmkit.formula.memory import mean_of, spread_of
-from glmkit.formula.values import Logical, Matrix, Value
+from glmkit.formula.values import Logical, Matrix, Value, cells
 
 
 def _numbered(columns: Array) -> Matrix:
@@ -39,19 +39,21 @@ def recurrence(values: Array, counts: Array | None, degree: int) -> tuple[list[f
     return [centre + shift for centre in centres], norms
 
 
-def poly(call: Call, x: Value, degree: Any = 1, raw: Any = False) -> Matrix:
-    values, count = column(x), whole(degree, "degree", 1, 50)
-    basis = np.empty((count + 1, len(values)))
+def poly(call: Call, x: Value, *more: Value, degree: Any = None, raw: Any = False) -> Matrix:
+    if len(more) + (degree is not None) > 1 or any(np.ndim(cells(part)) for part in more):
+        raise DataError("It takes one variable and a degree. For a surface, write poly(x, 2) * poly(z, 2).")
+    degree = more[0] if more else 1 if degree is None else degree
+    values, count = column(x), whole(degree, "degree", 1, limits.DEGREE)
     if flag(raw, "raw"):
         return _numbered(np.array([values**power for power in range(1, count + 1)]))
     centres, norms = call.learn(values, lambda v, n: recurrence(v, n, count), count)
     if len(norms) <= count:
         raise DataError(f"The degree must be less than the number of distinct values, {len(norms)}.")
+    basis = np.empty((count + 1, len(values)))
     basis[0] = 1 / norms[0]
     for k in range(count):
-        basis[k + 1] = ((values - centres[k]) * basis[k] - (norms[k] * basis[k - 1] if k else 0)) / norms[
-            k + 1
-        ]
+        before = norms[k] * basis[k - 1] if k else 0
+        basis[k + 1] = ((values - centres[k]) * basis[k] - before) / norms[k + 1]
     return _numbered(basis[1:])
 
 
@@ -99,8 +101,18 @@ def bs(
     degree: Any = 3,
     intercept: Any = False,
     boundary_knots: Any = None,
+    *,
+    include_intercept: Any = False,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
 ) -> Matrix:
-    values, order, constant = column(x), whole(degree, "degree", 1, 20), flag(intercept, "intercept")
+    """The last three arguments are patsy's."""
+    values, order = column(x), whole(degree, "degree", 1, 20)
+    constant = flag(intercept, "intercept") or flag(include_intercept, "include_intercept")
+    if lower_bound is not None or upper_bound is not None:
+        if lower_bound is None or upper_bound is None:
+            raise DataError("Give both lower_bound and upper_bound, or neither.")
+        boundary_knots = np.array([scalar(lower_bound, "lower_bound"), scalar(upper_bound, "upper_bound")])
     size = 0 if df is None else whole(df, "df", order + constant, limits.BASIS_SIZE)
     placed = _knots(call, values, size - order - constant, knots, boundary_knots)
     if ((values < placed[0]) | (values > placed[-1])).any():

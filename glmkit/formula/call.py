@@ -9,7 +9,7 @@ from glmkit.arrays import Array
 from glmkit.errors import DataError
 from glmkit.formula.memory import Learner, Memory
 from glmkit.formula.syntax import Node
-from glmkit.formula.values import Factor, Matrix, as_factor, as_number
+from glmkit.formula.values import Factor, Logical, Matrix, as_factor, as_number
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,5 @@ def flag(value: Any, name: str) -> bool:
 
 def labels(value: Any) -> list[str]:
     """A constant such as `c("a", "b")` or `c(3, 1)`, as the names of levels."""
-    factor = (
-        value
-        if isinstance(value, Factor)
-        else as_factor(value if hasattr(value, "values") else as_number(value))
-    )
+    factor = as_factor(value if isinstance(value, Factor | Logical | Matrix) else as_number(value))
     return [factor.levels[code] for code in np.ravel(factor.codes) if code >= 0]

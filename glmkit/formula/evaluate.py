@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from types import ModuleType
 from typing import Any
 
@@ -12,11 +14,11 @@ import pandas as pd
 
 from glmkit.arrays import Array
 from glmkit.errors import DataError, FormulaError, GlmkitError, caller, suggestion
-from glmkit.formula import ambiguity, functions
+from glmkit.formula import ambiguity, functions, limits, operators
 from glmkit.formula.call import Call
 from glmkit.formula.factors import CONTRASTS
 from glmkit.formula.memory import Memory
-from glmkit.formula.snapshot import Snapshot, read_values
+from glmkit.formula.snapshot import Snapshot, dimensions, read_values
 from glmkit.formula.syntax import Node
 from glmkit.formula.values import (
     Factor,
@@ -37,10 +39,10 @@ _BUILT_IN: dict[str, Any] = {
     "np.nan": np.array(np.nan),
     "T": Logical(np.array(1.0)),
     "F": Logical(np.array(0.0)),
-    **CONTRASTS,
 }
 # NumPy's summaries are frozen at the fit as R's are.
 _NUMPY_SUMMARIES = {f"np.{name}": name for name in ("mean", "median", "min", "max", "quantile")}
+_TAKE_TEXT_AS_TYPED = (*functions.DECLARATIONS, "tolower", "toupper")
 _ABSENT = object()
 
 
@@ -70,16 +72,19 @@ def _find_in_caller(name: str) -> Any:
 
 
 @functools.lru_cache(maxsize=4096)
-def _mentions(node: Node) -> tuple[list[str], list[str]]:
+def mentions(node: Node) -> tuple[list[str], list[str]]:
     """The variables that an expression names, and the functions that glmkit does not provide."""
     called = [part.value for part in node.walk() if part.kind == "call"]
     known = (*functions.FUNCTIONS, *_NUMPY_SUMMARIES, "Q")
-    return node.names(), [name for name in called if name not in known and not numpy_function(name)]
+    schemes = CONTRASTS if "C" in called else ()
+    return [name for name in node.names() if name not in schemes], [
+        name for name in called if name not in known and not numpy_function(name)
+    ]
 
 
 def _is_column(found: Any, name: str, node: Node, rows: int) -> bool:
     """Whether a caller's variable has an entry for each row, unlike breaks, knots or a set of labels."""
-    if isinstance(found, str) or not hasattr(found, "__len__") or not np.ndim(found):
+    if isinstance(found, str) or not hasattr(found, "__len__") or not dimensions(found):
         return False
     options = (
         option.names()
@@ -98,12 +103,12 @@ def capture(nodes: Iterable[Node], data: Snapshot, known: Bindings) -> tuple[Sna
     for node in nodes:
         if node.kind == "name" and node.value in data:
             continue
-        names, called = _mentions(node)
+        names, called = mentions(node)
         for name in called:
             if name not in callables and callable(found := _find_in_caller(name)):
                 callables[name] = found
         for name in names:
-            if name in data or name in constants or name in columns or name in _BUILT_IN:
+            if name in data or name in constants or name in columns or (name in _BUILT_IN and "." in name):
                 continue
             found = _find_in_caller(name)
             if (
@@ -141,15 +146,15 @@ def _match(
     for keyword, argument in zip(node.labels, arguments, strict=True):
         spelt = keyword.lower().replace(".", "_")
         matches = [spelt] if spelt in names else [name for name in names if name.startswith(spelt)]
-        if not keyword or (variadic and not matches):
+        if not keyword or node.is_call("c", "cbind"):  # their keywords only name the parts
             rest.append(argument)
         elif len(matches) == 1 and matches[0] not in keywords:
             keywords[matches[0]] = argument
         else:
             raise DataError(f"It has no argument {keyword!r}.{suggestion(keyword, names)}")
-    if variadic:
-        return rest, keywords
     open_names = [name for name in positional if name not in keywords]
+    if variadic:
+        return [keywords.pop(name) for name in positional if name in keywords] + rest, keywords
     if len(rest) > len(open_names):
         raise DataError("It has too many arguments.")
     return [], keywords | dict(zip(open_names, rest, strict=False))
@@ -183,6 +188,7 @@ class Evaluator:
     memory: Memory
     counts: Array | None = None
     unfilled: Snapshot | None = None
+    generated: int = 0
 
     def variable(self, node: Node, declared: bool = False) -> Value:
         """An expression that has one value for each row. Text that is `declared` is taken as typed."""
@@ -219,21 +225,39 @@ class Evaluator:
         arguments = [
             CONTRASTS[part.value]
             if node.is_call("C") and place and part.kind == "name" and part.value in CONTRASTS
-            else self.evaluate(part, declared or (place == 0 and node.is_call(*functions.DECLARATIONS)))
+            else self.evaluate(part, declared or (place == 0 and node.is_call(*_TAKE_TEXT_AS_TYPED)))
             for place, part in enumerate(node.parts)
         ]
+        if (
+            arguments
+            and node.parts[0].kind == "name"
+            and node.is_call(*functions.DECLARATIONS, "as.character")
+        ):
+            dates = self.data.dated(node.parts[0].value, arguments[0])
+            if isinstance(dates, Factor) and dates is not arguments[0]:
+                arguments[0] = self.memory.pooled(f"dates of {node.parts[0].text}", dates)
         try:
-            return self.apply(node, arguments)
+            value = self.apply(node, arguments)
         except GlmkitError as error:
-            raise type(error)(f"In {node.text}: {error}") from error.__cause__
-        except (ValueError, TypeError, IndexError, AttributeError, OverflowError) as error:
-            raise FormulaError(f"{node.text} cannot be evaluated: {error}. Check its arguments.") from error
+            raise type(error)(f"In {node.text[:200]}: {error}") from error.__cause__
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            raise FormulaError(
+                f"{node.text[:200]} cannot be evaluated: {error}. Check its arguments."
+            ) from error
+        if isinstance(value, np.ndarray) and (":" in node.labels or node.is_call("seq")):
+            self.generated += value.size
+            remedy = "Compare with < and >."
+            limits.check_limit(self.generated, limits.SEQUENCE, "The ranges have", "numbers", remedy)
+        return value
 
     def lookup(self, name: str, declared: bool) -> Any:
         if name in self.bindings.constants:
             return self.bindings.constants[name]
-        if name not in self.data and name in _BUILT_IN:
-            return _BUILT_IN[name]
+        if name in _BUILT_IN:  # a column named T or pi must not turn into the constant when new data lack it
+            if name in self.data and self.memory.learning:
+                self.memory.state[f"column {name}"] = True
+            if f"column {name}" not in self.memory.state:
+                return _BUILT_IN[name]
         value = self.data[name]
         if isinstance(value, Factor):
             value = self.memory.pooled(name, value)
@@ -243,12 +267,12 @@ class Evaluator:
 
     def apply(self, node: Node, arguments: list[Any]) -> Any:
         if node.kind == "unary":
-            return functions.unary(node.value, arguments[0])
+            return operators.unary(node.value, arguments[0])
         call = Call(node, self.memory, self.counts, any(map(self.per_row, node.parts)))
         if node.kind == "chain":
             result = arguments[0]
             for operator, right in zip(node.labels, arguments[1:], strict=True):
-                result = functions.binary(call, operator, result, right)
+                result = operators.binary(call, operator, result, right)
             return result
         if function := functions.FUNCTIONS.get(_NUMPY_SUMMARIES.get(node.value, node.value)):
             rest, keywords = _match(function, node, arguments)
@@ -261,15 +285,18 @@ class Evaluator:
         from_numpy = numpy_function(node.value)
         function = from_numpy or self.bindings.functions.get(node.value)
         if function is None:
-            raise FormulaError(
-                f"There is no function {node.value!r}.{suggestion(node.value, functions.FUNCTIONS)}"
-            )
+            hint = functions.ALTERNATIVES.get(node.value) or suggestion(node.value, functions.FUNCTIONS)
+            raise FormulaError(f"There is no function {node.value!r}.{hint or ' Define it in Python first.'}")
+        # Further arguments would tell NumPy where to write its result.
+        most = from_numpy.nin if isinstance(from_numpy, np.ufunc) else 2 if node.value[-5:] == "round" else 3
+        if from_numpy and (len(arguments) > most or {"out", "where", "dtype"} & set(node.labels)):
+            raise DataError(f"It takes {most} argument{'s' * (most > 1)} in a formula.")
         by_row = [
             self.per_row(part) and np.ndim(cells(value)) > 0
             for part, value in zip(node.parts, arguments, strict=True)
         ]
 
-        def run(rows: slice) -> Value:
+        def run(rows: slice | Array) -> Value:
             plain = [
                 _to_python(take(value, rows) if each else value)
                 for value, each in zip(arguments, by_row, strict=True)
@@ -294,10 +321,17 @@ class Evaluator:
                 )
             return np.asarray(frozen, dtype=float)
         result = run(slice(None))
+        if (
+            self.memory.learning
+            and not call.per_row
+            and from_numpy is None
+            and isinstance(result, np.generic)
+        ):
+            return np.asarray(self.memory.recall(node.text, result.item), dtype=float)
         if self.memory.learning and call.per_row:
             if cells(result).shape[-1:] != (len(self.data),):  # a summary, such as np.std(x)
                 return np.asarray(self.memory.recall(node.text, as_number(result).tolist))
-            if from_numpy is None and not _works_row_by_row(run, result):
+            if from_numpy is None and not _works_row_by_row(run, [result, *compress(arguments, by_row)]):
                 self.memory.recall(node.text, lambda: None)
         return _missing_where(result, arguments[0]) if node.value.endswith(".where") else result
 
@@ -308,14 +342,30 @@ def _missing_where(result: Value, condition: Value) -> Value:
     return with_cells(result, np.where(unknown, -1 if isinstance(result, Factor) else np.nan, cells(result)))
 
 
-def _works_row_by_row(run: Callable[[slice], Value], whole: Value) -> bool:
-    """Whether a function gives some rows the same values when it sees only those."""
-    count = cells(whole).shape[-1]
-    rows = slice(count // 3, count // 3 + min(count // 2, 200) + 1)
-    try:
-        part, expected = _to_python(run(rows)), _to_python(take(whole, rows))
-    except Exception:  # the user's function may refuse few rows in any way it likes
-        return False
-    if part.dtype == object or part.shape != expected.shape:
-        return bool(np.array_equal(part, expected))
-    return bool(np.allclose(part, expected, rtol=1e-9, atol=0, equal_nan=True))
+def _works_row_by_row(run: Callable[[slice | Array], Value], values: list[Value]) -> bool:
+    """Whether a function gives rows the same values when it sees only those.
+
+    `values` are its result and its arguments. Their extremes, each alone, show up ranks, centring and clipping.
+    """
+    count = cells(values[0]).shape[-1]
+    if not count:
+        return True
+    alone = {0, count - 1}
+    for value in values:
+        first = np.atleast_2d(cells(value))[0].astype(float)
+        alone.update(int(np.nan_to_num(side, nan=-np.inf).argmax()) for side in (first, -first))
+    scattered = np.arange(count)[:: -max(count // 200, 2)]
+    for rows in (scattered, *(np.array([row]) for row in sorted(alone))):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                part, expected = (np.ravel(_to_python(v)) for v in (run(rows), take(values[0], rows)))
+        except Exception:  # the user's function may refuse few rows in any way it likes
+            return False
+        if part.shape != expected.shape:
+            return False
+        if object in (part.dtype, expected.dtype):
+            if not ((part == expected) | (pd.isna(part) & pd.isna(expected))).all():
+                return False
+        elif not np.allclose(part, expected, rtol=1e-9, atol=1e-14, equal_nan=True):
+            return False
+    return True

@@ -11,8 +11,9 @@ from glmkit.errors import DataError, listing
 from glmkit.formula import limits
 from glmkit.formula.call import Call, column, flag, labels, whole
 from glmkit.formula.contrasts import SCHEMES, Contrast, as_contrast
-from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, move_codes
+from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, cells, is_missing, move_codes
 
+MISSING_LEVEL = "(Missing)"
 _label_list = labels  # several functions below have an argument of R's named `labels`
 
 
@@ -28,21 +29,45 @@ def _renamed(made: Factor, names: list[str]) -> Factor:
     return Factor(move_codes(made.codes, [place[name] for name in names]), levels, ordered=made.ordered)
 
 
-def factor(call: Call, x: Value, levels: Any = None, labels: Any = None, ordered: Any = None) -> Factor:
+def add_missing(call: Call, x: Value) -> Factor:
+    """R's `addNA`."""
     made = _declared(call, x)
+    codes = np.where(made.codes < 0, np.intp(len(made.levels)), made.codes)
+    return _renamed(replace(made, codes=codes), [*made.levels, "NA"])
+
+
+def factor(
+    call: Call, x: Value, levels: Any = None, labels: Any = None, exclude: Any = np.nan, ordered: Any = None
+) -> Factor:
+    made = _declared(call, x)
+    imputed = [MISSING_LEVEL] if MISSING_LEVEL in made.levels[-1:] else []
+    if exclude is None and levels is None:
+        made = add_missing(call, made)
+    elif exclude is not None and not isinstance(exclude, float) and (unwanted := set(_label_list(exclude))):
+        if not is_missing(exclude).any():  # as in R, NA is then a level like any other
+            made = add_missing(call, made)
+        made = made.recoded([level for level in made.levels if level not in unwanted])
     if levels is not None:
         chosen = _label_list(levels)
         if len(set(chosen)) < len(chosen):
             raise DataError(f"The levels {listing(chosen)} are not all different.")
         # In training, R's rule holds: values outside the levels are missing. Later they are unseen.
-        made = made.recoded(chosen) if call.memory.learning else made.led_by(chosen)
+        made = (
+            made.recoded(tuple(dict.fromkeys(chosen + imputed)))
+            if call.memory.learning
+            else made.led_by(chosen)
+        )
     if labels is not None:
         names = _label_list(labels)
         known = (
             chosen
             if levels is not None
-            else call.memory.recall(call.node.text, lambda: call.memory.used(made))
+            else call.memory.recall(
+                call.node.text, lambda: [k for k in call.memory.used(made) if k not in imputed]
+            )
         )
+        if len(names) == 1 < len(known):  # as in R, one label is a stem
+            names = [f"{names[0]}{place + 1}" for place in range(len(known))]
         if len(names) != len(known):
             raise DataError(f"There are {len(names)} labels for the {len(known)} levels {listing(known)}.")
         made = made.led_by(known)
@@ -51,7 +76,7 @@ def factor(call: Call, x: Value, levels: Any = None, labels: Any = None, ordered
 
 
 def ordered(call: Call, x: Value, levels: Any = None, labels: Any = None) -> Factor:
-    return factor(call, x, levels, labels, True)
+    return factor(call, x, levels, labels, ordered=True)
 
 
 def relevel(call: Call, x: Value, ref: Any) -> Factor:
@@ -67,17 +92,21 @@ def relevel(call: Call, x: Value, ref: Any) -> Factor:
     return made.led_by(call.memory.recall(call.node.text, lambda: wanted))
 
 
-def interaction(call: Call, *parts: Value, sep: Any = None, drop: Any = False) -> Factor:
+def interaction(
+    call: Call, *parts: Value, sep: Any = None, drop: Any = False, lex_order: Any = False
+) -> Factor:
     factors = [call.memory.pooled(f"{call.node.text}[{i}]", as_factor(part)) for i, part in enumerate(parts)]
+    slowest_first = 1 if flag(lex_order, "lex.order") else -1
     if not factors:
         raise DataError("It needs at least one factor.")
     count = math.prod(len(part.levels) for part in factors)
     limits.check_limit(count, limits.SEQUENCE, f"{call.node.text} has", "combinations", "Merge rare levels.")
     codes = np.zeros((), dtype=np.intp)
-    for part in reversed(factors):
+    for part in factors[::slowest_first]:
         codes = np.where((codes < 0) | (part.codes < 0), -1, codes * len(part.levels) + part.codes)
     joint = "." if sep is None else "".join(labels(sep))
-    names = [joint.join(reversed(cell)) for cell in itertools.product(*(f.levels for f in reversed(factors)))]
+    combinations = itertools.product(*(part.levels for part in factors[::slowest_first]))
+    names = [joint.join(cell[::slowest_first]) for cell in combinations]
     return _renamed(Factor(codes, tuple(names)), names)
 
 
@@ -108,6 +137,7 @@ def cut(
         low, high = call.learn(values, lambda v, _: [float(v.min()), float(v.max())])
         edges = np.linspace(low, high, whole(edges, "The number of intervals", 2, limits.LEVELS) + 1)
         edges[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
+    limits.check_limit(len(edges) - 1, limits.LEVELS, "It has", "intervals", "Use fewer breaks.")
     if len(edges) < 2 or not (np.diff(edges) > 0).all():
         raise DataError(f"The breaks {listing(edges)} are not all different. Use fewer intervals.")
     closed_right, lowest = flag(right, "right"), flag(include_lowest, "include.lowest")
@@ -125,6 +155,10 @@ def cut(
 
 def with_contrast(call: Call, x: Value, contrast: Any = None, levels: Any = None, base: Any = None) -> Factor:
     """R's `C`, and patsy's."""
+    if levels is not None and not np.ndim(cells(levels)):
+        raise DataError(
+            "Keeping only some contrasts is not supported. For a trend, use poly(as.numeric(x), 2)."
+        )
     made = factor(call, x, levels)
     if isinstance(contrast, Matrix):
         contrast = contrast.values.T
@@ -157,14 +191,19 @@ def patsy_sum(call: Call, omit: Any = None) -> Contrast:
 
 
 def r_treatment(call: Call, n: Any = None, base: Any = 1) -> Contrast:
-    return Contrast(position=whole(base, "base", 1, limits.LEVELS) - 1)
+    if n is None or np.ndim(cells(n)):
+        return Contrast(position=whole(base, "base", 1, limits.LEVELS) - 1)
+    # Given a count of levels, R numbers the columns.
+    count = whole(n, "n", 2, limits.BASIS_SIZE)
+    kept = np.delete(np.arange(count), whole(base, "base", 1, count) - 1)
+    return replace(as_contrast("", np.eye(count)[:, kept]), suffixes=tuple(map(str, kept + 1)))
 
 
 CONTRASTS = {
     spelling: Contrast(scheme)
     for scheme in ("treatment", "sum", "helmert", "poly")
     for spelling in (scheme, f"contr.{scheme}", scheme.capitalize())
-} | {"contr.SAS": Contrast(position=-1)}
+} | {"contr.SAS": Contrast(position=-1), "SAS": Contrast(position=-1)}
 
 
 def named_contrast(call: Call, n: Any = None) -> Contrast:

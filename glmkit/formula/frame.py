@@ -157,10 +157,15 @@ def row_name(data: Snapshot, position: int) -> str:
     return repr(data.frame.index[[position]].tolist()[0])
 
 
+def _called(node: Node, role: str) -> str:
+    """Values that were given outright have no name but their argument's."""
+    return f"{role}=" if node.text == f"({role})" else f"The {role} {node.text}"
+
+
 def _numeric(node: Node, role: str, value: Value) -> Array:
     if isinstance(value, Factor | Matrix):
         raise DataError(
-            f"The {role} {node.text} must be one column of numbers. Convert it with pd.to_numeric."
+            f"{_called(node, role)} must be one column of numbers. Convert it with pd.to_numeric."
         )
     return as_number(value)
 
@@ -177,7 +182,7 @@ def _weights(node: Node, role: str, evaluator: Evaluator) -> Array:
     if wrong.any():
         at = int(wrong.argmax())
         raise DataError(
-            f"The {role} {node.text} has {weights[at]:g} in row {row_name(evaluator.data, at)}, but {rule}."
+            f"{_called(node, role)} has {weights[at]:g} in row {row_name(evaluator.data, at)}, but {rule}."
         )
     return weights
 
@@ -202,7 +207,7 @@ def _check_finite(node: Node, value: Value, kept: Array, evaluator: Evaluator) -
             f"{node.text} is {array[part, at]} in row {row_name(evaluator.data, int(at))}. "
             "Drop such rows, or change the variable so that it is finite."
         )
-    if node.kind == "name" or any(part.text == "NA" for part in node.walk()):
+    if node.kind == "name" or any(part.kind == "number" and math.isnan(part.value) for part in node.walk()):
         return
     created = is_missing(value)
     for name in node.names():
@@ -239,9 +244,7 @@ def build_frame(request: Request, data: Snapshot, memory: Memory) -> Frame:
     evaluator, rows = _without_weightless_rows(request, Evaluator(data, request.bindings, memory))
     filled: dict[str, int] = {}
     if request.impute:
-        columns, filled = impute.fill(
-            [*request.formula.variables.values(), *request.complete], request.impute, evaluator
-        )
+        columns, filled = impute.fill(request.formula, request.complete, request.impute, evaluator)
         evaluator = replace(evaluator, data=evaluator.data.with_columns(columns), unfilled=evaluator.data)
     nodes, size = request.nodes(), len(evaluator.data)
     needed = {node.text for node in (request.formula.response, *request.formula.predictors.values()) if node}

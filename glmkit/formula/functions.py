@@ -1,4 +1,4 @@
-"""R's operators and plain functions, on values. Logic is three-valued, as in R."""
+"""The functions that a formula can call, by R's names."""
 
 import functools
 import math
@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 
-from glmkit.arrays import Array, quantiles
-from glmkit.errors import DataError, listing
+from glmkit.arrays import Array, quantiles, total
+from glmkit.errors import DataError
 from glmkit.formula import bases, factors, limits
 from glmkit.formula.call import Call, column, scalar, whole
 from glmkit.formula.memory import Learner, mean_of, spread_of
+from glmkit.formula.operators import on_shared_levels, shaped_like, truth_of
 from glmkit.formula.values import (
     Factor,
     Logical,
@@ -20,121 +22,31 @@ from glmkit.formula.values import (
     as_factor,
     as_number,
     cells,
-    collation_key,
+    from_labels,
     is_missing,
+    to_days,
     to_float,
 )
 
-_ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.divide,
-    "^": lambda base, power: base ** (power.item() if power.ndim == 0 else power),
-    "%%": np.mod,
-    "%/%": np.floor_divide,
-}
-_COMPARISONS = {
-    "==": np.equal,
-    "!=": np.not_equal,
-    "<": np.less,
-    ">": np.greater,
-    "<=": np.less_equal,
-    ">=": np.greater_equal,
-}
-
-
-def _shaped_like(result: Array, *inputs: Any) -> Value:
-    matrix = next((value for value in inputs if isinstance(value, Matrix)), None)
-    return np.asarray(result) if matrix is None else Matrix(result, matrix.suffixes)
-
-
-def _truth(value: Value) -> Array:
-    return np.asarray(value.values if isinstance(value, Logical) else np.sign(np.abs(as_number(value))))
-
-
-def _on_shared_levels(*values: Value) -> list[Factor]:
-    made = [as_factor(value) for value in values]
-    levels = sorted({level for factor in made for level in factor.levels}, key=collation_key)
-    return [factor.recoded(levels) for factor in made]
-
-
-def _ranks(call: Call, operator: str, left: Value, right: Value) -> list[Array]:
-    """Numbers that compare as two values do when one of them holds labels."""
-    own, other = (left, right) if isinstance(left, Factor) else (right, left)
-    assert isinstance(own, Factor)
-    if (
-        not isinstance(other, Factor)
-        and not own.declared
-        and own.codes.ndim
-        and not isinstance(other, Logical)
-        and (operator not in ("==", "!=") or all(math.isnan(to_float(level)) for level in own.levels))
-    ):
-        as_number(own)  # R would compare the digits as text
-    if operator in ("==", "!=") or not any(
-        isinstance(side, Factor) and side.declared for side in (left, right)
-    ):
-        made = _on_shared_levels(left, right)
-    else:
-        own = next((side for side in (left, right) if isinstance(side, Factor) and side.declared), own)
-        if not own.ordered:
-            raise DataError(
-                f"{operator} means nothing for a factor without an order. Use ordered() or numbers."
-            )
-        levels = call.memory.recall(call.node.text, lambda: list(own.levels))
-        if strangers := [
-            level for side in (left, right) for level in as_factor(side).levels if level not in levels
-        ]:
-            raise DataError(f"There is no level {strangers[0]!r}. Choose one of {listing(levels)}.")
-        made = [as_factor(side).recoded(levels) for side in (left, right)]
-    return [np.where(factor.codes < 0, np.nan, factor.codes) for factor in made]
-
-
-def binary(call: Call, operator: str, left: Value, right: Value) -> Value:
-    """`left operator right`."""
-    has_labels = isinstance(left, Factor) or isinstance(right, Factor)
-    if operator == "%in%":
-        if has_labels:
-            left, right = _on_shared_levels(left, right)
-        return Logical(np.isin(cells(left), cells(right)).astype(float))
-    if operator == ":":
-        if has_labels:
-            return factors.interaction(call, left, right, sep=Factor(np.array(0), (":",)))
-        start, stop = scalar(left, "The start of a range"), scalar(right, "The end of a range")
-        limits.check_limit(
-            abs(stop - start), limits.SEQUENCE, "The range has", "numbers", "Compare with < and >."
-        )
-        return np.asarray(
-            start + np.sign(stop - start) * np.arange(math.floor(abs(stop - start) + 1e-10) + 1)
-        )
-    if operator in _ARITHMETIC:
-        return _shaped_like(_ARITHMETIC[operator](as_number(left), as_number(right)), left, right)
-    if operator in _COMPARISONS:
-        a, b = _ranks(call, operator, left, right) if has_labels else (column(left), column(right))
-        result = np.where(np.isnan(a) | np.isnan(b), np.nan, _COMPARISONS[operator](a, b))
-        return Logical(result.reshape(np.broadcast_shapes(cells(left).shape[-1:], cells(right).shape[-1:])))
-    a, b, decisive = _truth(left), _truth(right), float(operator[0] == "|")
-    return Logical(np.where((a == decisive) | (b == decisive), decisive, np.minimum(a, b)))
-
-
-def unary(operator: str, value: Value) -> Value:
-    if operator in "!~":
-        return Logical(1 - _truth(value))
-    return _shaped_like(as_number(value) * (-1 if operator == "-" else 1), value)
-
 
 def _elementwise(function: Callable[[Array], Array]) -> Callable[..., Value]:
-    return lambda call, x: _shaped_like(function(as_number(x)), x)
+    return lambda call, x: shaped_like(function(as_number(x)), x)
 
 
 def _log(call: Call, x: Value, base: Any = None) -> Value:
     if base is not None and (exact := {2.0: np.log2, 10.0: np.log10}.get(scalar(base, "base"))):
-        return _shaped_like(exact(as_number(x)), x)
-    return _shaped_like(np.log(as_number(x)) / (1 if base is None else np.log(as_number(base))), x)
+        return shaped_like(exact(as_number(x)), x)
+    return shaped_like(np.log(as_number(x)) / (1 if base is None else np.log(as_number(base))), x)
 
 
 def _round(call: Call, x: Value, digits: Any = 0) -> Value:
-    return _shaped_like(np.round(as_number(x), whole(digits, "digits", -300, 300)), x)
+    """To the nearer of the two neighbouring decimals as they are stored, and on a tie to the even one."""
+    values, unit = as_number(x), 10.0 ** whole(digits, "digits", -300, 300)
+    below = np.floor(values * unit)
+    down, up = below / unit, np.ceil(values * unit) / unit
+    lean = (values - down) - (up - values)
+    rounded = np.where((lean < 0) | ((lean == 0) & (below % 2 == 0)), down, up)
+    return shaped_like(np.where(np.abs(below) < 1e15, rounded, values), x)
 
 
 def _parallel(keeping_missing: Any, skipping_missing: Any) -> Callable[..., Value]:
@@ -151,14 +63,14 @@ def _alike(*parts: Value) -> tuple[list[Array], Callable[[Array], Value]]:
         known = [part for part in parts if cells(part).ndim or not np.isnan(cells(part))]
         logical = bool(known) and all(isinstance(part, Logical) for part in known)
         return [as_number(part) for part in parts], Logical if logical else np.asarray
-    made = _on_shared_levels(*parts)
+    made = on_shared_levels(*parts)
     numbers = [np.where(factor.codes < 0, np.nan, factor.codes) for factor in made]
     return numbers, lambda codes: Factor(np.nan_to_num(codes, nan=-1).astype(np.intp), made[0].levels, False)
 
 
 def _ifelse(call: Call, test: Value, yes: Value, no: Value) -> Value:
     (if_true, if_false), restore = _alike(yes, no)
-    truth = _truth(test)
+    truth = truth_of(test)
     result = restore(np.where(np.isnan(truth), np.nan, np.where(truth == 1, if_true, if_false)))
     return (
         call.memory.pooled(call.node.text, result) if isinstance(result, Factor) and call.per_row else result
@@ -167,13 +79,17 @@ def _ifelse(call: Call, test: Value, yes: Value, no: Value) -> Value:
 
 def _combine(call: Call, *parts: Value) -> Value:
     numbers, restore = _alike(*parts)
-    if any(cells(part).size > limits.SEQUENCE for part in parts):
-        raise DataError("c() is for constants, not for columns.")
+    if call.per_row:
+        raise DataError("c() is for constants. Put columns side by side with cbind().")
     return restore(np.concatenate([np.zeros(0), *map(np.ravel, numbers)]))
 
 
 def _cbind(call: Call, *parts: Value) -> Matrix:
-    suffixes = [part.value if part.kind == "name" else str(i + 1) for i, part in enumerate(call.node.parts)]
+    limits.check_limit(len(parts), limits.BASIS_SIZE, "It has", "columns", "Write them as terms.")
+    given = zip(call.node.labels, call.node.parts, strict=True)
+    suffixes = [keyword or (part.value if part.kind == "name" else "") for keyword, part in given]
+    if not any(suffixes):
+        suffixes = [str(place + 1) for place in range(len(parts))]
     return Matrix(np.stack(np.broadcast_arrays(*map(column, parts))), tuple(suffixes))
 
 
@@ -196,6 +112,35 @@ def _statistic(learner: Learner, degree: int | None = None) -> Callable[..., Val
     return lambda call, x, *, na_rm=True: np.asarray(call.learn(column(x), learner, degree), dtype=float)
 
 
+def _extreme(choose: Any) -> Callable[..., Value]:
+    """`min` and `max`, which take in all their arguments."""
+
+    def extreme(call: Call, x: Value, *more: Value, na_rm: Any = True) -> Value:
+        values = functools.reduce(choose, map(column, more), column(x))
+        return np.asarray(call.learn(values, lambda v, _: float(choose.reduce(v))), dtype=float)
+
+    return extreme
+
+
+def _relabelled(change: Callable[[str], str]) -> Callable[..., Value]:
+    """A function from text to text."""
+
+    def relabel(call: Call, x: Value) -> Value:
+        made = call.memory.pooled(call.node.text, as_factor(x))
+        return from_labels(made.codes, [change(level) for level in made.levels])
+
+    return relabel
+
+
+def _measured(measure: Callable[[str], float]) -> Callable[..., Array]:
+    return lambda call, x: (made := as_factor(x)).lookup([measure(level) for level in made.levels], np.nan)
+
+
+def _as_logical(call: Call, x: Value) -> Logical:
+    spelt = _measured(lambda text: {"true": 1, "t": 1, "false": 0, "f": 0}.get(text.lower(), math.nan))
+    return Logical(spelt(call, x) if isinstance(x, Factor) else truth_of(x))
+
+
 def _quantile(call: Call, x: Value, probs: Any = None, na_rm: Any = True, names: Any = False) -> Array:
     shares = np.linspace(0, 1, 5) if probs is None else as_number(probs)
     if not ((shares >= 0) & (shares <= 1)).all():
@@ -204,19 +149,25 @@ def _quantile(call: Call, x: Value, probs: Any = None, na_rm: Any = True, names:
 
 
 def _as_numeric(call: Call, x: Value) -> Array:
-    if not isinstance(x, Factor):
+    """As in R, text gives the numbers it spells and a factor the positions of its levels.
+
+    The training column decides which it is, whatever type new data have.
+    """
+    memory, key = call.memory, call.node.text
+    if key not in memory.state and not (memory.learning and isinstance(x, Factor) and x.declared):
+        if isinstance(x, Factor):
+            return _measured(to_float)(call, x)
         return column(x) if isinstance(x, Matrix) else as_number(x)
-    # As in R, text gives the numbers it spells and a factor the positions of its levels.
-    if not x.declared and call.node.text not in call.memory.state:
-        return x.lookup([to_float(level) for level in x.levels], np.nan)
-    known = call.memory.recall(call.node.text, lambda: list(x.levels))
-    made = x.led_by(known)
+    made, source = as_factor(x), call.node.parts[0]
+    drops_unused = source.is_call("factor", "droplevels") and len(source.parts) == 1
+    known = memory.recall(key, lambda: memory.used(made) if drops_unused else list(made.levels))
+    made = made.led_by(known)
     if (made.codes >= len(known)).any():
         raise DataError(f"The level {made.levels[made.codes.max()]!r} was not in the training rows.")
     return made.lookup(np.arange(1.0, len(made.levels) + 1), np.nan)
 
 
-_ELEMENTWISE = {
+_ELEMENTWISE: dict[str, Callable[[Array], Array]] = {
     "log2": np.log2,
     "log10": np.log10,
     "log1p": np.log1p,
@@ -235,6 +186,11 @@ _ELEMENTWISE = {
     "acos": np.arccos,
     "atan": np.arctan,
     "tanh": np.tanh,
+    "asinh": np.arcsinh,
+    "plogis": lambda x: scipy.special.expit(x),
+    "qlogis": lambda x: scipy.special.logit(x),
+    "pnorm": lambda x: scipy.special.ndtr(x),
+    "qnorm": lambda x: scipy.special.ndtri(x),
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _elementwise(function) for name, function in _ELEMENTWISE.items()},
@@ -251,15 +207,31 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "mean": _statistic(mean_of, 1),
     "sd": _statistic(lambda v, n: spread_of(v, n, mean_of(v, n)), 1),
     "median": _statistic(lambda v, n: float(quantiles(v, 0.5, n))),
-    "min": _statistic(lambda v, n: float(v.min())),
-    "max": _statistic(lambda v, n: float(v.max())),
+    "var": _statistic(lambda v, n: spread_of(v, n, mean_of(v, n)) ** 2, 1),
+    "sum": _statistic(lambda v, n: float(total(v, n)), 1),
+    "IQR": _statistic(lambda v, n: float(np.ptp(quantiles(v, [0.25, 0.75], n)))),
+    "min": _extreme(np.fmin),
+    "max": _extreme(np.fmax),
     "quantile": _quantile,
     "is.na": lambda call, x: Logical(is_missing(x).astype(float)),
+    "xor": lambda call, x, y: Logical(np.abs(truth_of(x) - truth_of(y))),
+    "as.logical": _as_logical,
+    "as.character": _relabelled(str),
+    "tolower": _relabelled(str.lower),
+    "toupper": _relabelled(str.upper),
+    "nchar": _measured(len),
+    "as.Date": lambda call, x: (
+        _measured(to_days)(call, x) if isinstance(x, Factor) else np.floor(as_number(x))
+    ),
     "as.numeric": _as_numeric,
+    "as.double": _as_numeric,
     "as.integer": lambda call, x: np.trunc(_as_numeric(call, x)),
     "factor": factors.factor,
     "as.factor": factors.factor,
     "ordered": factors.ordered,
+    "as.ordered": factors.ordered,
+    "droplevels": factors.factor,
+    "addNA": factors.add_missing,
     "relevel": factors.relevel,
     "interaction": factors.interaction,
     "cut": factors.cut,
@@ -277,6 +249,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "minmax": bases.minmax,
 }
 # Calls that give one answer for the whole column.
-SUMMARIES = frozenset({"mean", "sd", "median", "min", "max", "quantile"})
+SUMMARIES = frozenset({"mean", "sd", "var", "sum", "IQR", "median", "min", "max", "quantile"})
 # Calls by which the user declares their first argument to be categories.
-DECLARATIONS = ("factor", "as.factor", "ordered", "C")
+DECLARATIONS = ("factor", "as.factor", "ordered", "as.ordered", "addNA", "C")
+# What to write for functions of other packages.
+ALTERNATIVES = {
+    **dict.fromkeys(["s", "te", "cr", "rcs", "lo", "pspline"], " For a smooth curve, use ns(x, df = 4)."),
+    **dict.fromkeys(["paste", "paste0"], " To cross factors, use interaction()."),
+    "Surv": " glmkit fits no survival models.",
+}

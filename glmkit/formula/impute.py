@@ -1,6 +1,6 @@
 """Fills in missing predictors, by rules learnt from the training rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from glmkit.arrays import Array, quantiles
 from glmkit.errors import DataError, GlmkitError, check_choice, suggestion
 from glmkit.formula.evaluate import Evaluator
+from glmkit.formula.factors import MISSING_LEVEL
 from glmkit.formula.functions import DECLARATIONS
 from glmkit.formula.memory import Memory, mean_of
 from glmkit.formula.snapshot import Snapshot
@@ -17,7 +18,6 @@ from glmkit.formula.terms import Formula
 from glmkit.formula.values import Factor, Logical, Value, as_factor, as_number, cells, is_missing
 
 STRATEGIES = ("mean", "median", "mode", "level", "regression")
-MISSING_LEVEL = "(Missing)"
 _MOST_DUMMIES = 100
 
 
@@ -42,15 +42,23 @@ def state_key(name: str) -> str:
 
 
 def fill(
-    variables: Sequence[Node], impute: str | Mapping[str, str], evaluator: Evaluator
+    formula: Formula, others: Sequence[Node], impute: str | Mapping[str, str], evaluator: Evaluator
 ) -> tuple[dict[str, Value], dict[str, int]]:
     """The predictors' columns with their gaps filled, and how many gaps each had."""
     data, memory = evaluator.data, evaluator.memory
-    inputs = [name for name in dict.fromkeys(n for node in variables for n in node.names()) if name in data]
+    variables = [*formula.variables.values(), *others]
+    observed = formula.response.names() if formula.response else ()  # a response is never made up
+    named = dict.fromkeys(name for node in variables for name in node.names())
+    inputs = [name for name in named if name in data and name not in observed]
     nodes = [part for node in variables for part in node.walk()]
-    declared = {n.parts[0].value for n in nodes if n.is_call(*DECLARATIONS, "relevel") and n.parts}
+    declared = {
+        n.parts[0].value
+        for n in nodes
+        if n.is_call(*DECLARATIONS, "relevel") and n.parts and n.parts[0].kind == "name"
+    }
     columns = dict(zip(inputs, memory.gather(lambda name: evaluator.lookup(name, True), inputs), strict=True))
     columns = {name: value for name, value in columns.items() if cells(value).ndim == 1}
+    categories = {n for n, value in columns.items() if n in declared or isinstance(value, Factor | Logical)}
     wanted = (
         dict.fromkeys(columns, impute)
         if isinstance(impute, str)
@@ -60,13 +68,23 @@ def fill(
     def rule(name: str) -> Any:
         if not memory.learning:
             return memory.state.get(state_key(name))
-        categorical = name in declared or isinstance(columns[name], Factor | Logical)
-        strategy = _suited(name, wanted[name], categorical, isinstance(impute, str))
-        return strategy and _learn(name, strategy, categorical, columns, evaluator)
+        strategy = _suited(name, wanted[name], name in categories, isinstance(impute, str))
+        # New data hold the model's predictors only, so a regression may lean on nothing else.
+        own = (
+            {n: columns[n] for n in (name, *formula.inputs) if n in columns}
+            if strategy == "regression"
+            else columns
+        )
+        return strategy and _learn(name, strategy, categories, own, evaluator)
 
     rules = {name: found for name, found in zip(wanted, memory.gather(rule, wanted), strict=True) if found}
     gaps = {name: missing for name in rules if (missing := is_missing(columns[name])).any()}
-    filled = {name: _apply(rules[name], columns[name], missing, data) for name, missing in gaps.items()}
+    filled = {}
+    for name, missing in gaps.items():
+        try:
+            filled[name] = _apply(rules[name], columns[name], missing, data)
+        except DataError as error:
+            raise DataError(f"{name} cannot be imputed. {error}") from None
     return filled, {name: int(missing.sum()) for name, missing in gaps.items()}
 
 
@@ -111,11 +129,17 @@ def _typical(name: str, column: Value, strategy: str, evaluator: Evaluator) -> A
 
 
 def _learn(
-    name: str, strategy: str, categorical: bool, columns: dict[str, Value], evaluator: Evaluator
+    name: str, strategy: str, categories: Collection[str], columns: dict[str, Value], evaluator: Evaluator
 ) -> Any:
+    if (
+        strategy == "regression"
+        and name in categories
+        and len(as_factor(columns[name]).levels) > _MOST_DUMMIES
+    ):
+        strategy = "mode"
     if strategy == "regression":
         return evaluator.memory.recall(
-            state_key(name), lambda: _regress(name, categorical, columns, evaluator)
+            state_key(name), lambda: _regress(name, categories, columns, evaluator)
         )
     value = MISSING_LEVEL if strategy == "level" else _typical(name, columns[name], strategy, evaluator)
     return evaluator.memory.state.setdefault(state_key(name), {"strategy": strategy, "value": value})
@@ -134,15 +158,20 @@ def _features(inputs: Mapping[str, Any], columns: Snapshot, rows: Array) -> Arra
     return np.concatenate(features)
 
 
-def _regress(name: str, categorical: bool, columns: dict[str, Value], evaluator: Evaluator) -> dict[str, Any]:
+def _regress(
+    name: str, categories: Collection[str], columns: dict[str, Value], evaluator: Evaluator
+) -> dict[str, Any]:
     """Least squares on the other predictors: of the column, or of each of its levels' indicators."""
     inputs: dict[str, Any] = {}
     for other, column in columns.items():
         if other == name or is_missing(column).all():
             continue
+        if other in categories:
+            column = as_factor(column)
         if not isinstance(column, Factor):
             inputs[other] = {"centre": _typical(other, column, "mean", replace(evaluator, memory=Memory()))}
-        elif len(column.levels) <= _MOST_DUMMIES:
+        elif column.used().sum() <= _MOST_DUMMIES:
+            column = column.recoded(evaluator.memory.used(column))
             tally = np.bincount(column.codes.astype(np.intp) + 1, evaluator.counts, len(column.levels) + 1)[
                 1:
             ]
@@ -151,7 +180,7 @@ def _regress(name: str, categorical: bool, columns: dict[str, Value], evaluator:
     if not known.any():
         raise DataError(f"{name} cannot be imputed. Every value is missing.")
     rule: dict[str, Any] = {"strategy": "regression", "inputs": inputs}
-    if categorical:
+    if name in categories:
         target = as_factor(columns[name])
         used = np.flatnonzero(target.used())
         outcomes = (target.codes[known] == used[:, None]).astype(float)

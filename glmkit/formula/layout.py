@@ -3,8 +3,11 @@
 import functools
 import itertools
 import math
+import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Literal
 
@@ -18,9 +21,34 @@ from glmkit.formula.frame import Census
 from glmkit.formula.functions import DECLARATIONS
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula, Term
-from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, cells, to_float
+from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, cells, collation_key, to_float
 
 INTERCEPT = "(Intercept)"
+# What Python makes of a truth value or a whole float when it turns them into text.
+_PRINTED = re.compile(r"(?i)true|false|-?[0-9]+\.0")
+
+
+def _respelt(factor: Factor, levels: tuple[str, ...]) -> Factor:
+    """A factor on the given levels, though its column has another type: 4 for "04", "4.0" for 4, 1 for TRUE."""
+    if not set(factor.levels) <= (known := set(levels)):
+        meanings = [_meaning(level) for level in levels]
+        uses = Counter(meanings)
+        by_meaning = {
+            meaning: level for meaning, level in zip(meanings, levels, strict=True) if uses[meaning] == 1
+        }
+        names = [
+            level
+            if level in known or (isinstance(original, str) and not _PRINTED.fullmatch(level))
+            else by_meaning.get(_meaning(level), level)
+            for level, original in zip(factor.levels, factor.originals or factor.levels, strict=True)
+        ]
+        factor = Factor(factor.codes, tuple(names))
+    return factor.recoded(levels)
+
+
+def _meaning(level: str) -> Decimal | str:
+    text = {"true": "1", "false": "0"}.get(level.lower(), level)
+    return Decimal(text) if re.fullmatch(r"-?[0-9]+\.?[0-9]*", text) else text
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +72,17 @@ class Variable:
     def column_suffixes(self, full: bool) -> tuple[str, ...]:
         return self.suffixes if self.kind == "number" else self.coding(full).suffixes
 
+    def width(self, full: bool) -> int:
+        """How many columns it has, without building a contrast matrix that a limit may yet refuse."""
+        if self.kind == "number" or (self.contrast and self.contrast.matrix):
+            return len(self.column_suffixes(full))
+        return len(self.levels) - (not full)
+
     def conform(self, value: Value) -> Array:
         """A value as this variable's codes (-1 for an unseen level) or its numeric columns."""
         if self.kind != "number":
-            if self.kind == "logical" and isinstance(value, np.ndarray) and np.isin(value, (0, 1)).all():
-                value = Logical(value.astype(float))
-            return as_factor(value).recoded(self.levels).codes
+            factor = as_factor(value)
+            return (factor if factor.levels == self.levels else _respelt(factor, self.levels)).codes
         if isinstance(value, Factor):
             numbers = np.array([to_float(level) for level in value.levels])
             if (wrong := ~np.isfinite(numbers) & value.used()).any():
@@ -96,7 +129,12 @@ class Layout:
     @cached_property
     def spans(self) -> tuple[slice, ...]:
         """Each term's columns."""
-        widths = (math.prod(map(len, self._suffixes(term))) for term in self.terms)
+        widths = (
+            math.prod(
+                self.variables[name].width(full) for name, full in zip(term.names, term.full, strict=True)
+            )
+            for term in self.terms
+        )
         ends = itertools.accumulate(widths, initial=int(self.intercept))
         return tuple(slice(start, stop) for start, stop in itertools.pairwise(ends))
 
@@ -173,6 +211,8 @@ def describe_variables(
                 ambiguity.check_not_numbers(name, levels)
                 ambiguity.check_not_identifier(name, levels, census.count)
             limits.check_limit(len(levels), limits.LEVELS, f"{name} has", "levels", "Merge the rare ones.")
+            if len(value.levels) > limits.SEQUENCE and value.originals is None:  # too many to sort before now
+                levels = tuple(sorted(levels, key=collation_key))
             if len(levels) < 2:
                 raise DataError(
                     f"{name} has only one level, {listing(map(repr, levels))}, in the rows used. Drop it."
@@ -203,6 +243,7 @@ def describe_variables(
 def _code_terms(terms: tuple[Term, ...], factors: frozenset[str], intercept: bool) -> tuple[CodedTerm, ...]:
     """A factor takes contrasts when the rest of its term is empty or lies within an earlier term."""
     earlier: dict[str, list[frozenset[str]]] = {}
+    seen: set[frozenset[str]] = set()
     coded = []
     for term in terms:
         full = []
@@ -211,12 +252,14 @@ def _code_terms(terms: tuple[Term, ...], factors: frozenset[str], intercept: boo
             covered = (
                 name not in factors
                 or not rest
+                or frozenset(rest) in seen
                 or any(known.issuperset(rest) for known in earlier.get(rest[0], ()))
             )
             stands_in = name in factors and not intercept  # the first factor takes the intercept's place
             intercept = intercept or stands_in
             full.append(stands_in or not covered)
         coded.append(CodedTerm(term, tuple(full)))
+        seen.add(frozenset(term))
         for name in term:
             earlier.setdefault(name, []).append(frozenset(term))
     return tuple(coded)
@@ -228,6 +271,9 @@ def lay_out(formula: Formula, variables: dict[str, Variable]) -> Layout:
     factors = frozenset(name for name, variable in own.items() if variable.kind != "number")
     layout = Layout(own, _code_terms(formula.terms, factors, formula.intercept), formula.intercept)
     layout.check_width(limits.COLUMNS)
+    for variable in own.values():
+        if variable.contrast:
+            variable.coding(False)  # a contrast that does not fit its levels is refused here
     return layout
 
 

@@ -1,6 +1,9 @@
 """The user's data, as they were when a model was fitted, and how their columns are read."""
 
+import math
+import numbers
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,9 +14,10 @@ import pandas as pd
 
 from glmkit.arrays import Array
 from glmkit.errors import DataError, NotAvailableError, listing, suggestion
-from glmkit.formula.values import Factor, Logical, Matrix, Value, from_labels, label, move_codes, take
+from glmkit.formula.values import Factor, Logical, Matrix, Value, from_labels, label, take, to_float, trimmed
 
-_DAY = pd.Timedelta(days=1)
+_DAY = np.timedelta64(86_400, "s")
+_EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")
 
 
 def is_dask(data: object) -> bool:
@@ -41,6 +45,8 @@ def as_frame(data: Any) -> pd.DataFrame:
             raise DataError(
                 f"The dict of columns is not a table: {error}. Give equally long columns."
             ) from None
+    if type(data).__name__ == "LazyFrame":
+        raise DataError("data is a Polars LazyFrame. Pass data.collect().")
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return _from_arrow(data)
     raise DataError(
@@ -54,7 +60,12 @@ def _from_arrow(data: Any) -> pd.DataFrame:
         import pyarrow
     except ImportError:
         raise NotAvailableError("Polars and Arrow data need pyarrow: pip install pyarrow") from None
-    frame = pyarrow.table(data).to_pandas(split_blocks=True, date_as_object=False)
+    try:
+        frame = pyarrow.table(data).to_pandas(split_blocks=True, date_as_object=False)
+    except pyarrow.ArrowException as error:
+        raise DataError(
+            f"A column's type has no equal in pandas: {error}. Cast or drop that column."
+        ) from None
     if type(data).__module__.startswith("polars"):
         # An Enum fixes the order of its levels without asking for polynomial contrasts, and a
         # Categorical has no order of its own.
@@ -74,7 +85,7 @@ def read_column(column: pd.Series, name: str) -> Value:
     """A column as numbers, truth values or a factor. Dates count in days since 1970."""
     dtype = column.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
-        return np.asarray(column.array)
+        return np.asarray(column.array) if dtype.isnative else column.to_numpy(dtype.newbyteorder())
     if isinstance(dtype, pd.CategoricalDtype):
         return _read_categorical(column.array)
     if isinstance(dtype, pd.StringDtype):
@@ -83,15 +94,16 @@ def read_column(column: pd.Series, name: str) -> Value:
     if dtype.kind == "b":
         return Logical(column.to_numpy(dtype=float, na_value=np.nan))
     if dtype.kind in "fiu":
-        return np.asarray(
-            column.to_numpy(dtype=float, na_value=np.nan) if column.hasnans else column.to_numpy()
-        )
+        if not column.hasnans:
+            return np.asarray(column.to_numpy())
+        floats = np.asarray(column.to_numpy(dtype=float, na_value=np.nan))
+        if dtype.kind != "f" and (np.abs(floats) > 2**53).any():  # identifiers, which floats would merge
+            return read_column(column.astype("string"), name)
+        return floats
     if isinstance(dtype, pd.PeriodDtype):
         return read_column(column.dt.to_timestamp(), name)
     if dtype.kind in "Mm":
-        elapsed = (
-            pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC") if dtype.kind == "M" else column
-        )
+        elapsed = pd.to_datetime(column, utc=True) - _EPOCH if dtype.kind == "M" else column
         return np.asarray((elapsed / _DAY).to_numpy(dtype=float, na_value=np.nan))
     if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
         return read_column(column.array.__arrow_array__().to_pandas(), name)
@@ -103,8 +115,15 @@ def _read_categorical(column: pd.Categorical) -> Factor:
     levels = tuple(map(label, originals))
     if len(set(levels)) < len(levels):  # such as 1 and "1"
         distinct = tuple(dict.fromkeys(levels))
-        return Factor(move_codes(column.codes, [distinct.index(level) for level in levels]), distinct)
+        return Factor(column.codes, levels).recoded(distinct)
     return Factor(column.codes, levels, ordered=column.ordered, originals=originals)
+
+
+def _is_number(item: Any) -> bool:
+    """Spreadsheets store some cells of a numeric column as text."""
+    if isinstance(item, str):
+        return math.isfinite(to_float(item))
+    return item is None or (isinstance(item, numbers.Number | np.bool_) and not isinstance(item, complex))
 
 
 def _read_objects(column: pd.Series, name: str) -> Value:
@@ -116,9 +135,14 @@ def _read_objects(column: pd.Series, name: str) -> Value:
     items = [None if isinstance(item, str) and not item.strip() else item for item in distinct.tolist()]
     table = pd.Series([*items, None], dtype=object)
     content = pd.api.types.infer_dtype(table, skipna=True)
-    if content in ("integer", "floating", "mixed-integer-float", "decimal", "empty", "boolean"):
-        numbers = table.to_numpy(dtype=float, na_value=np.nan).take(codes)
-        return Logical(numbers) if content == "boolean" else numbers
+    if content in ("integer", "floating", "mixed-integer-float", "decimal", "empty", "boolean") or (
+        content.startswith("mixed") and all(map(_is_number, items))
+    ):
+        try:
+            floats = table.to_numpy(dtype=float, na_value=np.nan).take(codes)
+        except OverflowError:
+            raise DataError(f"{name} holds a number beyond 1e308. Divide it by a constant.") from None
+        return Logical(floats) if content == "boolean" else floats
     if content in ("date", "datetime", "datetime64", "timedelta", "timedelta64"):
         times = pd.to_timedelta(table) if content.startswith("timedelta") else pd.to_datetime(table, utc=True)
         return take(read_column(times, name), codes)
@@ -127,15 +151,32 @@ def _read_objects(column: pd.Series, name: str) -> Value:
     return from_labels(codes, ["" if item is None else label(item) for item in items])
 
 
+def dimensions(given: Any) -> int:
+    """How many axes something has. Ragged lists count as having too many."""
+    try:
+        return int(np.ndim(given))
+    except ValueError:
+        return 3
+
+
 def read_values(given: Any, name: str) -> Value:
     """A list, array or Series of the caller's, copied."""
-    if np.ndim(given) == 2:
+    if isinstance(given, set | frozenset):
+        given = sorted(given, key=str)
+    if dimensions(given) > 2:
+        raise DataError(f"{name} is not a column or a table of values. Give one value for each row.")
+    if dimensions(given) == 2:
         table = pd.DataFrame(given)
+        if table.shape[1] == 1:
+            return read_column(table.iloc[:, 0].copy(), name)
+        if not table.shape[1] or any(dtype.kind not in "fiub" for dtype in table.dtypes):
+            raise DataError(f"{name} is a table, so all its columns must be numbers. Give them one by one.")
         numbered = isinstance(table.columns, pd.RangeIndex)
         suffixes = tuple(str(column + 1 if numbered else column) for column in table.columns)
-        return Matrix(np.array(table.to_numpy(dtype=float).T, order="C"), suffixes)
-    if np.ndim(given) == 0:
-        return take(read_column(pd.Series([given]), name), 0)
+        return Matrix(np.array(table.to_numpy(dtype=float, na_value=np.nan).T, order="C"), suffixes)
+    if dimensions(given) == 0:
+        alone = given.item() if isinstance(given, np.ndarray) else given
+        return take(read_column(pd.Series([alone]), name), 0)
     return read_column(pd.Series(given, copy=True), name)
 
 
@@ -150,11 +191,16 @@ class Snapshot:
     def columns(self) -> dict[str, Any]:
         """The frame's own key for each column name. Spaces around a name are not part of it."""
         keys = self.frame.columns.tolist()
-        return {str(key).strip(): key for key in keys} | {key: key for key in keys if isinstance(key, str)}
+        return dict(zip(self.names, keys, strict=True)) | {key: key for key in keys if isinstance(key, str)}
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(str(key).strip() for key in self.frame.columns.tolist())
+        keys = [str(key) for key in self.frame.columns.tolist()]
+        names = tuple(map(trimmed, keys))
+        if len(set(names)) == len(names):
+            return names
+        uses = Counter(names)  # "x" and "x " stay two columns
+        return tuple(name if uses[name] == 1 else key for name, key in zip(names, keys, strict=True))
 
     @cached_property
     def _read(self) -> dict[str, Value]:
@@ -177,6 +223,15 @@ class Snapshot:
                 )
             self._read[name] = read_column(column, name)
         return self._read[name]
+
+    def dated(self, name: str, days: Value) -> Value:
+        """A column of dates as a factor whose levels are written as dates. Others stay as they are."""
+        if isinstance(days, np.ndarray) and days.dtype.kind == "f" and name in self.columns:
+            column = self.frame[self.columns[name]]
+            if column.dtype.kind in "MO" and pd.api.types.infer_dtype(column).startswith(("date", "period")):
+                moments = pd.to_datetime(np.round(days * 86_400), unit="s")
+                return _read_categorical(pd.Categorical(moments))
+        return days
 
     def __getstate__(self) -> dict[str, Any]:
         return {"frame": self.frame, "extras": self.extras}
@@ -203,22 +258,26 @@ class Snapshot:
         if isinstance(given, pd.Series | pd.DataFrame) and not given.index.equals(index):
             if not given.index.is_unique:
                 raise DataError(f"{name} has a repeated index that is not the data's. Pass it as an array.")
-            if not (known := index.isin(given.index)).all():
+            alike = given.index.nlevels == index.nlevels
+            if not (known := index.isin(given.index) if alike else np.zeros(len(index), dtype=bool)).all():
                 raise DataError(
                     f"{name} is matched by its index, which lacks row {index[~known].tolist()[0]!r}. "
                     "Give it the data's index, or pass it as an array."
                 )
             given = given.reindex(index)
-        if np.ndim(given) not in (1, 2) or len(given) != len(self):
-            count = len(given) if np.ndim(given) else 1
+        if not dimensions(given):
             raise DataError(
-                f"{name} has {count} values, but the data have {len(self)} rows. Give one for each."
+                f"{name} is a single {type(given).__name__}. Give a column's name, or a value for each row."
+            )
+        if len(given) != len(self):
+            raise DataError(
+                f"{name} has {len(given)} values, but the data have {len(self)} rows. Give one for each."
             )
         return read_values(given, name)
 
     def unknown(self, name: str) -> DataError:
         """Why there is no such column, as far as the frame shows."""
-        start = f"There is no column named {name!r}."
+        start = f"There is no column named {name[:200]!r}."
         for mark in (";", "\t", "|", ","):
             if joined := next((key for key in self.names if name in _split(key, mark) and mark in key), None):
                 return DataError(
@@ -227,7 +286,7 @@ class Snapshot:
                 )
         if name in self.frame.index.names:
             return DataError(f"{start} It is the frame's index: use data.reset_index().")
-        top = self.frame.head(10).reset_index().astype(str).to_numpy()
+        top = self.frame.iloc[:10, :200].reset_index(allow_duplicates=True).to_numpy(dtype=object)
         if any(name in _split(cell, mark) for cell in top.flat if isinstance(cell, str) for mark in ",;\t"):
             return DataError(
                 f"{start} It is among the first rows, so the file was read with the wrong header row: "

@@ -56,10 +56,10 @@ _TOKEN = re.compile(
     rf"""(?P<space>\s+|\#[^\n]*)
     |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?)
     |(?P<name>(?:(?:base|stats|splines)::)?{_NAME})
-    |(?P<quoted>`[^`]+`)
+    |(?P<quoted>`(?:[^`\\]|\\.)*`)
     |(?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     |(?P<symbol>%in%|%%|%/%|\*\*|[<>=!]=|&&|\|\||[-+*/^:~<>=!&|(),\[\]])
-    |(?P<stray>.)""",
+    |(?P<stray>["'`].*|.)""",
     re.VERBOSE | re.DOTALL,
 )
 _PRECEDENCE = {
@@ -80,11 +80,25 @@ _PRECEDENCE = {
 _UNARY_PRECEDENCE = {"~": 1, "!": 4, "-": 10, "+": 10}
 _UNSPACED = {"/", "^", ":", "%%", "%/%"}
 _CONSTANTS = {"TRUE": True, "True": True, "FALSE": False, "False": False, "NULL": None, "None": None}
-_SPECIAL_NUMBERS = {"Inf": float("inf"), "NA": float("nan"), "NaN": float("nan")}
+_SPECIAL_NUMBERS = {
+    "Inf": float("inf"),
+    **dict.fromkeys(["NA", "NaN", "NA_real_", "NA_integer_", "NA_character_"], float("nan")),
+}
+# pandas' summaries, as in x.mean(), under R's names.
+_METHODS = {"std": "sd", **{name: name for name in ("mean", "median", "min", "max", "sum", "var")}}
+_ESCAPE = re.compile(r"\\(u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|.)", re.DOTALL)
+_SPELT_OUT = {"\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 _RESERVED = {"if", "else", "for", "in", "while", "repeat", "function", "next", "break"}
 _STRAY_HINTS = {
     "$": " Name the column alone, without its data frame.",
     "%": " The operators are %in%, %% and %/%.",
+    "/": " Whole division is %/%.",
+    "=": " Write ~ after the response, and == to compare.",
+    "[": " Name a column alone, and choose rows before the fit.",
+    "and": " Write &.",
+    "or": " Write |.",
+    "in": " Write %in%.",
+    "if": " Write ifelse(test, yes, no).",
     **dict.fromkeys("\"'`", " The quotation is never closed."),
     **dict.fromkeys("“”‘’", " Use straight quotation marks."),
     **dict.fromkeys("−–—∼˜", " Retype it as a plain - or ~."),
@@ -98,11 +112,28 @@ def fault(source: str, position: int, message: str) -> FormulaError:
     return FormulaError(f"{message}\n    {line}\n    {' ' * (position - start)}^")
 
 
+def _unquoted(token: str) -> str:
+    def character(match: re.Match[str]) -> str:
+        code = match[1]
+        return chr(int(code[1:], 16)) if len(code) > 1 else {"n": "\n", "t": "\t"}.get(code, code)
+
+    return _ESCAPE.sub(character, token[1:-1])
+
+
+def _quoted(text: str, mark: str) -> str:
+    return mark + "".join(_SPELT_OUT.get(letter, letter) for letter in text).replace(mark, "\\" + mark) + mark
+
+
+def _check_depth(depth: int) -> None:
+    if depth > limits.NESTING:
+        raise LimitError(f"The formula is nested more than {limits.NESTING} deep. Compute part of it first.")
+
+
 def name_node(name: str, position: int = 0) -> Node:
     """A variable, in backticks if R would need them."""
     plain = re.fullmatch(_NAME, name) and name[0] != "_"
     keyword = name in _RESERVED or name in _CONSTANTS or name in _SPECIAL_NUMBERS
-    return Node("name", name if plain and not keyword else f"`{name}`", name, position=position)
+    return Node("name", name if plain and not keyword else _quoted(name, "`"), name, position=position)
 
 
 def _chain(parts: list[Node], operators: list[str]) -> Node:
@@ -114,6 +145,7 @@ def _chain(parts: list[Node], operators: list[str]) -> Node:
 class _Parser:
     def __init__(self, source: str) -> None:
         self.source = source
+        self.calls = 0
         self.tokens = [
             _Token(match.lastgroup or "", "^" if match[0] == "**" else match[0], match.start())
             for match in _TOKEN.finditer(source)
@@ -125,23 +157,23 @@ class _Parser:
     def unexpected(self, token: _Token) -> FormulaError:
         if token.kind == "end":
             return fault(self.source, token.position, "The formula ends too early.")
-        hint = _STRAY_HINTS.get(token.text, "")
-        if token.kind in ("name", "number", "quoted"):
+        hint = _STRAY_HINTS.get(token.text[0] if token.kind == "stray" else token.text, "")
+        if not hint and token.kind in ("name", "number", "quoted"):
             hint = " Join terms with +, and put a name that holds spaces in backticks."
         return fault(self.source, token.position, f"Unexpected {token.text[:40]!r} in the formula.{hint}")
 
     def expression(self, floor: int, depth: int) -> Node:
         """Everything from here on that binds at least as tightly as `floor`."""
-        if depth > limits.NESTING:
-            raise LimitError(
-                f"The formula is nested more than {limits.NESTING} deep. Compute part of it first."
-            )
+        _check_depth(depth)
         node = self.operand(depth)
         while (level := _PRECEDENCE.get(self.tokens[-1].text, 0)) >= floor:
             parts, operators = [node], []
             while _PRECEDENCE.get(self.tokens[-1].text) == level:
                 operators.append(self.tokens.pop().text)
                 parts.append(self.expression(level if operators[0] == "^" else level + 1, depth + 1))
+            if level == _PRECEDENCE["<"] and len(operators) > 1:
+                message = "Comparisons cannot be chained. Join them with &, as in 0 < x & x < 1."
+                raise fault(self.source, parts[2].position, message)
             node = _chain(parts, operators)
         return node
 
@@ -149,38 +181,40 @@ class _Parser:
         kind, text, position = token = self.tokens.pop()
         if kind == "number":
             number = float(text.rstrip("L"))
-            return Node(
-                "number", text if "L" in text else format_number(number, 15), number, position=position
-            )
+            shown = f"{number:.0f}" if "L" in text and number.is_integer() else format_number(number, 15)
+            return Node("number", shown, number, position=position)
         if kind == "text":
-            value = re.sub(r"\\(.)", lambda m: {"n": "\n", "t": "\t"}.get(m[1], m[1]), text[1:-1], flags=re.S)
-            escaped = (
-                value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("\t", "\\t")
-            )
-            return Node("text", f'"{escaped}"', value, position=position)
+            value = _unquoted(text)
+            return Node("text", _quoted(value, '"'), value, position=position)
         if kind == "quoted":
-            return name_node(text[1:-1], position)
+            return name_node(_unquoted(text), position)
         if kind == "name":
             if self.tokens[-1].text == "(":
                 return self.call(text, self.tokens.pop(), position, depth)
             if text in _CONSTANTS:
                 return Node("constant", text, _CONSTANTS[text], position=position)
             if text in _SPECIAL_NUMBERS:
-                return Node("number", text, _SPECIAL_NUMBERS[text], position=position)
+                return Node("number", text.partition("_")[0], _SPECIAL_NUMBERS[text], position=position)
             return name_node(text, position)
         if text == "[":
             return self.call("c", token, position, depth)
         if text == "(":
             inner = self.expression(2, depth + 1)
+            if self.tokens[-1].text == "," and self.calls:  # a tuple, as in knots=(3, 5)
+                self.tokens.pop()
+                return self.call("c", token, position, depth, inner)
             self.close(token)
             return Node("group", f"({inner.text})", None, (inner,), position=position)
         if text in _UNARY_PRECEDENCE:
-            inner = self.expression(_UNARY_PRECEDENCE[text] + 1, depth + 1)
+            # Inside a call, ~ is Python's "not", which binds as tightly as a sign.
+            level = _UNARY_PRECEDENCE["-" if text == "~" and self.calls else text]
+            inner = self.expression(level + 1, depth + 1)
             return Node("unary", text + inner.text, text, (inner,), position=position)
         raise self.unexpected(token)
 
-    def call(self, function: str, opening: _Token, position: int, depth: int) -> Node:
-        parts, keywords = [], []
+    def call(self, function: str, opening: _Token, position: int, depth: int, *read: Node) -> Node:
+        parts, keywords = list(read), [""] * len(read)
+        self.calls += 1
         while self.tokens[-1].text not in (")", "]", ""):
             keyword = ""
             if self.tokens[-1].kind == "name" and self.tokens[-2].text == "=":
@@ -191,6 +225,12 @@ class _Parser:
                 break
             self.tokens.pop()
         self.close(opening)
+        self.calls -= 1
+        owner, _, method = function.rpartition(".")
+        if owner and method in _METHODS and not parts:
+            return Node(
+                "call", f"{function}()", _METHODS[method], (name_node(owner, position),), ("",), position
+            )
         inside = ", ".join(f"{k} = {p.text}" if k else p.text for k, p in zip(keywords, parts, strict=True))
         text = f"[{inside}]" if opening.text == "[" else f"{function}({inside})"
         return Node("call", text, function.rpartition("::")[2], tuple(parts), tuple(keywords), position)
@@ -213,4 +253,7 @@ def parse(source: str) -> Node:
     node = parser.expression(1, 0)
     if parser.tokens[-1].kind != "end":
         raise parser.unexpected(parser.tokens[-1])
+    layer, depth = [node], 0
+    while layer := [part for above in layer for part in above.parts]:
+        _check_depth(depth := depth + 1)
     return node

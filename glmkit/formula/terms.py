@@ -11,6 +11,7 @@ from glmkit.formula.syntax import Node, fault, name_node, parse
 
 Term = tuple[str, ...]
 _Terms = list[frozenset[str]]
+_SMALL_WORK = 300
 _FEWER_TERMS = "Use a lower power or fewer variables."
 
 
@@ -50,7 +51,7 @@ class Formula:
         """The formula as R's `update` would write it with these terms, and as it would then be read."""
         known = self.variables | (variables or {})
         ordered = sorted(terms, key=len)
-        text = _write(self.response, ordered, self.intercept, self.offsets)
+        text = _write(self.response, ordered, self.intercept, self.offsets, known)
         used = {name: known[name] for term in ordered for name in term}
         return Formula(self.response, _arrange(ordered, used), self.intercept, self.offsets, used, text, text)
 
@@ -63,8 +64,18 @@ class Formula:
         return {frozenset(term): position for position, term in enumerate(self.terms)}
 
 
-def _write(response: Node | None, terms: Sequence[Term], intercept: bool, offsets: Sequence[Node]) -> str:
-    right = " + ".join([":".join(term) for term in terms] + [offset.text for offset in offsets])
+def _write(
+    response: Node | None,
+    terms: Sequence[Term],
+    intercept: bool,
+    offsets: Sequence[Node],
+    nodes: dict[str, Node],
+) -> str:
+    def written(name: str) -> str:
+        # A bare comparison binds more loosely than + and :, so it needs its brackets back.
+        return f"({name})" if nodes[name].kind in ("chain", "unary") else name
+
+    right = " + ".join([":".join(map(written, term)) for term in terms] + [offset.text for offset in offsets])
     right = (right or "1") if intercept else f"{right} - 1" if right else "0"
     return f"{response.text} ~ {right}" if response else f"~{right}"
 
@@ -82,23 +93,21 @@ def _product(left: _Terms, operator: str, right: _Terms) -> _Terms:
     """patsy's expansion of `left operator right`, on a skeleton whose variables are numbered."""
     from patsy import ModelDesc
 
-    if not (left and right):
-        return [] if operator == ":" else left or right
-    shared = len(set(left) & set(right))  # their products come twice
-    _check_count(len(left) * (operator != "/") * len(right) / (8 if shared else 1))
     names = list(dict.fromkeys(name for term in left + right for name in term))
     number = {name: f"v{i}" for i, name in enumerate(names)}
 
-    def skeleton(pieces: list[str]) -> str:
-        if len(pieces) <= 50:
-            return "(" + " + ".join(pieces) + ")"
-        # patsy recurses once for each +, so a long sum is bracketed in halves.
-        return skeleton([skeleton(pieces[: len(pieces) // 2]), skeleton(pieces[len(pieces) // 2 :])])
-
-    sides = [skeleton([":".join(number[name] for name in term) for term in side]) for side in (left, right)]
-    expanded = ModelDesc.from_formula(f"0 + {sides[0]} {operator} {sides[1]}").rhs_termlist
-    _check_count(len(expanded))
+    sides = [" + ".join(":".join(number[name] for name in term) for term in side) for side in (left, right)]
+    expanded = ModelDesc.from_formula(f"0 + ({sides[0]}) {operator} ({sides[1]})").rhs_termlist
     return [frozenset(names[int(factor.code[1:])] for factor in term.factors) for term in expanded]
+
+
+def _large_product(left: _Terms, operator: str, right: _Terms) -> _Terms:
+    """The same terms as `_product`, where patsy would take seconds and could not stop at the limit."""
+    terms = dict.fromkeys({":": [], "/": left, "*": left + right}[operator])
+    for outer in [frozenset().union(*left)] if operator == "/" else left:
+        terms.update(dict.fromkeys(outer | inner for inner in right))
+        _check_count(len(terms))
+    return list(terms)
 
 
 @dataclass
@@ -146,11 +155,17 @@ class _Expansion:
         return [frozenset([node.text])]
 
     def multiply(self, left: _Terms, operator: str, right: _Terms) -> _Terms:
-        widest = max(map(len, left), default=0) + max(map(len, right), default=0)
+        if not (left and right):
+            return [] if operator == ":" else left  # as in R, 1*x and 1/x have no terms
+        widest = max(map(len, left)) + max(map(len, right))
         limits.check_limit(widest, limits.NESTING, "An interaction has", "variables", _FEWER_TERMS)
-        self.work += len(left) + len(right)
-        _check_count(self.work / 2)
-        return _product(left, operator, right)
+        self.spend(len(left) * len(right) + len(left))
+        return (_product if self.work <= _SMALL_WORK else _large_product)(left, operator, right)
+
+    def spend(self, products: int) -> None:
+        """Bound the work too, which can be great even where few of the terms differ."""
+        self.work += products
+        limits.check_limit(self.work, limits.PRODUCTS, "The formula takes", "products of terms", _FEWER_TERMS)
 
     def add_up(self, node: Node, adding: bool) -> _Terms:
         terms: dict[frozenset[str], None] = {}
@@ -182,9 +197,11 @@ class _Expansion:
     def expand_dot(self, adding: bool) -> _Terms:
         if not isinstance(self.dot, Formula):
             _check_count(len(self.dot))
+            self.spend(5 * len(self.dot))
             nodes = [name_node(name) for name in self.dot]
             self.variables |= {node.text: node for node in nodes}
             return [frozenset([node.text]) for node in nodes]
+        self.spend(5 * len(self.dot.terms))
         self.variables |= self.dot.variables | {offset.text: offset for offset in self.dot.offsets}
         if not self.dot.intercept:
             self.intercept = not adding
@@ -210,16 +227,15 @@ def _expand(source: str, response: Node | None, dot: Formula | tuple[str, ...]) 
     walk = _Expansion(source, dot)
     terms = walk.expand(right)
     is_offset = {name for name, node in walk.variables.items() if node.is_call("offset")}
-    offsets = tuple(walk.variables[name] for term in terms for name in term & is_offset)
-    if any(len(term) > 1 and term & is_offset for term in terms):
-        # As in R, a power or a product of the whole right-hand side leaves the offset as it is.
-        offsets = tuple(dict.fromkeys(offsets))
+    # As in R, a power or a product of the whole right-hand side leaves the offset as it is.
+    kept = {name for term in terms for name in term & is_offset}
+    offsets = tuple(node for name, node in walk.variables.items() if name in kept)
     variables = {name: node for name, node in walk.variables.items() if name not in is_offset}
     if response and frozenset([response.text]) in terms:
         raise FormulaError(f"The response {response.text} is also a predictor. Remove it from the right.")
     arranged = _arrange([term for term in terms if not term & is_offset], variables)
     columns = dot if isinstance(dot, tuple) else ()
-    text = _write(response, arranged, walk.intercept, offsets) if columns else parse(source).text
+    text = _write(response, arranged, walk.intercept, offsets, variables) if columns else parse(source).text
     return Formula(response, arranged, walk.intercept, offsets, variables, text, source, columns)
 
 
@@ -231,7 +247,7 @@ def expand(source: str, dot: tuple[str, ...] = ()) -> Formula:
 
 @functools.lru_cache(maxsize=256)
 def _has_dot(source: str) -> bool:
-    return "." in sides(source)[1].names()
+    return any(node.text == "." for node in sides(source)[1].walk())
 
 
 def read(source: str, columns: Iterable[str], reserved: Collection[str] = ()) -> Formula:
@@ -249,7 +265,11 @@ def _updated(old: Formula, source: str) -> Formula:
     if response is None or response.text == ".":
         response = old.response
     elif old.response and "." in response.names():
-        inner = f"({old.response.text})" if old.response.kind == "chain" else old.response.text
+        is_argument = response.kind == "call" and all(
+            p.text == "." or "." not in p.names() for p in response.parts
+        )
+        bracketed = old.response.kind in ("chain", "unary") and not is_argument
+        inner = f"({old.response.text})" if bracketed else old.response.text
         for position in sorted((node.position for node in response.walk() if node.text == "."), reverse=True):
             source = source[:position] + inner + source[position + 1 :]
         response = sides(source)[0]

@@ -1,5 +1,6 @@
 """What an expression evaluates to: numbers, truth values, a factor or a matrix."""
 
+import datetime
 import math
 import numbers
 import unicodedata
@@ -12,10 +13,13 @@ import pandas as pd
 
 from glmkit.arrays import Array
 from glmkit.errors import DataError
+from glmkit.formula import limits
 from glmkit.formula.contrasts import Contrast
 from glmkit.report.numbers import format_number
 
 _PUNCTUATION = {ord(mark): rank for rank, mark in enumerate("\t\n _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$")}
+# Byte order marks and zero-width spaces, which pasted text brings along.
+INVISIBLE = "\ufeff\u200b\u200e\u200f"
 
 
 @dataclass(frozen=True)
@@ -99,7 +103,7 @@ def collation_key(text: str) -> tuple[str, str, str]:
 
 def label(value: Any) -> str:
     """A level's name. Whole numbers read the same whether they are stored as integers or as floats."""
-    if isinstance(value, str):
+    if isinstance(value, str) or type(value) is int:
         return str(value)
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
@@ -108,13 +112,27 @@ def label(value: Any) -> str:
     if isinstance(value, numbers.Real):
         number = float(str(value))  # by its shortest text, so that a float32 0.1 is 0.1
         return str(int(number)) if number.is_integer() and abs(number) < 1e15 else format_number(number, 15)
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def trimmed(text: str) -> str:
+    """Text without the spaces and invisible marks around it."""
+    return (
+        text.strip()
+        if text.isascii()
+        else unicodedata.normalize("NFC", text.strip().strip(INVISIBLE).strip())
+    )
 
 
 def from_labels(codes: Array, labels: Sequence[str]) -> Factor:
     """Plain text, from codes into labels that may repeat, be unsorted, be blank or have spaces around."""
-    tidy = [unicodedata.normalize("NFC", text.strip()) for text in labels]
-    levels = tuple(sorted(set(tidy) - {""}, key=collation_key))
+    tidy = list(map(trimmed, labels))
+    distinct = set(tidy) - {""}
+    if len(distinct) == len(tidy) > limits.SEQUENCE:  # identifiers, which would take seconds to sort
+        return Factor(codes, tuple(tidy), declared=False)
+    levels = tuple(sorted(distinct, key=collation_key))
     place = {level: position for position, level in enumerate(levels)}
     return Factor(move_codes(codes, [place.get(text, -1) for text in tidy]), levels, declared=False)
 
@@ -129,6 +147,13 @@ def as_factor(value: Value) -> Factor:
         codes = np.where(np.isnan(value.values), -1, value.values).astype(np.int8)
         return Factor(codes, ("FALSE", "TRUE"), originals=(False, True))
     codes, distinct = pd.factorize(np.ravel(value), sort=True)
+    if len(distinct) > limits.SEQUENCE:  # identifiers, as of clusters, or else measurements
+        if not ((distinct % 1 == 0) & (np.abs(distinct) < 2**63)).all():
+            limits.check_limit(
+                len(distinct), limits.LEVELS, "It has", "levels", "Group the values with cut()."
+            )
+        whole = tuple(distinct.astype(np.int64).tolist())
+        return Factor(codes, tuple(map(str, whole)), originals=whole)
     labels = [label(number) for number in distinct]
     originals = dict(zip(labels, distinct.tolist(), strict=True))  # 0.3 and 0.1 + 0.2 share a label
     place = {level: position for position, level in enumerate(originals)}
@@ -142,7 +167,7 @@ def as_number(value: Any) -> Array:
         return value.values
     if isinstance(value, Factor):
         example = next((level for level in value.levels if math.isnan(to_float(level))), None)
-        found = f"text such as {example!r}" if example else "a factor"
+        found = f"text such as {example!r}" if example else "a factor" if value.declared else "text"
         raise DataError(f"It needs numbers but got {found}. Convert the column with pd.to_numeric.")
     if not isinstance(value, np.ndarray | numbers.Real):
         raise DataError(f"It needs numbers but got {value!r}.")
@@ -155,6 +180,15 @@ def to_float(text: str) -> float:
         return math.nan if "_" in text else float(text)
     except ValueError:
         return math.nan
+
+
+def to_days(text: str) -> float:
+    """The days since 1970 of a date such as 2020-02-01, or NaN."""
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        return math.nan
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() / 86_400
 
 
 def cells(value: Value) -> Array:
