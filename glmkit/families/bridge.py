@@ -57,6 +57,10 @@ class _BorrowedFamily(Family):
         self.borrowed = family
         self.name = type(family).__name__
         self.mean_range = (float(family.valid[0]), float(family.valid[1]))
+        ancestors = {base.__name__ for base in type(family).__mro__}
+        self.fixed_dispersion = bool(ancestors & {"Binomial", "Poisson", "NegativeBinomial"})  # as it does
+        if "Binomial" in ancestors:
+            self.mean_range = (0.0, 1.0)
 
     def variance(self, mu: Array) -> Array:
         return np.asarray(self.borrowed.variance(mu))

@@ -13,7 +13,7 @@ from glmkit.fitting.record import Record
 
 
 def to_statsmodels(record: Record) -> Any:
-    """statsmodels' results for the same design, started from our estimates and given our covariance."""
+    """statsmodels' results for the same design, with this fit's estimates, covariance and likelihood."""
     from statsmodels.genmod.generalized_linear_model import GLM
     from statsmodels.regression.linear_model import WLS
 
@@ -40,11 +40,16 @@ def to_statsmodels(record: Record) -> Any:
             family = family_to_statsmodels(record.family)
             model = GLM(y, x, family, outcome.offset, freq_weights=outcome.counts * ones, var_weights=weights)
             scale = None if record.family.fixed_dispersion else record.dispersion
-            steps = 100 if solution.regular else 0  # its own iteration would leave a boundary or lose digits
-            options = {"method": "IRLS", "maxiter": steps} if steps else {"method": "newton", "maxiter": 0}
-            results = model.fit(solution.theta[kept], scale=scale, use_t=scale is not None, **options)
+            # Its own iteration would move the last digits, or leave a boundary.
+            results = model.fit(solution.theta[kept], 0, "newton", scale=scale, use_t=scale is not None)
+            results._results.normalized_cov_params = solution.root[kept] @ solution.root[kept].T
+            results._results.method, results._results.fit_history["iteration"] = "IRLS", solution.iterations
+            results._results.converged = solution.converged
+    inner = results._results
+    inner._cache.pop("bse", None)
+    if np.isfinite(record.llf):  # it would take the likelihood at Pearson's dispersion, where R does not
+        inner._cache |= {"llf": record.llf, "llnull": record.llnull}
     if record.recipe.robust:
-        results._results.cov_params_default = record.covariance[np.ix_(kept, kept)]
-        results._results.cov_type = "cluster" if record.recipe.request.cluster else record.cov_type
-        results._results._cache.pop("bse", None)
+        inner.cov_params_default = record.covariance[np.ix_(kept, kept)]
+        inner.cov_type = "cluster" if record.recipe.request.cluster else record.cov_type
     return results
