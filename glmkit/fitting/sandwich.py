@@ -85,20 +85,29 @@ def _pooled(left: tuple[pd.Index, Any], right: tuple[pd.Index, Any]) -> tuple[pd
 
 
 def _corrected_for_leverage(problem: Problem, solution: Solution, white: Array, power: float) -> Array:
-    """Each cluster's whitened score times (I − its share of the information) to a negative power."""
+    """Each cluster's whitened score, once its rows' scores are multiplied by (I − H) to a negative power.
+
+    As in `vcovCL`, H is the cluster's block of X(XᵀWX)⁻¹XᵀW. The power is taken on the axes of the
+    cluster's share of the information, so that no matrix is as large as the cluster squared.
+    """
     rows = problem.source
+    assert isinstance(problem.likelihood, GlmLikelihood)
     if not isinstance(rows, Rows) or rows.clusters is None:
         raise NotAvailableError(
             "Clustered HC2 and HC3 need each cluster's rows together. On Dask, use HC0 or HC1."
         )
-    weights = rows.per_row(lambda block: _scores(block, problem.likelihood, solution)[1])
+    family, counts = problem.likelihood.family, rows.outcome.counts * np.ones(rows.size)
+    residuals, weights = rows.per_row(lambda block: np.array(working(block, family, solution)))
+    pulls = residuals * weights**2 / counts
     order = np.argsort(rows.clusters.codes, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(rows.clusters.codes[order])) + 1)
     for score, own in zip(white, members, strict=True):
-        whitened = solution.root.T @ rows.design.take(own).matrix() * np.sqrt(weights[own])
-        axes, lengths, _ = np.linalg.svd(whitened, full_matrices=False)
-        rest = 1 - lengths**2
-        score += axes @ (np.where(rest > 1e-9, rest**-power - 1, -1) * (score @ axes))
+        whitened = solution.root.T @ rows.design.take(own).matrix()
+        axes, lengths, _ = np.linalg.svd(whitened * np.sqrt(weights[own]), full_matrices=False)
+        shares = np.maximum(lengths**2, 1e-100)
+        # An axis that the cluster alone decides, such as its own intercept, shows no error to correct.
+        gains = np.where(shares < 1 - 1e-9, np.expm1(-power * np.log1p(-shares)) / shares, 0)
+        score += whitened @ (counts[own] * (axes @ (gains * (whitened @ pulls[own] @ axes)) @ whitened))
     return white
 
 
@@ -129,10 +138,10 @@ def sandwich_root(
         if cluster
         else (_independent(problem, solution, cov_type), 0)
     )
+    observations = problem.source.totals[0]
     if cov_type == "HC1":
-        observations = problem.source.totals[0]
         meat = meat * np.divide(observations - bool(cluster), observations - solution.rank)
-    if not np.isfinite(meat).all():
+    if observations <= solution.rank or not np.isfinite(meat).all():  # an exact fit shows no error at all
         return solution.root * np.nan, count
     values, vectors = np.linalg.eigh(meat)
     return solution.root @ (vectors * np.sqrt(values.clip(min=0))), count

@@ -8,6 +8,7 @@ import numpy as np
 from glmkit.arrays import Array, quietly
 from glmkit.errors import check_choice, listing, warn
 from glmkit.fitting.record import Record
+from glmkit.fitting.statistics import residuals
 from glmkit.inference import tables
 from glmkit.inference.nested import Parent, penalised_test, score_statistics
 from glmkit.report.progress import progress
@@ -101,7 +102,7 @@ def _sequential(record: Record, parent: Parent, test: str) -> Table:
     kept = pairs.df > 0  # as in R, a term that is wholly aliased has no row
     df, squares = np.r_[pairs.df[kept], record.df_resid], np.r_[pairs.change[kept], record.deviance]
     columns = {"Df": df, "Sum Sq": squares, "Mean Sq": squares / df} | _with_residual_row(
-        record, squares[:-1], df[:-1], test
+        squares[:-1], df[:-1], record.dispersion, record.df_resid, test
     )
     labels = [label for label, keep in zip(labels, kept, strict=True) if keep]
     return tables.test_table(
@@ -109,12 +110,14 @@ def _sequential(record: Record, parent: Parent, test: str) -> Table:
     )
 
 
-def _with_residual_row(record: Record, change: Array, df: Array, test: str) -> dict[str, Array]:
+def _with_residual_row(
+    change: Array, df: Array, scale: float, scale_df: float, test: str
+) -> dict[str, Array]:
     columns = {}
     if test == "F":
-        columns["F value"], columns["Pr(>F)"] = tables.f_test(change, df, record.dispersion, record.test_df)
+        columns["F value"], columns["Pr(>F)"] = tables.f_test(change, df, scale, scale_df)
     elif test != "none":
-        columns["Pr(>Chi)"] = tables.chi_squared(change / record.dispersion, df)
+        columns["Pr(>Chi)"] = tables.chi_squared(change / scale, df)
     return {name: np.r_[column, np.nan] for name, column in columns.items()}
 
 
@@ -133,6 +136,14 @@ def _warn_of_reference_levels(record: Record) -> None:
             f"These type III tests depend on the reference levels of {listing(sorted(culprits))}. "
             f"Use sum contrasts, fit.update(contrasts={{{chosen}}}), or type=2."
         )
+
+
+def _pearson(record: Record) -> float:
+    """Pearson's χ² at the estimates themselves; the summary's dispersion has the last iteration's weights."""
+    family, solution = record.family, record.solution
+    return record.source.reduce(
+        lambda block: float(np.sum(residuals(block, family, solution, "pearson") ** 2 * block.outcome.counts))
+    )
 
 
 def _partial(record: Record, parent: Parent, kind: int, test: str) -> Table:
@@ -162,11 +173,15 @@ def _partial(record: Record, parent: Parent, kind: int, test: str) -> Table:
     pairs = contrast(parent, stacked(parent, smaller), stacked(parent, larger), test == "Rao")
     if test == "F" or linear:
         title += [] if linear else ["Error estimate based on Pearson residuals", ""]
+        # As in car, an F test estimates the dispersion even of a family that fixes it.
+        squares, df = _pearson(record), record.df_resid
         columns = {
-            "Sum Sq": np.r_[pairs.change, record.dispersion * record.df_resid],
-            "Df": np.r_[pairs.df, record.df_resid],
+            "Sum Sq": np.r_[np.where(pairs.df > 0, pairs.change, np.nan), squares],
+            "Df": np.r_[pairs.df, df],
         }
-        columns |= _with_residual_row(record, pairs.change, pairs.df, test)
+        tested = _with_residual_row(pairs.change, pairs.df, np.divide(squares, df), df, test)
+        spelling = {"F value": "F values"} if kind == 3 and not linear else {}  # car's own
+        columns |= {spelling.get(name, name): column for name, column in tested.items()}
         return tables.test_table(record, columns, [*labels, "Residuals"], title, pairs.failed(labels))
     statistic = (pairs.score if test == "Rao" else pairs.change) / record.dispersion
     columns = {

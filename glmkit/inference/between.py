@@ -180,7 +180,10 @@ def anova_between(records: Sequence[Record], test: str | None) -> Table:
         "Analysis of Variance Table" if largest.recipe.model == "lm" else "Analysis of Deviance Table",
         "",
     ]
-    title += [f"Model {label}: {record.formula.text}" for label, record in zip(labels, records, strict=True)]
+    title += [
+        f"Model {label}: {tables.code_lines(record.formula.text)}"
+        for label, record in zip(labels, records, strict=True)
+    ]
     if largest.recipe.method == "firth":
         tests = [(np.nan, np.nan), *(_penalised(*pair) for pair in pairs)]
         return tables.penalised_table(largest, tests, labels, title, chosen)  # type: ignore[arg-type]

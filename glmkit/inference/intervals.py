@@ -8,7 +8,6 @@ from glmkit.arrays import Array, quietly
 from glmkit.engine.profile import profile_bounds
 from glmkit.errors import NotAvailableError, check_choice, check_number
 from glmkit.fitting.record import Record
-from glmkit.report.numbers import format_column
 from glmkit.report.progress import progress
 
 
@@ -46,5 +45,7 @@ def interval_bounds(record: Record, level: float = 0.95, method: str | None = No
 
 def confint(record: Record, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
     bounds = interval_bounds(record, level, method)
-    shares = format_column([50 * (1 - level), 50 * (1 + level)], 3)
+    tail = 50 * (1 - level)
+    places = len(np.format_float_positional(tail, 3, fractional=False).partition(".")[2].rstrip("0"))
+    shares = (f"{share:.{places}f}" for share in (tail, 100 - tail))
     return pd.DataFrame(bounds, list(record.names), [f"{share} %" for share in shares])

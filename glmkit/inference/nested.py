@@ -37,7 +37,9 @@ class Parent:
     @classmethod
     def of(cls, record: Record, verb: str) -> "Parent":
         problem = Problem.of(record.trained(verb).source, record.nested_likelihood)
-        return cls.solved(problem, record.joint or record.solution)
+        solution = record.joint or record.solution
+        # Candidates are fitted to the end, so a fit that max_iter cut short would lose to them unfairly.
+        return cls.solved(problem, solution if solution.converged else maximise(problem))
 
     @property
     def layout(self) -> Layout:

@@ -1,6 +1,6 @@
 """Which terms may be dropped or added, and the rows on which a whole scope is compared."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,11 @@ from glmkit.formula.terms import Formula, Term
 
 
 def read_scope(formula: Formula, scope: Any) -> Formula:
-    """A formula in which `.` is the model's own, or a list of terms."""
+    """A formula in which `.` is the model's own, a list of terms, or another fit."""
+    if isinstance(scope, Mapping):
+        raise FormulaError("A scope is one formula, not a dict. Write step(upper, lower=...) for two.")
+    if isinstance(record := getattr(scope, "_record", None), Record):
+        scope = record.formula.labels
     if isinstance(scope, Iterable) and not isinstance(scope, str):
         scope = " + ".join(map(str, scope)) or "1"
     return terms.substitute(formula, scope)

@@ -53,7 +53,8 @@ def _table(
 ) -> Table:
     """`groups` are parents with the smaller and the larger models to fit within each."""
     chosen, cost = tables.choose_test(record, test), tables.penalty(record, k)
-    title = [f"Single term {'additions' if adding else 'deletions'}", "", "Model:", record.formula.text]
+    title = [f"Single term {'additions' if adding else 'deletions'}", "", "Model:"]
+    title.append(tables.code_lines(record.formula.text))
     if record.recipe.method == "firth":
         tests = [
             penalised_test(p.problem, *pair) for p, *masks in groups for pair in zip(*masks, strict=True)

@@ -1,6 +1,5 @@
 """Stepwise selection by an information criterion, choosing what R's `step` chooses."""
 
-import textwrap
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -86,6 +85,7 @@ class _Search:
         """The model after a move, coded afresh."""
         kept = [term for term in formula.terms if move.sign == "+" or term != move.term]
         formula = formula.with_terms(kept + [move.term] * (move.sign == "+"), self.selection.upper.variables)
+        formula = formula.with_terms(formula.terms, {})  # spells a new term in the model's order of variables
         layout, likelihood = lay_out(formula, self.variables), parent.problem.likelihood
         problem = Problem.of(parent.problem.source.with_layout(layout), likelihood)
         spans = dict(zip(move.layout.terms, move.layout.spans, strict=True))
@@ -102,10 +102,7 @@ class _Search:
         )
 
     def show(self, heading: str, formula: Formula, current: float) -> None:
-        text = textwrap.fill(
-            formula.text, 72, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
-        )
-        print(f"{heading}:  AIC={format_number(round(current, 2))}\n{text}\n")
+        print(f"{heading}:  AIC={format_number(round(current, 2))}\n{tables.code_lines(formula.text)}\n")
 
     def show_moves(self, parent: Parent, current: float, moves: list[_Move]) -> None:
         df = tables.after_gap([abs(move.rank - parent.rank) for move in moves])
@@ -122,10 +119,11 @@ class _Search:
 
 def _path_table(record: Record, path: list[tuple[str, float, int, float]], failed: list[str]) -> Table:
     labels, deviance, rank, criterion = map(np.array, zip(*path, strict=True))
+    change = np.abs(np.diff(deviance)) * (np.diff(rank) != 0)  # an aliased term leaves only rounding
     columns = {
         "Step": labels,
         "Df": tables.after_gap(-np.diff(rank)),
-        "LRT" if record.recipe.estimates_theta else "Deviance": tables.after_gap(np.abs(np.diff(deviance))),
+        "LRT" if record.recipe.estimates_theta else "Deviance": tables.after_gap(change),
         "Resid. Df": tables.residual_df(record, rank),
         tables.deviance_name(record, "Resid. Dev"): deviance,
         "AIC": criterion,
@@ -147,6 +145,10 @@ def search(
     if np.isnan(record.llf):
         raise NotAvailableError(
             f"step() needs an AIC, and the {record.family.name} family has none. Use drop1() and add1()."
+        )
+    if not (record.df_resid or record.family.fixed_dispersion):
+        raise NotAvailableError(
+            f"The model fits all {record.nobs} rows exactly, so its AIC is -Inf. Start step() from a smaller one."
         )
     size, upper = record.tally.size, record.formula if selection.direction == "backward" else selection.upper
     record, variables = scopes.on_common_rows(record, upper, "step()", quiet)
@@ -206,6 +208,11 @@ def step(
     upper, floor = formula if scope is None else scopes.read_scope(formula, scope), None
     if missing := [term for term in formula.terms if upper.find(term) is None]:
         upper = upper.with_terms([*upper.terms, *missing], formula.variables)
+    if scope is not None and not upper.terms:
+        warn(
+            f"The scope {scope!r} has no terms: in a scope, '.' is the model's own. To search all columns, "
+            "pass the full fit, such as step(gk.glm('y ~ .', ...))."
+        )
     if lower is not None:
         scopes.find_terms(formula, floor := scopes.read_scope(formula, lower))
     return search(record, Selection(formula, upper, floor, direction, k), trace)

@@ -6,14 +6,18 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import quietly
+from glmkit.engine.rows import Rows
 from glmkit.families import Binomial, NegativeBinomial
 from glmkit.fitting.estimate import caveats
 from glmkit.fitting.recipe import ROLES
 from glmkit.fitting.record import Record
+from glmkit.fitting.residuals import residuals
 from glmkit.formula.impute import state_key
 from glmkit.inference.frames import linear_fit
+from glmkit.inference.tables import chi_squared, code_lines
 from glmkit.report.numbers import format_column, format_number, format_pvalues, zap_small
 from glmkit.report.table import Report, Table, named_values
+from glmkit.report.text import LINE_WIDTH
 
 
 def wrapped(text: str, indent: str = "") -> str:
@@ -26,9 +30,10 @@ def call_text(record: Record) -> str:
     arguments = {"formula": record.formula.text}
     if recipe.model in ("glm", "elastic_net"):
         name = "negative_binomial" if recipe.estimates_theta else family.name
-        arguments["family"] = name + (
-            "" if family.link.name == family.default_link else f'(link = "{family.link.name}")'
-        )
+        if family.link.name != family.default_link:
+            opening = f"{name[:-1]}, " if name.endswith(")") else f"{name}("
+            name = f'{opening}link = "{family.link.name}")'
+        arguments["family"] = name
     elif recipe.model == "ordinal":
         arguments["link"] = f'"{family.link.name}"'
     for argument, role in ROLES.items():
@@ -41,6 +46,11 @@ def call_text(record: Record) -> str:
 
 def _count(number: float) -> str:
     return f"{number:.10g}"
+
+
+def _signif(number: float) -> str:
+    """To four digits, even where that rounds whole numbers."""
+    return format_number(float(f"{number:.4g}"))
 
 
 def _dropped_line(record: Record) -> list[str]:
@@ -104,19 +114,29 @@ def notes(record: Record) -> list[str]:
     return [wrapped(line, "  ") for line in lines]
 
 
-def _coefficients(record: Record) -> list[str | Table]:
-    if not len(record.names):
-        return ["No Coefficients"]
+def _coefficient_frame(record: Record) -> pd.DataFrame:
     letter, shown = "z" if record.family.fixed_dispersion else "t", record.shown
     labels, statistics = [f"{letter} value", f"Pr(>|{letter}|)"], record.statistics
     if record.penalised_statistics is not None:
         labels, statistics = ["Chisq", "Pr(>Chi)"], record.penalised_statistics
     numbers = np.column_stack([record.estimates, record.errors, statistics, record.pvalues])[shown]
-    table = Table(
-        pd.DataFrame(numbers, list(record.names), ["Estimate", "Std. Error", *labels]), style="coefficients"
-    )
-    aliased = len(shown) - record.solution.rank
-    return ["Coefficients:" + f" ({aliased} not defined because of singularities)" * (aliased > 0), table]
+    return pd.DataFrame(numbers, list(record.names), ["Estimate", "Std. Error", *labels])
+
+
+def _slope_count(record: Record) -> int:
+    """How many of the reported parameters are not thresholds."""
+    return record.layout.width - 1 if record.recipe.model == "ordinal" else len(record.names)
+
+
+def _coefficients(record: Record, frame: pd.DataFrame) -> list[str | Table]:
+    slopes, aliased = _slope_count(record), len(frame) - record.solution.rank
+    heading = "Coefficients:" + f" ({aliased} not defined because of singularities)" * (aliased > 0)
+    parts: list[str | Table] = ["No Coefficients"]
+    if slopes:
+        parts = [heading, Table(frame.iloc[:slopes], style="coefficients")]
+    if slopes < len(frame):  # that a threshold is 0 is no hypothesis of interest
+        parts += ["", "Thresholds:", Table(frame.iloc[slopes:, :3], style="coefficients")]
+    return parts
 
 
 def _residuals(record: Record) -> list[str]:
@@ -126,18 +146,26 @@ def _residuals(record: Record) -> list[str]:
     heading = (
         f"{'Weighted ' * bool(record.recipe.request.weights)}Residuals:" if linear else "Deviance Residuals:"
     )
-    return [heading, named_values(names, zap_small(quartiles, 5), digits=4, gap=1 if linear else 2), ""]
+    if not record.df_resid:
+        return [heading, f"ALL {_count(record.nobs)} residuals are 0: no residual degrees of freedom!", ""]
+    values, training = zap_small(quartiles, 5), record.training
+    if record.df_resid <= 5 and training and isinstance(training.source, Rows):  # so few are listed in full
+        listed = residuals(record)
+        names, values = list(listed.index), listed.to_numpy() if linear else zap_small(listed, 5)
+    return [heading, named_values(names, values, digits=4, gap=1 if linear else 2), ""]
 
 
 def _linear_footer(record: Record) -> list[str]:
     numbers, df_resid = linear_fit(record), _count(record.df_resid)
-    sigma = format_number(numbers["sigma"], 4)
+    sigma = _signif(numbers["sigma"]) if record.df_resid else "NaN"
+    plain, adjusted, statistic = (
+        f"{numbers[name]:5.4g}".replace("nan", "NaN") for name in ("r_squared", "adj_r_squared", "statistic")
+    )
     lines = [f"Residual standard error: {sigma} on {df_resid} degrees of freedom", *_dropped_line(record)]
     if numbers["df"]:
         lines += [
-            f"Multiple R-squared:  {numbers['r_squared']:.4g},\t"
-            f"Adjusted R-squared:  {numbers['adj_r_squared']:.4g}",
-            f"F-statistic: {numbers['statistic']:5.4g} on {_count(numbers['df'])} and {df_resid} DF,  "
+            f"Multiple R-squared:  {plain},\tAdjusted R-squared:  {adjusted}",
+            f"F-statistic: {statistic} on {_count(numbers['df'])} and {df_resid} DF,  "
             f"p-value: {format_pvalues([numbers['p_value']], 4)[0]}",
         ]
     return lines
@@ -145,7 +173,7 @@ def _linear_footer(record: Record) -> list[str]:
 
 def _deviance_footer(record: Record) -> list[str]:
     lines, recipe = [], record.recipe
-    if not recipe.has_classes:
+    if not recipe.has_classes and recipe.method == "ml":
         lines += [
             f"(Dispersion parameter for {record.family.name} family "
             f"taken to be {format_number(record.dispersion)})",
@@ -164,6 +192,10 @@ def _deviance_footer(record: Record) -> list[str]:
         else "Newton"
     )
     lines += [*_dropped_line(record), f"AIC: {format_number(record.information_criterion(2), 5)}", ""]
+    if record.penalised_overall is not None and (tested := record.df_null - record.df_resid):
+        p = format_pvalues([float(chi_squared(np.array(record.penalised_overall), np.array(tested)))], 4)[0]
+        value = format_number(record.penalised_overall, 5)
+        lines += [f"Penalised likelihood-ratio test: {value} on {_count(tested)} df,  p-value: {p}", ""]
     lines.append(f"Number of {method} iterations: {record.solution.iterations}")
     if record.joint is not None and isinstance(record.family, NegativeBinomial):
         error = record.family.theta * float(np.linalg.norm(record.joint.root[-1]))
@@ -174,7 +206,7 @@ def _deviance_footer(record: Record) -> list[str]:
             f"{'Theta':>19}:  {record.family.theta:.{places}f}",
             f"{'Std. Err.':>19}:  {error:.{places}f}",
         ]
-        lines += ["", f" 2 x log-likelihood:  {2 * record.llf:.{places}f}"]
+        lines += ["", f" 2 x log-likelihood:  {round(2 * record.llf, 3):.{max(places, 3)}f}"]
     return lines
 
 
@@ -182,22 +214,55 @@ def _deviance_footer(record: Record) -> list[str]:
 def summary(record: Record) -> Report:
     footer = _linear_footer(record) if record.recipe.model == "lm" else _deviance_footer(record)
     remarks = notes(record)
-    head = ["Call:", wrapped(call_text(record), "    "), "", *_residuals(record)]
-    return Report([*head, *_coefficients(record), "", *footer, *([""] if remarks else []), *remarks])
+    head = ["Call:", code_lines(call_text(record)), "", *_residuals(record)]
+    frame = _coefficient_frame(record)
+    body = [*_coefficients(record, frame), "", *footer]
+    return Report([*head, *body, *([""] if remarks else []), *remarks], Table(frame, style="coefficients"))
+
+
+def _class_estimates(record: Record) -> list[str]:
+    """As `multinom` and `polr` print: a row for each class, or the slopes and then the thresholds."""
+    estimates, slopes, names = record.estimates[record.shown], _slope_count(record), record.names
+    if not slopes:
+        lines = ["No coefficients"]
+    elif record.recipe.model == "multinomial":
+        classes = list(record.coding.response.labels[1:])
+        frame = pd.DataFrame(estimates.reshape(len(classes), -1), classes, list(record.layout.names))
+        lines = ["Coefficients:", _in_panels(frame)]
+    else:
+        lines = ["Coefficients:", named_values(names[:slopes], estimates[:slopes], 7, 1)]
+    if slopes < len(names):
+        lines += ["", "Thresholds:", named_values(names[slopes:], estimates[slopes:], 7, 1)]
+    deviance, aic = format_number(record.deviance), format_number(record.information_criterion(2))
+    return [*lines, "", f"Residual Deviance: {deviance}", f"AIC: {aic}", *_dropped_line(record)]
+
+
+def _in_panels(frame: pd.DataFrame) -> str:
+    """A wide matrix, with as many columns at a time as fit a line."""
+    panels, start = [], 0
+    for stop in range(1, frame.shape[1] + 1):
+        text = repr(Table(frame.iloc[:, start:stop]))
+        if stop - start > 1 and text.index("\n") > LINE_WIDTH:
+            panels.append(repr(Table(frame.iloc[:, start : stop - 1])))
+            start = stop - 1
+    return "\n".join([*panels, repr(Table(frame.iloc[:, start:]))])
 
 
 @quietly
 def overview(record: Record) -> str:
     """What R prints for the fit itself."""
-    call, linear = call_text(record), record.recipe.model == "lm"
-    lines = ["Call:", wrapped(call, "    "), ""] if linear else [wrapped(f"Call:  {call}", "    "), ""]
+    call, linear = code_lines(call_text(record)), record.recipe.model == "lm"
+    warnings = [wrapped(f"Warning: {message}", "  ") for message, _ in caveats(record)]
+    if record.recipe.has_classes:
+        return "\n".join(["Call:", call, "", *_class_estimates(record), *warnings])
+    lines = ["Call:", call, ""] if linear else [f"Call:  {call}", ""]
     estimates = record.estimates[record.shown]
     lines += (
         ["Coefficients:", named_values(record.names, estimates)] if len(estimates) else ["No coefficients"]
     )
     if not linear:
         null, residual, aic = (
-            format_number(float(f"{number:.4g}"))
+            _signif(number)
             for number in (record.null_deviance, record.deviance, record.information_criterion(2))
         )
         lines += [
@@ -210,4 +275,4 @@ def overview(record: Record) -> str:
             f"Null Deviance:\t    {null}",
             f"Residual Deviance: {residual} \tAIC: {aic}",
         ]
-    return "\n".join(lines + [wrapped(f"Warning: {message}", "  ") for message, _ in caveats(record)])
+    return "\n".join(lines + warnings)

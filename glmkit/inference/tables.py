@@ -1,6 +1,7 @@
 """What the tables of tests share: the choice of test, p-values, and the notes beneath."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,10 @@ def choose_test(record: Record, test: str | None) -> str:
     if record.recipe.method == "firth" and test in ("F", "Rao"):
         raise NotAvailableError(
             f"test={test!r} does not apply to Firth's method. Use its likelihood-ratio test, 'Chisq'."
+        )
+    if test == "F" and (record.recipe.has_classes or record.recipe.estimates_theta):
+        raise NotAvailableError(
+            "test='F' needs a dispersion, and this model has none to estimate. Use 'Chisq'."
         )
     if record.recipe.model == "lm" and test == "Rao":
         raise NotAvailableError("test='Rao' adds nothing to a linear model's exact test. Use 'F'.")
@@ -70,6 +75,16 @@ def f_test(change: Array, df: Array, scale: Any, scale_df: Any) -> tuple[Array, 
     return statistic, np.where(
         np.isinf(scale_df), known, scipy.special.fdtrc(np.abs(df), scale_df, statistic)
     )
+
+
+def code_lines(text: str) -> str:
+    """A formula or a call, broken as R breaks it: at the first `+` or `,` once a line has 60 characters."""
+    lines = [""]
+    for piece in re.split(r"(?:(?<= [-+*] )|(?<=, ))", text):
+        if len(lines[-1]) > 60:
+            lines.append("    ")
+        lines[-1] += piece
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def after_gap(values: Any) -> Array:

@@ -1,5 +1,6 @@
 """Wald tests of terms and of written constraints, on the fit's own covariance."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,11 @@ class WaldTest(Printed):
 
 def _term_positions(record: Record, text: str) -> list[int] | None:
     """The terms that text names, or None if it is not a sum of the model's terms."""
+    outermost = re.sub(r"`[^`]*`", "", text)
+    while (shorter := re.sub(r"\([^()]*\)", "", outermost)) != outermost:
+        outermost = shorter
+    if "-" in outermost:  # "a - b" is a difference of coefficients, where a formula would read it as "a"
+        return None
     try:
         named = terms.expand(text).terms
     except FormulaError:
@@ -57,7 +63,7 @@ def _term_positions(record: Record, text: str) -> list[int] | None:
 
 def _constraints(record: Record, text: Any) -> tuple[Array, Array, str]:
     """L, c and the wording of Lθ = c, over all the parameters."""
-    if not isinstance(text, str):
+    if not isinstance(text, str) or not text.strip():
         raise GlmkitError(f"wald_test() takes terms or constraints as text, such as 'a = b', not {text!r}.")
     unit = np.eye(len(record.solution.theta))
     if (positions := _term_positions(record, text)) is None:

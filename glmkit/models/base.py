@@ -148,8 +148,8 @@ class Fit(Printed):
         >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
         >>> fit.predict({"wt": [2.5, 3.5]}, interval="confidence").round(3)
              fit  se_fit  lower  upper
-        0  0.879   0.111  0.484  0.982
-        1  0.115   0.086  0.024  0.406
+        0  0.879   0.113  0.478  0.983
+        1  0.115   0.082  0.026  0.386
         """
         return predict.predict(
             self._record,

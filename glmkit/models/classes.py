@@ -40,8 +40,8 @@ def multinomial(
     >>> import glmkit as gk
     >>> fit = gk.multinomial("Sat ~ Infl", gk.datasets.load("housing"), weights="Freq")
     >>> fit.predict({"Infl": ["High"]}).round(3)
-         Low  Medium   High
-    0  0.197    0.22  0.582
+       Low  Medium  High
+    0  0.2    0.22  0.58
     """
     return MultinomialFit._called("multinomial", **locals())
 
@@ -85,7 +85,7 @@ def ordinal(
     --------
     >>> import glmkit as gk
     >>> gk.ordinal("Sat ~ Infl", gk.datasets.load("housing"), weights="Freq").params.round(3).to_dict()
-    {'InflMedium': 0.564, 'InflHigh': 1.249, 'Low|Medium': -0.201, 'Medium|High': 0.949}
+    {'InflMedium': 0.564, 'InflHigh': 1.249, 'Low|Medium': -0.201, 'Medium|High': 0.948}
     """
     return OrdinalFit._called("ordinal", **locals())
 

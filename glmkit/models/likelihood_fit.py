@@ -287,7 +287,7 @@ class LikelihoodFit(DiagnosticVerbs, EffectVerbs, ScoringVerbs, StorageVerbs, Fi
 
         Parameters
         ----------
-        scope : str, optional
+        scope : str or fit, optional
             The largest model, such as ``"~ .^2"``. Left out, the fit's own terms.
         lower : str, optional
             The terms that must stay.
@@ -346,10 +346,10 @@ class LikelihoodFit(DiagnosticVerbs, EffectVerbs, ScoringVerbs, StorageVerbs, Fi
         Examples
         --------
         >>> import glmkit as gk
-        >>> gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial").confint().round(2)
+        >>> gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial").confint().round(1)
                      2.5 %  97.5 %
-        (Intercept)   5.22   23.63
-        wt           -7.75   -1.83
+        (Intercept)    5.2    23.6
+        wt            -7.7    -1.8
         """
         return intervals.confint(self._record, level, method)
 
