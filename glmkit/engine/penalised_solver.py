@@ -256,7 +256,7 @@ class Newton:
             self.information[near] = self.samples.information(self.anchor[0])[near]
             self.informed_at[near] = self.anchor[0]
             stale &= ~near
-        for sample in np.flatnonzero(stale):
+        for sample in np.flatnonzero(stale).tolist():
             self.information[sample] = self.samples.information(self.anchor[sample], sample)[0]
             self.informed_at[sample] = self.anchor[sample]
 

@@ -7,6 +7,7 @@ from glmkit.arrays import quietly
 from glmkit.fitting.penalised import PenalisedRecord, doubts
 from glmkit.formula.syntax import parse
 from glmkit.inference.summary import call_text, notes, wrapped
+from glmkit.inference.tables import code_lines
 from glmkit.report.numbers import format_number
 from glmkit.report.table import Report, Table, named_values
 
@@ -53,7 +54,7 @@ def _heading(record: PenalisedRecord) -> list[str]:
         line += f", chosen by {record.fold_count}-fold cross-validation ({rule})"
     # Thousands of columns are shown as the dot that stood for them.
     call = call_text(record).replace(record.formula.text, parse(record.formula.source).text, 1)
-    return [wrapped(f"Call:  {call}", "    "), "", wrapped(line, "  "), ""]
+    return [f"Call:  {code_lines(call)}", "", wrapped(line, "  "), ""]
 
 
 def _kept(record: PenalisedRecord) -> tuple[str, pd.Series]:
