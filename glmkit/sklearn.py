@@ -1,0 +1,377 @@
+"""scikit-learn estimators that take a formula."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Array
+from glmkit.errors import (
+    DataError,
+    DataWarning,
+    FormulaError,
+    GlmkitError,
+    NotAvailableError,
+    check_number,
+    warn,
+)
+from glmkit.families import FAMILIES, Binomial, as_family
+from glmkit.fitting import predict
+from glmkit.fitting.recipe import Model, Recipe, revise
+from glmkit.fitting.record import Record
+from glmkit.formula import terms
+from glmkit.formula.evaluate import Bindings
+from glmkit.formula.frame import Request, row_name
+from glmkit.formula.snapshot import Snapshot, as_frame
+from glmkit.formula.syntax import name_node
+from glmkit.models.base import Fit
+from glmkit.models.storage import FIT_CLASSES
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import multiclass, validation
+except ImportError as error:
+    raise ImportError(
+        'glmkit.sklearn needs scikit-learn 1.6 or later. In glmkit\'s folder, run: pip install ".[sklearn]"'
+    ) from error
+
+__all__ = ["GLMClassifier", "GLMRegressor"]
+
+
+def _is_table(X: Any) -> bool:
+    return hasattr(X, "columns") or type(X) is dict
+
+
+class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
+    """What the classifier and the regressor share."""
+
+    formula: str
+    family: Any
+    link: Any
+    penalty: float | str
+    l1_ratio: float
+    seed: int | None
+    offset: str | None
+    impute: str | dict[str, str] | None
+    contrasts: dict[str, Any] | None
+    functions: dict[str, Any] | None
+    fit_: Fit
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.impute is not None
+        return tags
+
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        """A table keeps its names and types. The columns of an array are x0, x1 and so on."""
+        if _is_table(X):
+            X = as_frame(X)
+            if any(isinstance(name, str) for name in X.columns):
+                if reset:
+                    validation.validate_data(self, X := X.rename(columns=str), skip_check_array=True)
+                if reset or hasattr(self, "feature_names_in_"):
+                    return X
+        finite = True if self.impute is None else "allow-nan"
+        X = validation.validate_data(self, X, reset=reset, ensure_all_finite=finite)
+        return pd.DataFrame(
+            X, columns=getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
+        )
+
+    def _parts(self, X: Any, y: Any) -> tuple[pd.DataFrame, Any, str, str]:
+        """The table, the target, the target's name, and the formula with that name on its left."""
+        left, _ = terms.sides(self.formula)
+        frame = self._frame(X, reset=True)
+        if left is not None and left.kind != "name":
+            raise FormulaError(
+                f"The left of the formula is {left.text}, but an estimator is scored against y as it is. "
+                "Compute that response first, and pass it as y."
+            )
+        if y is None:
+            if left is None:
+                raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+            if left.value not in frame:
+                raise Snapshot(frame).unknown(left.value)
+            y = frame[left.value]
+        if left is not None:
+            return frame, y, left.value, self.formula
+        name = own if isinstance(own := getattr(y, "name", None), str) and own.isidentifier() else "y"
+        while name in Snapshot(frame):
+            name += "_"
+        return frame, y, name, f"{name_node(name).text} ~ {self.formula.strip().removeprefix('~')}"
+
+    def _fit(self, model: Model, formula: str, frame: pd.DataFrame, weights: Any, **arguments: Any) -> None:
+        if not (isinstance(self.penalty, str) and self.penalty == "cv"):
+            if self.penalty is None or isinstance(self.penalty, str):
+                raise GlmkitError(
+                    f"penalty={self.penalty!r} must be a number, 0 for none, or 'cv' to choose it."
+                )
+            check_number("penalty", self.penalty, 0, closed=True)
+        if self.penalty:
+            if model != "glm" or arguments.get("method", "ml") != "ml":
+                raise NotAvailableError(
+                    "A penalty needs a gaussian, Poisson or two-class binomial model with method='ml'. "
+                    "Use penalty=0 or, for several classes, sklearn.multiclass.OneVsRestClassifier."
+                )
+            model, penalty = "elastic_net", None if self.penalty == "cv" else self.penalty
+            arguments |= {"penalty": penalty, "l1_ratio": self.l1_ratio, "seed": self.seed}
+            arguments |= {"folds": 10, "rule": "min"}
+        if not isinstance(self.offset, str | None):
+            raise GlmkitError(
+                "offset must be a column name or an expression, so that it follows the rows of X."
+            )
+        if not isinstance(self.functions, Mapping | None):
+            raise GlmkitError("functions must be a dict by name, such as {'squash': squash}.")
+        if weights is not None:  # by position, as everywhere in scikit-learn
+            weights = np.full(len(frame), weights) if np.isscalar(weights) else np.asarray(weights)
+            if not weights.any():
+                raise DataError("Every sample_weight is zero. Give at least one row a weight above zero.")
+        arguments |= {"weights": weights, "offset": self.offset, "missing": "drop"}
+        arguments |= {"impute": self.impute, "contrasts": self.contrasts}
+        request = Request(terms.expand("y ~ 1"), bindings=Bindings(functions=dict(self.functions or {})))
+        blank = Recipe(model, request, FAMILIES["binomial"])
+        self.fit_ = FIT_CLASSES[model]._fitted(*revise(blank, Snapshot(frame), formula, arguments))
+
+    def _means(self, X: Any) -> Array:
+        """A row of means, or a row of probabilities for each class. An estimator may not leave gaps."""
+        validation.check_is_fitted(self, "fit_")
+        record, data = self.fit_._record, Snapshot(self._frame(X, reset=False))
+        new = predict.encode_new(record, data)
+        if new.positions is not None and len(new.positions) < len(data):
+            first = row_name(data, int(np.setdiff1d(np.arange(len(data)), new.positions)[0]))
+            raise DataError(f"Row {first} of X has a missing value (NaN). Fill it in, or set impute=.")
+
+        def means(model: Record) -> Array:
+            return new.rows.per_row(lambda b: predict.means(model, predict.linear_predictors(model, b)))
+
+        values = means(record)
+        if record.solution.null_vectors is not None and (count := np.isnan(values[0]).sum()):
+            warn(
+                f"{count} rows depend on coefficients that the training rows left undefined, which count as 0 "
+                "here. Drop the collinear columns, or use a penalty.",
+                DataWarning,
+            )
+            values = means(replace(record, solution=replace(record.solution, null_vectors=None)))
+        return values
+
+    def _coefficients(self) -> tuple[Array, Array]:
+        """The intercept and the slopes of each linear predictor."""
+        validation.check_is_fitted(self, "fit_")
+        record = self.fit_._record
+        rows = np.atleast_2d(record.likelihood.split(record.estimates)[0])
+        if record.recipe.model == "ordinal" or not record.layout.intercept:
+            return np.zeros(len(rows)), rows[:, int(record.layout.intercept) :].copy()
+        return rows[:, 0].copy(), rows[:, 1:].copy()
+
+
+class GLMRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
+    """A generalised linear model, or an elastic net, as a scikit-learn regressor.
+
+    Parameters
+    ----------
+    formula : str
+        A right-hand side, or a whole formula whose left names the target. The columns of an array
+        are ``x0``, ``x1`` and so on.
+    family, link, impute, contrasts
+        As for `glmkit.glm`.
+    penalty : float or "cv"
+        Above 0 it gives `glmkit.elastic_net`; "cv" chooses it by cross-validation.
+    l1_ratio, seed
+        As for `glmkit.elastic_net`.
+    offset : str, optional
+        A column of X, or an expression of its columns.
+    functions : dict, optional
+        By name, your own functions that the formula calls.
+
+    Attributes
+    ----------
+    fit_
+        The glmkit fit, with its summary and other verbs.
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> from glmkit.sklearn import GLMRegressor
+    >>> cars = gk.datasets.load("mtcars")
+    >>> round(GLMRegressor("wt + hp").fit(cars, cars["mpg"]).score(cars, cars["mpg"]), 4)
+    0.8268
+    """
+
+    def __init__(
+        self,
+        formula: str = ".",
+        *,
+        family: Any = "gaussian",
+        link: Any = None,
+        penalty: float | str = 0.0,
+        l1_ratio: float = 1.0,
+        seed: int | None = None,
+        offset: str | None = None,
+        impute: str | dict[str, str] | None = None,
+        contrasts: dict[str, Any] | None = None,
+        functions: dict[str, Any] | None = None,
+    ) -> None:
+        self.formula = formula
+        self.family = family
+        self.link = link
+        self.penalty = penalty
+        self.l1_ratio = l1_ratio
+        self.seed = seed
+        self.offset = offset
+        self.impute = impute
+        self.contrasts = contrasts
+        self.functions = functions
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the model. `y` may be left out if the formula names a column of X; weights are prior weights."""
+        frame, y, name, formula = self._parts(X, y)
+        y = validation.column_or_1d(validation.check_array(y, ensure_2d=False, input_name="y"), warn=True)
+        validation.check_consistent_length(frame, y)
+        frame[name] = y
+        self._fit("glm", formula, frame, sample_weight, family=self.family, link=self.link)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The mean of the response for each row."""
+        return np.asarray(self._means(X)[0])
+
+    @property
+    def coef_(self) -> Array:
+        """The slope of each column of the model matrix."""
+        return np.asarray(self._coefficients()[1][0])
+
+    @property
+    def intercept_(self) -> float:
+        """The intercept, or 0 if the formula has none."""
+        return float(self._coefficients()[0][0])
+
+
+class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
+    """Logistic, multinomial or ordinal regression as a scikit-learn classifier.
+
+    Parameters
+    ----------
+    formula, link, penalty, l1_ratio, seed, offset, impute, contrasts, functions
+        As for `GLMRegressor`. A penalty needs two classes.
+    family : "binomial", "ordinal" or a binomial family
+        With more than two classes, "binomial" gives a multinomial model. An ordinal model takes
+        the order of a Categorical target, or else of numbers.
+    class_weight, method
+        As for `glmkit.glm`.
+
+    Attributes
+    ----------
+    fit_
+        The glmkit fit, with its summary and other verbs.
+    classes_ : array
+        Sorted, and in the order of the columns of `predict_proba`.
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> from glmkit.sklearn import GLMClassifier
+    >>> model = GLMClassifier("am ~ wt").fit(gk.datasets.load("mtcars"))
+    >>> model.predict_proba({"wt": [2.5]}).round(3).tolist()
+    [[0.121, 0.879]]
+    """
+
+    def __init__(
+        self,
+        formula: str = ".",
+        *,
+        family: Any = "binomial",
+        link: Any = None,
+        penalty: float | str = 0.0,
+        l1_ratio: float = 1.0,
+        seed: int | None = None,
+        offset: str | None = None,
+        impute: str | dict[str, str] | None = None,
+        contrasts: dict[str, Any] | None = None,
+        class_weight: str | dict[Any, float] | None = None,
+        method: str = "ml",
+        functions: dict[str, Any] | None = None,
+    ) -> None:
+        self.formula = formula
+        self.family = family
+        self.link = link
+        self.penalty = penalty
+        self.l1_ratio = l1_ratio
+        self.seed = seed
+        self.offset = offset
+        self.impute = impute
+        self.contrasts = contrasts
+        self.class_weight = class_weight
+        self.method = method
+        self.functions = functions
+
+    def _model(self, class_count: int) -> tuple[Model, Any]:
+        ordinal = isinstance(self.family, str) and self.family == "ordinal"
+        family = as_family("binomial" if ordinal else self.family, self.link)
+        if not isinstance(family, Binomial):
+            raise GlmkitError(
+                f"The {family.name} family has no classes. Use GLMRegressor, or family='binomial'."
+            )
+        if not ordinal and class_count == 2:
+            return "glm", family
+        if (
+            self.method != "ml"
+            or type(family) is not Binomial
+            or not (ordinal or family.link.name == "logit")
+        ):
+            raise NotAvailableError(
+                f"y has {class_count} classes, and this family, link or method is for two. "
+                "Leave them at their defaults, or use family='ordinal'."
+            )
+        return "ordinal" if ordinal else "multinomial", family
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the model. `y` may be left out if the formula names a column of X; weights are prior weights."""
+        frame, given, name, formula = self._parts(X, y)
+        y = validation.column_or_1d(given, warn=True)
+        validation.check_consistent_length(frame, y)
+        if pd.isna(y).any():
+            raise DataError("y has missing values (NaN). Drop those rows.")
+        validation.assert_all_finite(y, input_name="y")
+        multiclass.check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise DataError(f"y has only one class, {classes.tolist()[0]!r}. A classifier needs two.")
+        model, family = self._model(len(classes))
+        target = pd.Categorical.from_codes(codes, classes.tolist())
+        if model == "ordinal" and isinstance(dtype := getattr(given, "dtype", None), pd.CategoricalDtype):
+            target = target.set_categories(dtype.categories.tolist())
+        elif model == "ordinal" and isinstance(classes[0], str):
+            raise DataError(
+                "y is text, which does not say how its classes are ordered. Make it a Categorical."
+            )
+        frame[name] = target
+        arguments = {"family": family, "class_weight": self.class_weight, "method": self.method}
+        self._fit(model, formula, frame, sample_weight, **arguments)
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each class, in the order of `classes_`."""
+        means = self._means(X)
+        fitted = list(self.fit_._record.coding.response.values)
+        # A class whose rows were all dropped, or had no weight, keeps its column.
+        probabilities = np.zeros((means.shape[1], len(self.classes_)))
+        places = pd.Index(self.classes_.tolist()).get_indexer(fitted)
+        probabilities[:, places] = (np.vstack([1 - means, means]) if len(means) == 1 else means).T
+        return probabilities
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(1)
+        return np.asarray(self.classes_[likeliest])
+
+    @property
+    def coef_(self) -> Array:
+        """The slopes of the model matrix's columns: one row or, if multinomial, one for each class but the first."""
+        return self._coefficients()[1]
+
+    @property
+    def intercept_(self) -> Array:
+        """The intercept of each row of `coef_`. An ordinal model's thresholds are in ``fit_.params``."""
+        return self._coefficients()[0]
