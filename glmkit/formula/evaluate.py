@@ -4,6 +4,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from types import ModuleType
@@ -193,9 +194,8 @@ class Evaluator:
     def variable(self, node: Node, declared: bool = False) -> Value:
         """An expression that has one value for each row. Text that is `declared` is taken as typed."""
         value = self.evaluate(node, declared)
-        if not isinstance(value, Factor | Logical | Matrix | np.ndarray) or cells(value).shape[-1:] != (
-            len(self.data),
-        ):
+        shape = (len(value.suffixes), len(self.data)) if isinstance(value, Matrix) else (len(self.data),)
+        if not isinstance(value, Factor | Logical | Matrix | np.ndarray) or cells(value).shape != shape:
             raise FormulaError(f"{node.text} does not give one value for each of the {len(self.data)} rows.")
         return value
 
@@ -228,14 +228,8 @@ class Evaluator:
             else self.evaluate(part, declared or (place == 0 and node.is_call(*_TAKE_TEXT_AS_TYPED)))
             for place, part in enumerate(node.parts)
         ]
-        if (
-            arguments
-            and node.parts[0].kind == "name"
-            and node.is_call(*functions.DECLARATIONS, "as.character")
-        ):
-            dates = self.data.dated(node.parts[0].value, arguments[0])
-            if isinstance(dates, Factor) and dates is not arguments[0]:
-                arguments[0] = self.memory.pooled(f"dates of {node.parts[0].text}", dates)
+        if arguments and node.is_call(*functions.DECLARATIONS, "as.character"):
+            arguments[0] = self.with_dates_as_labels(node.parts[0], arguments[0])
         try:
             value = self.apply(node, arguments)
         except GlmkitError as error:
@@ -249,6 +243,10 @@ class Evaluator:
             remedy = "Compare with < and >."
             limits.check_limit(self.generated, limits.SEQUENCE, "The ranges have", "numbers", remedy)
         return value
+
+    def with_dates_as_labels(self, node: Node, value: Any) -> Any:
+        dates = self.data.dated(node.value, value) if node.kind == "name" else None
+        return value if dates is None else self.memory.pooled(f"dates of {node.text}", dates)
 
     def lookup(self, name: str, declared: bool) -> Any:
         if name in self.bindings.constants:
@@ -311,7 +309,12 @@ class Evaluator:
                 ]
             positional = [value for keyword, value in zip(node.labels, plain, strict=True) if not keyword]
             named = {keyword: value for keyword, value in zip(node.labels, plain, strict=True) if keyword}
-            return read_values(function(*positional, **named), node.text)
+            with (
+                nullcontext()
+                if from_numpy
+                else warnings.catch_warnings(action="ignore", category=RuntimeWarning)
+            ):
+                return read_values(function(*positional, **named), node.text)
 
         if node.text in self.memory.state and not self.memory.learning:
             if (frozen := self.memory.state[node.text]) is None:

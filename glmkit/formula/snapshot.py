@@ -224,14 +224,14 @@ class Snapshot:
             self._read[name] = read_column(column, name)
         return self._read[name]
 
-    def dated(self, name: str, days: Value) -> Value:
-        """A column of dates as a factor whose levels are written as dates. Others stay as they are."""
+    def dated(self, name: str, days: Value) -> Factor | None:
+        """A column of dates as a factor whose levels are written as dates, or None for any other."""
         if isinstance(days, np.ndarray) and days.dtype.kind == "f" and name in self.columns:
             column = self.frame[self.columns[name]]
             if column.dtype.kind in "MO" and pd.api.types.infer_dtype(column).startswith(("date", "period")):
-                moments = pd.to_datetime(np.round(days * 86_400), unit="s")
+                moments = np.round(days * 86_400e6).astype("datetime64[us]")
                 return _read_categorical(pd.Categorical(moments))
-        return days
+        return None
 
     def __getstate__(self) -> dict[str, Any]:
         return {"frame": self.frame, "extras": self.extras}
