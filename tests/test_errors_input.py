@@ -58,6 +58,7 @@ def test_bad_formulas(formula, words):
         (DATA.assign(group=["a b", "a\xa0b"] * 15), ["group", "spaces", "factor(group)"]),
         (DATA.assign(group="a"), ["group", "one level", "'a'", "Drop"]),
         (DATA.assign(group=[f"p{i}" for i in range(30)]), ["group", "30", "identifier", "- group"]),
+        (DATA.assign(dose=[f"2020-01-{i + 1:02}" for i in range(30)]), ["dose", "dates", "pd.to_datetime"]),
         (DATA.assign(dose=np.nan), ["dose (30)", "Leave"]),
         (DATA[:0], ["empty", "dose"]),
         (pd.read_csv(io.StringIO(DATA.to_csv(sep=";"))), ["'y'", "sep=';'"]),

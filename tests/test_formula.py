@@ -107,7 +107,9 @@ def test_a_function_of_other_rows_fits_but_does_not_predict(function, shift):
         fit.predict(NEW)
 
 
-def test_a_column_named_like_a_constant_is_needed_in_new_data():
+def test_a_column_named_like_a_constant_is_needed_in_new_data(tmp_path):
     fit = gk.lm("y ~ I(x * T)", FULL.assign(T=FULL.z))
+    fit.save(tmp_path / "model.json")
+    assert_allclose(gk.load(tmp_path / "model.json").predict(FULL.assign(T=FULL.z)), fit.fittedvalues)
     with pytest.raises(gk.GlmkitError, match="no column named 'T'"):
         fit.predict(NEW)

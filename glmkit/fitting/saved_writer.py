@@ -131,7 +131,7 @@ def _coding(record: Record) -> schema.Coding:
             response.coded,
             None if response.class_weights is None else list(response.class_weights),
         ),
-        learnt={node.text: _learnt(record, node) for node in used if node.parts and node.text in state},
+        learnt={node.text: _learnt(record, node) for node in used if node.text in state},
         imputation={
             name: _fill(state[state_key(name)])
             for name in (*record.formula.inputs, *record.tally.filled)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from glmkit.errors import DataError
 from glmkit.formula import limits
-from glmkit.formula.values import to_float
+from glmkit.formula.values import to_days, to_float
 
 _NUMBER_LIKE = re.compile(r"[-+−(<>]?\s?[$€£¥]?\s?[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s?[%$€£)-]?")
 _MISSING_MARKS = {"n/a", "na", "n.a.", "nan", "null", "none", "missing", "?", "-", "--", ".", "—", "–"}
@@ -77,6 +77,11 @@ def check_not_numbers(name: str, levels: Sequence[str]) -> None:
 def check_not_identifier(name: str, levels: Sequence[str], rows: float) -> None:
     """Refuse text that names the rows instead of grouping them."""
     if (len(levels) > 20 and len(levels) > rows / 2) or len(levels) >= max(rows, 10):
+        if "-" in levels[0] and not math.isnan(to_days(levels[0])):
+            raise DataError(
+                f"{name} is text that looks like dates, such as {levels[0]!r}. Convert it with pd.to_datetime, "
+                f"or write factor({name}) to give every date a coefficient."
+            )
         raise DataError(
             f"{name} has {len(levels)} distinct labels in {rows:.0f} rows, so it looks like an identifier. "
             f"Leave it out (- {name}), or write factor({name}) to give every label a coefficient."

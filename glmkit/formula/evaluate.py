@@ -253,8 +253,8 @@ class Evaluator:
             return self.bindings.constants[name]
         if name in _BUILT_IN:  # a column named T or pi must not turn into the constant when new data lack it
             if name in self.data and self.memory.learning:
-                self.memory.state[f"column {name}"] = True
-            if f"column {name}" not in self.memory.state:
+                self.memory.state[name] = 1.0
+            if name not in self.memory.state:
                 return _BUILT_IN[name]
         value = self.data[name]
         if isinstance(value, Factor):

@@ -185,7 +185,7 @@ def _regress(
         used = np.flatnonzero(target.used())
         outcomes = (target.codes[known] == used[:, None]).astype(float)
         choices = target.levels if isinstance(columns[name], Factor) else target.originals or ()
-        rule["choices"] = [choices[level] for level in used]
+        rule["choices"] = [choices[i] if isinstance(choices[i], str) else float(choices[i]) for i in used]
     else:
         outcomes = as_number(columns[name])[None, known]
         # A straight line can leave the range of the data, where log() and its like have no value.
