@@ -72,11 +72,10 @@ def _check_covariance(record: Record) -> None:
     """The model's own covariance has full rank. The one in use may be NaN, as with no residual df."""
     root, used = record.solution.root, record.covariance_root
     variances, own = np.vecdot(root, root), root[record.finite]
-    full = variances[record.finite].all() and own.any(0).sum() >= len(own)
-    bounded = np.isfinite(variances).all() and not (
-        np.isinf(used).any() or np.isinf(np.vecdot(used, used)).any()
-    )
-    require(full and bounded, "the covariance is singular or not finite")
+    overflows = np.isinf(used).any() or np.isinf(np.vecdot(used, used)).any()
+    require(np.isfinite(variances).all() and not overflows, "the covariance is not finite")
+    rank = np.count_nonzero(np.linalg.qr(own.T, mode="r").diagonal())
+    require(rank == len(own) and variances[record.finite].all(), "the covariance is singular")
 
 
 def _steps(saved: schema.Search) -> Table:
