@@ -83,7 +83,13 @@ def _influential_rows(record: Record, inflation: float) -> Finding | None:
     rank = record.solution.rank
     if not (rank and record.deviance > 1e-20 * record.null_deviance):
         return None
-    measures = row_measures(record, "check()")
+    measures, recipe = row_measures(record, "check()"), record.recipe
+    if recipe.robust and (recipe.request.weights or recipe.class_weight) and record.finite.any():
+        # Sampling and class weights say nothing of precision, so the sandwich sets the scale.
+        ratios = record.errors**2 / (
+            record.dispersion * np.vecdot(record.solution.root, record.solution.root)
+        )
+        inflation = max(inflation, float(np.median(ratios[record.finite])))
     distance = measures.cooks_distance / inflation
     # In a small table every row has much leverage, so there a row must also fit badly.
     odd = (measures.std_pearson**2 > 4 * inflation) | ((measures.leverage > 0.9) & (record.nobs > 10 * rank))
@@ -125,6 +131,7 @@ def check(record: Record) -> Audit:
     no_rows = None if training else "a loaded model holds no rows"
     unsettled = None if record.solution.converged else "the fit did not converge"
     no_residuals = no_rows or unsettled
+    on_edge = "the maximum is on the boundary" if record.solution.on_boundary else None
     in_partitions = "the rows are in a Dask frame" if training and training.frame is None else None
     results: dict[str, Finding | None] = {}
     skipped: dict[str, str] = {}
@@ -163,10 +170,9 @@ def check(record: Record) -> Audit:
             run(
                 "influential rows",
                 lambda: _influential_rows(record, inflation),
-                no_residuals or in_partitions,
+                no_residuals or in_partitions or on_edge,
             )
         if straight_terms(record):
-            on_edge = "the maximum is on the boundary" if record.solution.on_boundary else None
             run("curvature", lambda: curvature(record, inflation), no_residuals or on_edge)
         run("dropped rows", lambda: _dropped_rows(record))
     findings = tuple(finding for finding in results.values() if finding)

@@ -38,7 +38,7 @@ def _tallies(kind: str, classes: int, reweighted: bool, outcome: Outcome, cells:
         weights = outcome.frequencies if outcome.trials is None else outcome.trials * outcome.counts
     if kind == "classes":
         return np.bincount(y * np.intp(size) + cells, weights, classes * size).reshape(classes, size)
-    shares = {"binomial": lambda: [1 - y, y], "count": lambda: [y], "rows": lambda: [np.ones(len(y))]}[kind]()
+    shares = [1 - y, y] if kind == "binomial" else [y if kind == "count" else np.ones(len(y))]
     return np.array([np.bincount(cells, own if weights is None else own * weights, size) for own in shares])
 
 
@@ -218,9 +218,8 @@ def excess_zeros(record: Record, sums: CountSums) -> Finding | None:
     seen, expected = sums.zeros, sums.expected_zeros
     if not seen > _ZERO_EXCESS * expected:
         return None
-    # The tail of a scaled Poisson count with the same mean and variance.
-    unit = sums.zero_variance / expected if expected > 0 else 1.0
-    pvalue = scipy.special.gammainc(seen / unit, expected / unit)
+    # The tail of a shifted Poisson count with the same mean and variance.
+    pvalue = scipy.special.gammainc(seen - expected + sums.zero_variance, sums.zero_variance)
     if not pvalue < LEVEL:
         return None
     name, first = record.coding.response.name, "Try family='negative_binomial'. If the zeros remain, model"

@@ -126,6 +126,8 @@ def _bent(record: Record, bends: _Bends, scale: float, level: float) -> dict[str
         )
     )
     assert information is not None
+    # Where the user has asked for a sandwich, the model's own variance is not to be trusted at all.
+    agreement = level if record.recipe.robust else 5 * level if record.nobs >= _SANDWICH_ROWS else 0.05
     found = {}
     for position, name in enumerate(bends.ends):
         own = np.flatnonzero(owners == position)
@@ -141,9 +143,7 @@ def _bent(record: Record, bends: _Bends, scale: float, level: float) -> dict[str
         white = directions @ score
         pvalue = float(scipy.special.chdtrc(kept.sum(), white @ white / scale))
         if kept.any() and pvalue < level:
-            strict = record.nobs >= _SANDWICH_ROWS or record.recipe.robust
-            agrees = _sandwich_pvalue(record, bends, theta, directions, white)
-            if agrees < (5 * level if strict else 0.05):
+            if _sandwich_pvalue(record, bends, theta, directions, white) < agreement:
                 found[name] = pvalue
     return found
 

@@ -72,7 +72,8 @@ class Audit(Exportable):
         for reason in dict.fromkeys(self.skipped.values()):
             names = ", ".join(name for name, own in self.skipped.items() if own == reason)
             rest.append([f"Not checked, since {reason}: {names}."])
-        return [[f"Check of {self.formula}: {verdict}"], *found, *rest]
+        model = self.formula if len(self.formula) <= 56 else self.formula[:52] + " ..."
+        return [[f"Check of {model}: {verdict}"], *found, *rest]
 
     def _blocks(self, markup: Markup) -> list[str]:
         return [markup.paragraph(list(map(one_line, lines))) for lines in self._paragraphs()]

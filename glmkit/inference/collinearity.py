@@ -24,7 +24,13 @@ def data_columns(record: Record, variables: Sequence[str]) -> frozenset[str]:
     return names.difference(constants) or names
 
 
-def _inverse_root(triangle: Array) -> Array:
+def _triangle(columns: Array) -> Array:
+    return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
+def _inverse_root(columns: Array) -> Array:
+    """F such that FFᵀ is the inverse of the columns' cross-products."""
+    triangle = _triangle(columns)
     return np.asarray(scipy.linalg.solve_triangular(triangle, np.eye(len(triangle)), check_finite=False))
 
 
@@ -39,16 +45,16 @@ def log_inflation(record: Record, groups: Sequence[Array], base: Array) -> tuple
     logs = np.full(len(groups), np.nan)
     if not sizes.any():
         return logs, sizes
-    columns = _inverse_root(np.linalg.qr(record.solution.root[finite].T, mode="r")).T
+    columns = _inverse_root(record.solution.root[finite].T).T
     fixed = columns[:, base[finite]]
     bases = [
         np.linalg.qr(np.hstack([fixed, columns[:, group[finite]]]))[0][:, fixed.shape[1] :]
         for group in groups
     ]
-    root = _inverse_root(np.linalg.qr(np.hstack(bases), mode="r"))
+    root = _inverse_root(np.hstack(bases))
     for position, own in enumerate(np.split(root, np.cumsum(sizes)[:-1])):
         if len(own):
-            logs[position] = 2 * np.log(np.abs(np.linalg.qr(own.T, mode="r").diagonal())).sum()
+            logs[position] = 2 * np.log(np.abs(_triangle(own.T).diagonal())).sum()
     return np.maximum(logs, 0), sizes
 
 

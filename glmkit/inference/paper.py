@@ -250,7 +250,7 @@ def paper_table(records: Mapping[str, Record], exponentiate: bool, level: float,
     criteria, no_difference = _criteria(records)
     numbers[len(rows) :, :, 0] = criteria
 
-    heads, filled = [next(filter(None, row)) for row in rows], ~np.isnan(criteria).all(1)
+    heads, filled = [next(filter(None, row)) for row in rows], [not np.isnan(row).all() for row in criteria]
     labels, columns = _label_columns(heads, list(itertools.compress(_FOOT, filled)))
     decimals = [_decimals(own) for own in body]
     for model, name in enumerate(records):

@@ -65,14 +65,16 @@ def _label_rows(ax: "Axes", x: Array, y: Array, rows: Array, name: Callable[[int
     """Name some points, towards the middle of the panel and each on a line of its own."""
     (left, right), (bottom, top), ceiling = ax.get_xlim(), ax.get_ylim(), np.inf
     rows = rows[np.argsort(-y[rows])]
-    for place, row in enumerate(rows):
-        across, up = (x[row] - left) / (right - left), (y[row] - bottom) / (top - bottom)
-        height = max(min(up, ceiling), 0.03 + 0.055 * (len(rows) - 1 - place))
+    acrosses, ups = (x[rows] - left) / (right - left), (y[rows] - bottom) / (top - bottom)
+    for place, (row, across, up) in enumerate(zip(rows, acrosses, ups, strict=True)):
+        height = max(min(up + 0.045, ceiling), 0.03 + 0.055 * (len(rows) - 1 - place))
         ceiling, side = height - 0.055, 1 if across < 0.5 else -1
+        ahead = (acrosses - across) * side  # the text starts past any named point in its way
+        gap = 0.04 + ahead[(np.abs(ups - height) < 0.04) & (ahead < 0.3)].max(initial=0)
         ax.annotate(
             style.literal(name(int(row)), 22),
             (x[row], y[row]),
-            (across + 0.04 * side, height),
+            (across + gap * side, height),
             textcoords="axes fraction",
             ha="left" if side > 0 else "right",
             va="center",
@@ -95,7 +97,8 @@ def _scatter(ax: "Axes", x: Array, y: Array, extremity: Array, rows: Residuals, 
     shown = np.union1d(style.thin_scatter(x, y, _MOST_POINTS), candidates)
     size, alpha = (16, 0.7) if len(shown) < 500 else (6, 0.45)
     ax.scatter(x[shown], y[shown], size, style.BLUE, alpha=alpha, linewidths=0)
-    ax.margins(0.06)
+    ax.scatter(x[candidates], y[candidates], 16, style.BLACK, linewidths=0, zorder=4)
+    ax.margins(0.06, 0.09)
     # Guides and trends must not stretch the axes.
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     _label_rows(ax, x, y, candidates, rows.name)

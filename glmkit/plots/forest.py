@@ -58,5 +58,5 @@ def forest(
     ax.set_yticks(places, [style.literal(name, 44) for name in names], fontsize=9)
     ax.grid(axis="y", color="0.93")
     ax.set(xlim=scaled([low, high]), ylim=(len(names) - 0.4, -0.6), xlabel=label, axisbelow=True)
-    ax.set_title(style.literal(title, 70), fontsize=10)
+    ax.set_title(style.literal(title, 56), fontsize=10)
     return ax
