@@ -74,7 +74,7 @@ def _check_covariance(record: Record) -> None:
     variances, own = np.vecdot(root, root), root[record.finite]
     overflows = np.isinf(used).any() or np.isinf(np.vecdot(used, used)).any()
     require(np.isfinite(variances).all() and not overflows, "the covariance is not finite")
-    rank = np.count_nonzero(np.linalg.qr(own.T, mode="r").diagonal())
+    rank = np.count_nonzero(np.diagonal(np.linalg.qr(own.T, mode="r")))
     require(rank == len(own) and variances[record.finite].all(), "the covariance is singular")
 
 
