@@ -142,9 +142,9 @@ def _bent(record: Record, bends: _Bends, scale: float, level: float) -> dict[str
         directions = (vectors[:, kept] / np.sqrt(values[kept])).T @ directions
         white = directions @ score
         pvalue = float(scipy.special.chdtrc(kept.sum(), white @ white / scale))
-        if kept.any() and pvalue < level:
-            if _sandwich_pvalue(record, bends, theta, directions, white) < agreement:
-                found[name] = pvalue
+        significant = kept.any() and pvalue < level
+        if significant and _sandwich_pvalue(record, bends, theta, directions, white) < agreement:
+            found[name] = pvalue
     return found
 
 
