@@ -13,6 +13,7 @@ from glmkit.engine.rank import DOUBTFUL_INFLATION
 from glmkit.engine.rows import Block, Outcome
 from glmkit.engine.solve import maximise
 from glmkit.errors import DataError
+from glmkit.report.progress import count_pass
 
 # The most numbers in one stack of information matrices, and in one stack of linear predictors.
 MATRIX_CELLS = 16_000_000
@@ -50,6 +51,7 @@ def evaluate_stack(
 
         def on_share(share: int) -> Sums:
             part, own = slice(len(thetas) * share // count, len(thetas) * (share + 1) // count), block
+            count_pass(0)
             if included is not None:
                 weights = weighted(included[part, block.rows].astype(float), block.outcome.weights)
                 own = replace(block, outcome=Outcome(block.outcome.y, weights, block.outcome.offset))

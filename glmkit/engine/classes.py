@@ -118,6 +118,7 @@ class OrdinalLikelihood(ClassLikelihood):
     def __init__(self, classes: int, link: Link) -> None:
         super().__init__(classes)
         self.extras, self.link = classes - 1, link
+        self.heavy_tails = link.name == "cauchit"
 
     def probabilities(self, eta: Array, extras: Array) -> Array:
         return np.asarray(np.diff(self.link.inverse(extras[:, None] - eta), axis=0, prepend=0, append=1))

@@ -157,14 +157,12 @@ class GlmLikelihood(Likelihood):
 
     def movement(self, block: Block, theta: Array, step: Array) -> float:
         change = np.abs(block.x.times(step[: len(step) - self.extras]))
-        if (
-            isinstance(room := self.family.room(change[:0]), float)
-            and (most := float(change.max()) / room) < 1e-2
-        ):
+        constant = isinstance(room := self.family.room(change[:0]), float)
+        if constant and (most := float(change.max()) / room) < 1e-2:
             return most
         eta = self._predictor(block, theta)
-        matters = self._sides(block.outcome.y) * eta < SATURATED
-        return float(np.nanmax(change / self.family.room(eta), where=matters, initial=0))
+        matters = not constant or self._sides(block.outcome.y) * eta < SATURATED
+        return float(np.fmax.reduce(change / self.family.room(eta), where=matters, initial=0))
 
     def row_scores(self, block: Block, theta: Array) -> Directions:
         score = self.family.derivatives(block.outcome, block.predictor(theta))[1]

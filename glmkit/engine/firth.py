@@ -31,6 +31,8 @@ class FirthLikelihood(GlmLikelihood):
     def completed(self, over_blocks: Pass, theta: Array, sums: Sums) -> Sums:
         deviance, score, information = sums
         assert information is not None
+        if not theta.size:
+            return sums
         size, family = theta.shape[-1], self.family
         columns = np.ones(size, dtype=bool) if self.penalised is None else self.penalised
         inverses = [invert(matrix, columns) for matrix in information.reshape(-1, size, size)]

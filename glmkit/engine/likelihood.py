@@ -85,6 +85,8 @@ class Likelihood(ABC):
     canonical = True
     steady = False
     bounded = False
+    # Whether a row's weight fades only as a power of its linear predictor.
+    heavy_tails = False
 
     @abstractmethod
     def evaluate(self, block: Block, theta: Array, curvature: Curvature) -> Sums:
@@ -127,6 +129,8 @@ class Likelihood(ABC):
         moves = [
             margin.directions.along(block, np.array([theta, step])) for margin in self.margins(block, theta)
         ]
+        if self.heavy_tails:
+            return max(float(np.abs(move / (1 + np.abs(now))).max()) for now, move in moves)
         return max(float(np.abs(move[now < SATURATED]).max(initial=0)) for now, move in moves)
 
     def split(self, theta: Array) -> tuple[Array, Array]:

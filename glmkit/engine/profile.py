@@ -10,32 +10,34 @@ from glmkit import threads
 from glmkit.arrays import Array, quietly
 from glmkit.engine.batch import MATRIX_CELLS, evaluate_stack, invert_stack
 from glmkit.engine.problem import Problem
+from glmkit.engine.rank import analyse
 from glmkit.engine.solve import Solution, maximise
 from glmkit.errors import DataError
 
 
-def _together(problem: Problem, solution: Solution, which: Array, sides: Array, rise: float) -> Array:
-    """Newton's method on all bounds at once, for the held value and the other parameters alike. NaN if it fails."""
-    covariance, count = solution.root @ solution.root.T, len(which)
+def _together(problem: Problem, solution: Solution, targets: Array, sides: Array, rise: float) -> Array:
+    """Newton's method on all bounds at once, for the held value and the other parameters alike.
+
+    Each row of `targets` is the linear function of the parameters that is held. A failure gives NaN.
+    """
+    covariance, count = solution.root @ solution.root.T, len(targets)
     moving = np.tile(covariance.diagonal() > 0, (count, 1))
-    spread = np.sqrt(rise * covariance.diagonal()[which])
-    along = covariance[which] / covariance.diagonal()[which, None]
+    along = targets @ covariance
+    variance = np.vecdot(along, targets)
+    along, spread = along / variance[:, None], np.sqrt(rise * variance)
     thetas = solution.theta + along * (sides * spread)[:, None]
     bounds, error, now = np.full(count, np.nan), np.full(count, np.inf), np.arange(count)
     tolerance = 1e-6 if problem.small else 1e-4
     own = False
     for passes in range(25):
         deviance, score, information = evaluate_stack(problem, thetas[now], "observed" if own else "none")
-        rows, held = np.arange(len(now)), which[now]
+        held = targets[now]
         if information is None:
             pull, tangent = score @ covariance, along[now]
         else:
-            inverse = invert_stack(information, moving[now])[0]
-            pull, tangent = (
-                (inverse @ score[:, :, None])[:, :, 0],
-                inverse[rows, held] / inverse[rows, held, held, None],
-            )
-        step = pull - tangent * pull[rows, held, None]
+            pull, tangent = (invert_stack(information, moving[now])[0] @ np.stack([score, held], 2)).transpose(2, 0, 1)
+            tangent = tangent / np.vecdot(tangent, held)[:, None]
+        step = pull - tangent * np.vecdot(pull, held)[:, None]
         gain = np.vecdot(step, score)
         # The signed root of the profile deviance is nearly straight, so Newton's method suits it.
         root = np.sqrt(deviance - gain - solution.deviance)
@@ -46,7 +48,7 @@ def _together(problem: Problem, solution: Solution, which: Array, sides: Array, 
         rate = error[now] / previous
         sound = (slope * sides[now] > 0) & (error[now] < 2)
         arrived = sound & (error[now] * (np.clip(3 * rate, 0.01, 1) if passes else 1) < tolerance)
-        bounds[now[arrived]] = thetas[now[arrived], held[arrived]]
+        bounds[now[arrived]] = np.vecdot(thetas[now[arrived]], held[arrived])
         own = own or not (rate[sound] < 0.15).all() or not sound.all()
         if information is None:  # those that the shared information misled start again, closer in
             lost = now[~sound]
@@ -64,10 +66,12 @@ def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: 
     held_problem, divergence = replace(problem, free=free), solution.divergence
     diverges = divergence is not None and divergence.signs[which] != 0
 
+    tangent = solution.root @ solution.root[which] / (solution.root[which] @ solution.root[which])
+
     def excess(value: float) -> float:
         theta = value * (np.arange(len(free)) == which)
         try:
-            fit = maximise(held_problem, start=None if divergence else solution.theta, held=theta)
+            fit = maximise(held_problem, start=None if divergence else solution.theta + tangent * (value - solution.theta[which]), held=theta)
         except DataError:  # the value leaves no valid mean
             return 1e3
         return math.sqrt(max(fit.deviance - solution.deviance, 0) / rise) - 1
@@ -94,6 +98,18 @@ def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: 
     return side * math.inf
 
 
+def _conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Solution, Array]:
+    """The problem and its exact least in a well-conditioned basis, and the map back to the design's."""
+    lift = np.eye(len(solution.theta))
+    if solution.delicate and (shear := analyse(problem).shear):
+        problem, lift = replace(problem, shear=shear), problem.likelihood.lift(shear.matrix())
+        theta, root = (np.linalg.solve(lift, part) for part in (solution.theta, solution.root))
+        solution = replace(solution, theta=theta, root=root)
+    # R's stopping rule can leave the deviance a little above its least.
+    point = problem.evaluate(solution.theta, "none")
+    return problem, replace(solution, deviance=point.deviance - np.sum((point.score @ solution.root) ** 2)), lift
+
+
 @quietly
 def profile_bounds(problem: Problem, solution: Solution, which: Array, rise: float) -> Array:
     """The lower and upper value, for each parameter in `which`, at which the deviance is `rise` above its least."""
@@ -106,15 +122,12 @@ def profile_bounds(problem: Problem, solution: Solution, which: Array, rise: flo
         else solution.divergence.signs[targets] == 0
     )
     with threads.single_blas():
-        if not (solution.delicate or solution.on_boundary):
-            # R's stopping rule can leave the deviance a little above its least.
-            score = problem.evaluate(solution.theta, "none").score @ solution.root
-            solution = replace(solution, deviance=solution.deviance - score @ score)
-            height = max(MATRIX_CELLS // len(solution.theta) ** 2, 64)
-            quick = np.flatnonzero(finite)
+        if not solution.on_boundary:
+            sheared, centre, lift = _conditioned(problem, solution)
+            height, quick = max(MATRIX_CELLS // len(lift) ** 2, 64), np.flatnonzero(finite)
             for start in range(0, len(quick), height):
                 group = quick[start : start + height]
-                bounds[group] = _together(problem, solution, targets[group], sides[group], rise)
+                bounds[group] = _together(sheared, centre, lift[targets[group]], sides[group], rise)
         for bound in np.flatnonzero(np.isnan(bounds)):
             bounds[bound] = _alone(problem, solution, int(targets[bound]), sides[bound], rise)
     return bounds.reshape(-1, 2)

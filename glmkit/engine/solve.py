@@ -153,11 +153,8 @@ def _look_into(
         summit = along_barrier(problem, inside, budget)
         steps = min(steps + summit.iterations, budget - 1)
     for attempt in range(4):
-        found = (
-            None
-            if summit.settled and not summit.on_boundary
-            else find_divergence(problem, summit.theta, lift)
-        )
+        certain = attempt and summit.settled and not summit.on_boundary
+        found = None if certain else find_divergence(problem, summit.theta, lift)
         theta = summit.theta
         if found and (divergence is None or len(found.pivots) > len(divergence.pivots)):
             divergence, theta = found, theta + found.push * found.direction

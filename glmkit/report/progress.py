@@ -53,7 +53,7 @@ def progress(label: str, steps: int | None = None) -> Iterator[Progress]:
             current.bar.close()
 
 
-def count_pass() -> None:
-    """Note one pass over the data."""
+def count_pass(passes: int = 1) -> None:
+    """Note a pass over the data. With 0, only let the bar appear in the middle of a long one."""
     if (current := _outermost.get()) is not None:
-        current.advance(0 if current.steps else 1)
+        current.advance(0 if current.steps else passes)
