@@ -35,10 +35,13 @@ def by_the_small_route(monkeypatch):
 
 
 @every_pair
+@pytest.mark.filterwarnings("ignore:.*does not respect the domain")
 def test_the_fit_is_statsmodels(family, link):
     data = simulate(family, link)
     ours = fit(data, family, link, weights="w")
-    model = sm.GLM(data["y"], gk.model_matrix(FORMULA, data), family_to_statsmodels(ours.family), var_weights=data["w"])
+    model = sm.GLM(
+        data["y"], gk.model_matrix(FORMULA, data), family_to_statsmodels(ours.family), var_weights=data["w"]
+    )
     theirs = model.fit(ours.params * 0.99, tol=1e-13, scale=None if ours.family.fixed_dispersion else "X2")
     np.testing.assert_allclose((ours.params - theirs.params) / theirs.bse, 0, atol=1e-4)
     np.testing.assert_allclose(ours.bse, theirs.bse, rtol=1e-4)
@@ -54,7 +57,9 @@ def test_row_order_column_scale_and_contrasts_change_nothing(family, link):
         fit(data.assign(x=data["x"] + 1e7), family, link),
         fit(data, family, link, contrasts={"g": "helmert", "h": "poly"}),
     ):
-        np.testing.assert_allclose(other.predict(se_fit=True), reference.predict(se_fit=True), rtol=1e-5, atol=1e-7)
+        np.testing.assert_allclose(
+            other.predict(se_fit=True), reference.predict(se_fit=True), rtol=1e-5, atol=1e-7
+        )
         assert other.deviance == pytest.approx(reference.deviance, rel=1e-6)
 
 
@@ -96,21 +101,35 @@ def test_the_large_route_on_rare_events_and_a_far_out_row(link, by_the_small_rou
 
 
 @pytest.mark.parametrize(
-    "terms", ["g * h + x", "g * x + h:poly(z, 2)", "0 + x:g + ordered(h) * factor(w)", "g + g:h + I(g > 'g020') + x:z:g"]
+    "terms",
+    [
+        "g * h + x",
+        "g * x + h:poly(z, 2)",
+        "0 + x:g + ordered(h) * factor(w)",
+        "g + g:h + I(g > 'g020') + x:z:g",
+    ],
 )
 def test_factors_kept_as_codes_equal_dense_columns(terms, by_the_small_route):
     data = simulate("poisson", "log", 21_000, seed=6, levels=30)
     for options in ({}, {"cov_type": "HC3"}, {"cluster": np.arange(len(data)) % 400}):
-        coded, dense = (run(data, "poisson", "log", f"y ~ {terms}", **options) for run in (fit, by_the_small_route))
+        coded, dense = (
+            run(data, "poisson", "log", f"y ~ {terms}", **options) for run in (fit, by_the_small_route)
+        )
         assert_same_fit(coded, dense)
-    np.testing.assert_allclose(coded.predict(se_fit=True)[:50], dense.predict(data[:50], se_fit=True), rtol=3e-4)
+    np.testing.assert_allclose(
+        coded.predict(se_fit=True)[:50], dense.predict(data[:50], se_fit=True), rtol=3e-4
+    )
 
 
 @pytest.mark.parametrize("rows", [300, 30_000])
-@pytest.mark.parametrize(("family", "link"), [("gaussian", "identity"), ("poisson", "log"), ("binomial", "probit")])
+@pytest.mark.parametrize(
+    ("family", "link"), [("gaussian", "identity"), ("poisson", "log"), ("binomial", "probit")]
+)
 def test_raw_powers_of_years_keep_their_digits(family, link, rows):
     data = simulate(family, link, rows, seed=7).assign(year=lambda d: np.round(1970 + 4 * d["x"]))
-    raw, orthogonal = (fit(data, family, link, f"y ~ poly(year, 4, raw = {r}) + g") for r in ("TRUE", "FALSE"))
+    raw, orthogonal = (
+        fit(data, family, link, f"y ~ poly(year, 4, raw = {r}) + g") for r in ("TRUE", "FALSE")
+    )
     for verb in (
         lambda f: f.tvalues.iloc[4:],
         lambda f: f.predict(data[:20], se_fit=True),
@@ -125,7 +144,13 @@ def test_raw_powers_of_years_keep_their_digits(family, link, rows):
 @pytest.mark.parametrize("factor", [1e-9, 1e12])
 @pytest.mark.parametrize(
     ("family", "link"),
-    [("gaussian", "identity"), ("gaussian", "log"), ("gamma", "inverse"), ("quasipoisson", "log"), ("inverse_gaussian", "log")],
+    [
+        ("gaussian", "identity"),
+        ("gaussian", "log"),
+        ("gamma", "inverse"),
+        ("quasipoisson", "log"),
+        ("inverse_gaussian", "log"),
+    ],
 )
 def test_the_units_of_the_response_change_no_test(family, link, factor, rows):
     data = simulate(family, link, rows, seed=8)
@@ -139,8 +164,12 @@ def test_later_aliased_columns_are_dropped_and_their_rows_not_predicted(rows):
     data = data[(data["g"] != "g001") | (data["h"] != "v")]
     model = fit(data, "poisson", "log", "y ~ x + z + both + none + g * h")
     assert list(model.params.index[model.params.isna()]) == ["both", "none", "gg001:hv"]
-    assert model.deviance == pytest.approx(fit(data, "poisson", "log", "y ~ x + z + interaction(g, h)").deviance)
-    new = data.head(4).assign(both=lambda d: d["both"] + [0, 0.01, 0, 0], none=[0, 0, 1e-6, 0], g="g001", h=list("uuuv"))
+    assert model.deviance == pytest.approx(
+        fit(data, "poisson", "log", "y ~ x + z + interaction(g, h)").deviance
+    )
+    new = data.head(4).assign(
+        both=lambda d: d["both"] + [0, 0.01, 0, 0], none=[0, 0, 1e-6, 0], g="g001", h=list("uuuv")
+    )
     assert model.predict(new).isna().tolist() == [False, True, True, True]
     assert model.drop1(["x"]).to_frame().loc["x", "Df"] == 0
 
@@ -158,7 +187,11 @@ def test_links_invert_and_differentiate(link):
     mu = np.array([0.01, 0.3, 0.5, 0.9])
     eta, step = link(mu), 1e-6 * np.maximum(np.abs(link(mu)), 0.01)
     np.testing.assert_allclose(link.inverse(eta), mu, rtol=1e-12)
-    np.testing.assert_allclose(link.derivative(eta), (link.inverse(eta + step) - link.inverse(eta - step)) / (2 * step), rtol=1e-6)
+    np.testing.assert_allclose(
+        link.derivative(eta), (link.inverse(eta + step) - link.inverse(eta - step)) / (2 * step), rtol=1e-6
+    )
     slope = link.derivative(eta)
-    np.testing.assert_allclose(link.tails(eta), [np.log(mu), np.log1p(-mu), slope / mu, slope / (1 - mu)], rtol=1e-10)
+    np.testing.assert_allclose(
+        link.tails(eta), [np.log(mu), np.log1p(-mu), slope / mu, slope / (1 - mu)], rtol=1e-10
+    )
     assert link.inverse(link(0.25)) == pytest.approx(0.25)

@@ -17,7 +17,8 @@ def limits_by_programming(x, sides):
     free, tied, found = (x * sides[:, None])[sides != 0], x[sides == 0], []
     for unit in np.eye(x.shape[1]):
         up, down = (
-            optimize.linprog(-sign * unit, -free, 0 * free[:, 0], tied, 0 * tied[:, 0], bounds=(-1, 1)).fun < -1e-7
+            optimize.linprog(-sign * unit, -free, 0 * free[:, 0], tied, 0 * tied[:, 0], bounds=(-1, 1)).fun
+            < -1e-7
             for sign in (1, -1)
         )
         found.append(np.nan if up and down else np.inf if up else -np.inf if down else 0)
@@ -32,7 +33,9 @@ def test_diverging_coefficients_are_those_of_the_full_programme(family, link):
     separated = 0
     for seed in range(12):
         rng = np.random.default_rng(seed)
-        data = pd.DataFrame({"x": rng.standard_t(3, 16) * 10.0 ** rng.integers(-3, 4), "g": np.resize(list("aabbcd"), 16)})
+        data = pd.DataFrame(
+            {"x": rng.standard_t(3, 16) * 10.0 ** rng.integers(-3, 4), "g": np.resize(list("aabbcd"), 16)}
+        )
         data["y"] = draw(family, 1 / (1 + np.exp(-data["x"].to_numpy() / data["x"].std())), rng)
         sides = np.where(data["y"] == 0, -1, int(family == "binomial" and link != "log"))
         expected = limits_by_programming(gk.model_matrix("y ~ x + g", data).to_numpy(), sides)
@@ -69,7 +72,9 @@ def test_the_other_coefficients_are_those_without_the_separated_rows(family, row
 @pytest.mark.parametrize("rows", [50, 30_000])
 def test_complete_separation_predicts_each_side(rows):
     rng = np.random.default_rng(1)
-    data = pd.DataFrame(rng.normal(size=(rows, 3)), columns=list("abc")).assign(y=lambda d: d["a"] - d["b"] > 1)
+    data = pd.DataFrame(rng.normal(size=(rows, 3)), columns=list("abc")).assign(
+        y=lambda d: d["a"] - d["b"] > 1
+    )
     with pytest.warns(gk.SeparationWarning):
         fit = gk.glm("y ~ a + b + c", data, "binomial")
     np.testing.assert_array_equal(fit.params, [-np.inf, np.inf, -np.inf, np.nan])
@@ -118,7 +123,9 @@ def test_a_fit_that_ran_out_of_steps_says_so_wherever_it_is_printed(rows):
 
 
 @pytest.mark.parametrize("start", [[50, 50], [-700, 0], [1e6, -1e6]])
-@pytest.mark.parametrize(("family", "link"), [("binomial", "logit"), ("poisson", "log"), ("gamma", "inverse")])
+@pytest.mark.parametrize(
+    ("family", "link"), [("binomial", "logit"), ("poisson", "log"), ("gamma", "inverse")]
+)
 def test_wild_starts_and_loose_tolerances_still_reach_the_maximum(family, link, start):
     data = simulate(family, link)
     reference = gk.glm("y ~ x", data, family, tol=1e-13)

@@ -41,6 +41,10 @@ def evaluate_stack(
     """The sums at a stack of parameters, in one pass. `included` gives each its own rows, as booleans."""
     likelihood, size = problem.likelihood, problem.source.size
 
+    alike = included is not None and bool(
+        (thetas == thetas[0]).all()
+    )  # then the weights alone make the stack
+
     def on_block(block: Block) -> Sums:
         rows = block.rows.stop - block.rows.start
         # Wide designs need a taller stack for the matrix product to run at speed.
@@ -55,7 +59,7 @@ def evaluate_stack(
             if included is not None:
                 weights = weighted(included[part, block.rows].astype(float), block.outcome.weights)
                 own = replace(block, outcome=Outcome(block.outcome.y, weights, block.outcome.offset))
-            return likelihood.evaluate(own, thetas[part], curvature)
+            return likelihood.evaluate(own, thetas[0] if alike else thetas[part], curvature)
 
         deviance, score, information = zip(*threads.each(on_share, range(count), alone), strict=True)
         return (
@@ -122,7 +126,7 @@ def _iterate(
     active, converged, regular = ~abandoned, np.zeros(count, dtype=bool), np.ones(count, dtype=bool)
     refresh, noise = included is not None, rounding_noise(parent.theta, information)
     wants = np.full(count, refresh)
-    tolerance = 1e-9 if problem.small else 1e-6
+    tolerance = 1e-9 if problem.small else 5e-7
     for passes in range(60):
         # One pass has one kind of curvature, so the slow wait until they are most of those left.
         refresh = wants[active].sum() * 2 > active.sum()
@@ -152,9 +156,11 @@ def _iterate(
         active[moved[~(gain[moved] >= 0)]] = False
         rate = np.where(previous > 0, gain[moved] / previous, 0)
         wants[moved] = rate > 0.1
-        arrived = active[moved] & (
-            gain[moved] * np.clip(4 * np.sqrt(rate), 0.2, 5) <= tolerance * unit[better] + noise
+        # What is left after the next step: of the deviance on small data, else of the estimates' error squared.
+        left = gain[moved] * (
+            np.clip(4 * np.sqrt(rate), 0.2, 5) if problem.small else np.clip(4 * rate, 1e-3, 5)
         )
+        arrived = active[moved] & (left <= tolerance * unit[better] + noise)
         done = moved[arrived]
         theta[done] += step[done]
         deviance[done] -= gain[done]

@@ -6,6 +6,7 @@ from glmkit.arrays import Array
 from glmkit.engine.exponential import Barrier, GlmLikelihood
 from glmkit.engine.newton import Summit, approach, climb, summit_at
 from glmkit.engine.problem import Problem
+from glmkit.engine.starts import clearance
 
 
 def along_barrier(problem: Problem, theta: Array, budget: int) -> Summit:
@@ -15,10 +16,6 @@ def along_barrier(problem: Problem, theta: Array, budget: int) -> Summit:
     centre = likelihood.centre(problem.source)[0]
     reach = min(abs(centre - edge) for edge, _ in likelihood.walls)
 
-    def clearance(at: Array) -> float:
-        beta = at[: len(at) - likelihood.extras]
-        return float(problem.reduce(lambda block: likelihood.clearance(block.predictor(beta)), min))
-
     steps, arrived, gaps = 0, False, []
     for share in (1e-2, 1e-4, 1e-6, 1e-8, 1e-10):
         strength = share * problem.unit(problem.evaluate(theta, "none").deviance)
@@ -27,7 +24,7 @@ def along_barrier(problem: Problem, theta: Array, budget: int) -> Summit:
             fenced, fenced.evaluate(theta, "observed"), 0.02 * strength, budget, "observed"
         )
         theta, steps = point.theta, steps + done
-        gaps.append(clearance(theta))
+        gaps.append(clearance(problem, theta))
         if not arrived or gaps[-1] < 1e-12 * reach:  # any nearer, and rounding would cross the edge
             break
     # Off the boundary, the nearest row stays where it is as the barrier fades.

@@ -179,16 +179,15 @@ class OrdinalLikelihood(ClassLikelihood):
         count, offset = source.over_outcomes(
             lambda outcome: (len(outcome.y), 0.0 if outcome.offset is None else outcome.offset.sum())
         )
-        return np.r_[
-            np.zeros(source.layout.width), self.link(np.cumsum(self._shares(source))[:-1]) + offset / count
-        ]
+        thresholds = self.link(np.cumsum(self._shares(source))[:-1]) + offset / count
+        return np.concatenate([np.zeros(source.layout.width), thresholds])
 
     def margins(self, block: Block, theta: Array) -> list[Margin]:
         own, beyond = self._indicators(block), self._terms(block, theta)[3]
         return [
             Margin(
                 Directions(-sign * cut.sum(0)[None], sign * cut),
-                cut.any(0),
+                cut.sum(0) > 0,
                 cut.any(0) & (tail < np.log(NEARLY_CERTAIN)),
             )
             for sign, cut, tail in zip((1, -1), (own[:-1], own[1:]), beyond, strict=True)
@@ -200,10 +199,10 @@ class OrdinalLikelihood(ClassLikelihood):
         return Directions((lower - upper)[None], own[:-1] * upper - own[1:] * lower)
 
     def parameters(self, columns: Array) -> Array:
-        return np.r_[False, super().parameters(columns)[1:]]
+        return np.asarray(np.r_[False, super().parameters(columns)[1:]])
 
     def columns(self, free: Array) -> Array:
-        return np.r_[free[-self.extras :].all(), super().columns(free)[1:]]
+        return np.asarray(np.r_[free[-self.extras :].all(), super().columns(free)[1:]])
 
     def lift(self, change: Array) -> Array:
         lifted = super().lift(change)

@@ -159,7 +159,7 @@ class GlmLikelihood(Likelihood):
         change = np.abs(block.x.times(step[: len(step) - self.extras]))
         constant = isinstance(room := self.family.room(change[:0]), float)
         if constant and (most := float(change.max()) / room) < 1e-2:
-            return most
+            return float(most)
         eta = self._predictor(block, theta)
         matters = not constant or self._sides(block.outcome.y) * eta < SATURATED
         return float(np.fmax.reduce(change / self.family.room(eta), where=matters, initial=0))

@@ -79,4 +79,4 @@ class NegativeBinomialLikelihood(GlmLikelihood):
         return sums
 
     def rough_start(self, source: Source) -> Array:
-        return np.r_[super().rough_start(source), 0.0]
+        return np.asarray(np.r_[super().rough_start(source), 0.0])

@@ -35,7 +35,7 @@ def improves(before: Point, gain: float, unit: float, after: Point, step: Array)
     if not (math.isfinite(after.deviance) and math.isfinite(slope := after.score @ step)):
         return False
     rise, blur = after.deviance - before.deviance, 1e-3 * unit + 1e-9 * abs(before.deviance)
-    return rise <= 0 or (max(gain, rise) < blur and abs(slope) <= gain)
+    return bool(rise <= 0 or (max(gain, rise) < blur and abs(slope) <= gain))
 
 
 def advance(problem: Problem, point: Point, step: Array, curvature: Curvature) -> tuple[Point | None, int]:
@@ -117,6 +117,16 @@ class _Secants:
         return result
 
 
+def _lands_still(
+    sample: Problem | None, point: Point, step: Array, gain: float, shrink: float | None
+) -> bool:
+    """Whether the step after this one should be the last. `shrink` is None where steps shrink quadratically."""
+    if gain * (shrink or 0.01) ** 2 > 1e-2:
+        return False
+    movement = math.sqrt(gain) / 30 if sample is None else sample.movement(point.theta, step)
+    return movement * (movement / 2 if shrink is None else shrink) < 0.7 * _STILL
+
+
 def climb(
     problem: Problem,
     point: Point,
@@ -136,7 +146,7 @@ def climb(
     kind: Curvature = "expected"
     secants = _Secants(guess, []) if guess else None
     previous, noise, exact, settled, blocked = math.inf, 0.0, False, False, 0
-    done = 0
+    done, was_fresh = 0, False
     while True:
         if point.information is not None:
             inverse = invert(point.information, problem.free)
@@ -157,20 +167,22 @@ def climb(
                 break
         if done >= budget or blocked > 3:
             break
-        slow = rate > 0.1 and done > 0
+        fresh = point.information is not None
+        # A slow step that led to a fresh information says nothing against that information.
+        slow = rate > 0.1 and (was_fresh or not fresh) and done > 0
         if slow and exact and not likelihood.canonical and gain < 10 * unit * len(step):
             kind = "observed"  # scoring creeps when the model fits badly
         if likelihood.steady and exact and kind == "expected":
             wanted = False
-        elif not thrifty or slow or spent:
-            wanted = True
         else:
-            foreseen = rate if done else 0.003
-            wanted = gain * foreseen < 1e-2 * unit and (
-                sample.movement(point.theta, step) * math.sqrt(foreseen) < 0.7 * _STILL
-                if sample
-                else gain * foreseen < 1e-4 * unit
+            shrink = None if fresh and quadratic else 0.05 if fresh or not done else math.sqrt(rate)
+            wanted = (
+                not thrifty
+                or slow
+                or spent
+                or _lands_still(sample, point, step, gain / max(unit, 1e-300), shrink)
             )
+        was_fresh = fresh
         following, cuts = advance(problem, point, step, kind if wanted else "none")
         if following is None:
             if exact:

@@ -48,7 +48,7 @@ class _ShearedBlock:
     def times(self, beta: Array) -> Array:
         rest = beta.copy()
         rest[..., self.places] = 0
-        return self.base.times(rest) + beta[..., self.places] @ self.residuals
+        return np.asarray(self.base.times(rest) + beta[..., self.places] @ self.residuals)
 
     def transposed(self, values: Array) -> Array:
         result = self.base.transposed(values)

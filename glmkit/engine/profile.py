@@ -35,7 +35,9 @@ def _together(problem: Problem, solution: Solution, targets: Array, sides: Array
         if information is None:
             pull, tangent = score @ covariance, along[now]
         else:
-            pull, tangent = (invert_stack(information, moving[now])[0] @ np.stack([score, held], 2)).transpose(2, 0, 1)
+            pull, tangent = (
+                invert_stack(information, moving[now])[0] @ np.stack([score, held], 2)
+            ).transpose(2, 0, 1)
             tangent = tangent / np.vecdot(tangent, held)[:, None]
         step = pull - tangent * np.vecdot(pull, held)[:, None]
         gain = np.vecdot(step, score)
@@ -71,7 +73,11 @@ def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: 
     def excess(value: float) -> float:
         theta = value * (np.arange(len(free)) == which)
         try:
-            fit = maximise(held_problem, start=None if divergence else solution.theta + tangent * (value - solution.theta[which]), held=theta)
+            fit = maximise(
+                held_problem,
+                start=None if divergence else solution.theta + tangent * (value - solution.theta[which]),
+                held=theta,
+            )
         except DataError:  # the value leaves no valid mean
             return 1e3
         return math.sqrt(max(fit.deviance - solution.deviance, 0) / rise) - 1
@@ -107,7 +113,11 @@ def _conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Solutio
         solution = replace(solution, theta=theta, root=root)
     # R's stopping rule can leave the deviance a little above its least.
     point = problem.evaluate(solution.theta, "none")
-    return problem, replace(solution, deviance=point.deviance - np.sum((point.score @ solution.root) ** 2)), lift
+    return (
+        problem,
+        replace(solution, deviance=point.deviance - np.sum((point.score @ solution.root) ** 2)),
+        lift,
+    )
 
 
 @quietly

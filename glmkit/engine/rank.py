@@ -96,9 +96,8 @@ def analyse(problem: Problem) -> Rank:
 
     def negligible(columns: Array) -> Array:
         """The residual length below which each of these columns is aliased; never below its rounding error."""
-        return np.maximum(
-            _ALIASED_SHARE * lengths[columns], 16 * EPSILON * (lengths @ np.abs(basis[:, columns]))
-        )
+        rounding = 16 * EPSILON * (lengths @ np.abs(basis[:, columns]))
+        return np.asarray(np.maximum(_ALIASED_SHARE * lengths[columns], rounding))
 
     def shear() -> Shear | None:
         places = np.flatnonzero(changed & estimable)

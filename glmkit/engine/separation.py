@@ -107,16 +107,17 @@ class _Cone:
         if self.over_rows(lambda rows, _: (rows @ hint).min(initial=np.inf), min) > 1e-12:
             return hint, 1e-12
         point = np.zeros(len(hint))
-        while True:
-            now = point
-            remaining = self.over_rows(lambda rows, _, now=now: rows[rows @ now <= _ZERO].sum(0))  # type: ignore[misc]
-            extra = self.furthest(remaining) if remaining.any() else remaining
-            gained = self.over_rows(
-                lambda rows, _, a=now, b=now + extra: ((rows @ b > _ZERO) & (rows @ a <= _ZERO)).sum()
-            )  # type: ignore[misc]
-            if not gained:
-                return point, _ZERO
-            point = point + extra
+        while (remaining := self._unseparated(point))[0]:
+            further = point + self.furthest(remaining[1])
+            if self._unseparated(further)[0] >= remaining[0]:
+                break
+            point = further
+        return point, _ZERO
+
+    def _unseparated(self, point: Array) -> tuple[int, Array]:
+        """How many rows a point leaves unseparated, and their sum."""
+        count, total = self.over_rows(lambda rows, _: (len(left := rows[rows @ point <= _ZERO]), left.sum(0)))
+        return count, total
 
     def signs(self, functionals: Array, inside: Array) -> Array:
         """For each linear function, its sign if that is the same all over the cone, and else NaN."""

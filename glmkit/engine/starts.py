@@ -27,7 +27,6 @@ def cold_start(problem: Problem, held: Array) -> Array:
         theta = _towards(problem, theta, centre, centre)
     if not likelihood.bounded:
         return theta
-    size = len(theta) - likelihood.extras
     for share in (0.5, 1e-2, 1e-4, 1e-6):
         # Aim for an interval that leaves this share of the centre's distance to each edge.
         low, high = (
@@ -35,11 +34,17 @@ def cold_start(problem: Problem, held: Array) -> Array:
             for edge in sorted(likelihood.family.edges)
         )
         for _ in range(12):
-            beta = theta[:size]
-            if problem.reduce(lambda block, beta=beta: likelihood.clearance(block.predictor(beta)), min) > 0:  # type: ignore[misc]
+            if clearance(problem, theta) > 0:
                 return theta
             theta = _towards(problem, theta, low, high)
     return theta
+
+
+def clearance(problem: Problem, theta: Array) -> float:
+    """How near any row's linear predictor comes to an edge; below 0 if one is beyond it."""
+    likelihood, beta = problem.likelihood, theta[: len(theta) - problem.likelihood.extras]
+    assert isinstance(likelihood, GlmLikelihood)
+    return float(problem.reduce(lambda block: likelihood.clearance(block.predictor(beta)), min))
 
 
 def _towards(problem: Problem, theta: Array, low: float, high: float) -> Array:
@@ -52,7 +57,7 @@ def _towards(problem: Problem, theta: Array, low: float, high: float) -> Array:
         return block.x.transposed(eta.clip(low, high) - eta), block.x.gram(np.where(outside, 1.0, 1e-4))
 
     pull, gram = problem.reduce(sums)
-    return np.r_[beta + invert(gram, problem.free[: len(beta)]).solve(pull), theta[len(beta) :]]
+    return np.asarray(np.r_[beta + invert(gram, problem.free[: len(beta)]).solve(pull), theta[len(beta) :]])
 
 
 @dataclass(frozen=True)
@@ -101,7 +106,7 @@ def preview(problem: Problem, sample: Problem, point: Point) -> Preview | None:
         pull = ridge * point.theta
         return Point(
             point.theta,
-            point.deviance + pull @ point.theta,
+            point.deviance + float(pull @ point.theta),
             point.score - pull,
             point.information + np.diag(ridge),
         )

@@ -76,9 +76,8 @@ class DaskRows(_Partitions):
     @property
     def totals(self) -> tuple[float, float]:
         if not self.known_totals:  # shared by all layouts of these rows
-            self.known_totals.append(
-                tuple(self.with_layout(Layout({}, (), False)).over_partitions(lambda rows: rows.totals))
-            )
+            bare = self.with_layout(Layout({}, (), False))
+            self.known_totals.append(bare.over_partitions(lambda rows: rows.totals))
         return self.known_totals[0]
 
     def _reader(self) -> tuple[list[str], Callable[[Snapshot], Rows | None]]:

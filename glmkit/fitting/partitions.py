@@ -63,7 +63,9 @@ def _bits(value: Value) -> Array:
 def _checksums(data: Snapshot, names: Sequence[str]) -> dict[tuple[str, ...], int]:
     """Sums that wrap around and ignore the order of the rows, which Dask's shuffles do not keep."""
     bits = [_bits(data[name]) for name in names]
-    sums = {(name,): int(column.sum()) for name, column in zip(names, bits, strict=True)}
+    sums: dict[tuple[str, ...], int] = {
+        (name,): int(column.sum()) for name, column in zip(names, bits, strict=True)
+    }
     paired = (bits[0] ^ (bits[0] >> 31)) @ (bits[-1] ^ (bits[-1] >> 31))
     return {(): len(data), **sums, (names[0], names[-1]): int(paired)}
 

@@ -256,7 +256,7 @@ def _lazily(record: Record, data: Any, **options: Any) -> Any:
     wanted += ["covariance_root", "column_means"] * (options["kind"] == "terms")
     portable = replace(record, training=None)
     vars(portable).update({name: getattr(record, name) for name in wanted})
-    on_partition = functools.partial(predict, portable, **options)
+    on_partition: Any = functools.partial(predict, portable, **options)
     return data.map_partitions(on_partition, meta=on_partition(data._meta), enforce_metadata=False)
 
 

@@ -77,6 +77,30 @@ class DenseBlock:
         return form.through_root(self)
 
 
+@dataclass(frozen=True)
+class InterceptBlock:
+    """A column of ones before dense columns, which can then stay where they lie in the user's frame."""
+
+    rest: DenseBlock
+
+    def times(self, beta: Array) -> Array:
+        result = self.rest.times(np.ascontiguousarray(beta[..., 1:]))
+        result += beta[..., :1]
+        return result
+
+    def transposed(self, values: Array) -> Array:
+        return np.concatenate([values.sum(-1, keepdims=True), self.rest.transposed(values)], axis=-1)
+
+    def gram(self, weights: Array, signed: bool = False) -> Array:
+        gram = np.empty((*weights.shape[:-1], *[len(self.rest.columns) + 1] * 2))
+        gram[..., 1:, 1:] = self.rest.gram(weights, signed)
+        gram[..., 0, :] = gram[..., :, 0] = self.transposed(weights)
+        return gram
+
+    def quadratic(self, form: QuadraticForm) -> Array:
+        return form.through_root(self)
+
+
 @dataclass(frozen=True, eq=False)
 class CodedGroup:
     """Columns that depend only on a row's cell, times an optional number.
@@ -176,7 +200,7 @@ class CodedBlock:
                     entries = pairs.ravel().take(other.codes * pairs.shape[1] + group.codes)
                 twice = 1 if other is group else 2
                 result += twice * weighted(weighted(entries, group.multiplier), other.multiplier)
-        return np.maximum(result + np.einsum("ij,ij->j", inner, columns), 0)
+        return np.asarray(np.maximum(result + np.einsum("ij,ij->j", inner, columns), 0))
 
 
 def _outer_index(rows: Array, columns: Array) -> Any:

@@ -13,7 +13,7 @@ import scipy
 
 from glmkit.arrays import Array, weighted
 from glmkit.formula import limits
-from glmkit.formula.blocks import CodedBlock, CodedGroup, DenseBlock, DesignBlock
+from glmkit.formula.blocks import CodedBlock, CodedGroup, DenseBlock, DesignBlock, InterceptBlock
 from glmkit.formula.layout import CodedTerm, Layout
 from glmkit.formula.values import Value
 
@@ -57,6 +57,9 @@ class Design:
 
     def block(self, rows: slice) -> DesignBlock:
         terms, places, groups = self._plan
+        if not groups and self.size > _DENSE_WORK // max(len(places), 1) ** 2 and self._panel is not None:
+            panel = DenseBlock(self._panel[:, rows])
+            return InterceptBlock(panel) if self.layout.intercept else panel
         dense = DenseBlock(self._gather(terms, len(places), rows))
         if not groups:
             return dense
@@ -121,8 +124,37 @@ class Design:
         columns = np.empty((width, rows.stop - rows.start))
         columns[: self.layout.intercept] = 1
         if terms:
-            np.concatenate([self._term(term, rows) for term in terms], out=columns[self.layout.intercept :])
+            plain = self._plain
+            parts = [plain[t.names][:, rows] if t.names in plain else self._term(t, rows) for t in terms]
+            np.concatenate(parts, out=columns[self.layout.intercept :])
         return columns
+
+    @cached_property
+    def _plain(self) -> dict[tuple[str, ...], Array]:
+        """The terms that are one numeric variable, with its columns."""
+        variables = self.layout.variables
+        return {(name,): self.arrays[name] for name in variables if variables[name].kind == "number"}
+
+    @cached_property
+    def _panel(self) -> Array | None:
+        """All terms as one view, if they are neighbouring columns of one array, as pandas often holds them."""
+        parts = [self._plain.get(term.names) for term in self.layout.terms]
+        first = parts[0] if parts else None
+        if first is None or first.dtype != float or not isinstance(first.base, np.ndarray):
+            return None
+        for place, part in enumerate(parts):
+            if (
+                part is None
+                or part.base is not first.base
+                or part.shape != (1, self.size)
+                or part.strides[1] != 8
+            ):
+                return None
+            if part.ctypes.data != first.ctypes.data + 8 * self.size * place:
+                return None
+        return np.lib.stride_tricks.as_strided(
+            first, (len(parts), self.size), (8 * self.size, 8), writeable=False
+        )
 
     @cached_property
     def _plan(self) -> tuple[tuple[CodedTerm, ...], Array, list[CodedGroup]]:

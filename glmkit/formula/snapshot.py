@@ -81,16 +81,27 @@ def _from_arrow(data: Any) -> pd.DataFrame:
     return frame
 
 
+def _read_plain(array: Any) -> Value | None:
+    """The commonest kinds of column, which need no Series around them."""
+    if isinstance(array, np.ndarray) and array.dtype.kind in "fiu":
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+    if isinstance(array, pd.Categorical):
+        return _read_categorical(array)
+    if isinstance(array.dtype, pd.StringDtype):
+        codes, labels = array.factorize()
+        return from_labels(codes, labels.tolist())
+    return None
+
+
 def read_column(column: pd.Series, name: str) -> Value:
     """A column as numbers, truth values or a factor. Dates count in days since 1970."""
     dtype = column.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
-        return np.asarray(column.array) if dtype.isnative else column.to_numpy(dtype.newbyteorder())
-    if isinstance(dtype, pd.CategoricalDtype):
-        return _read_categorical(column.array)
-    if isinstance(dtype, pd.StringDtype):
-        codes, labels = column.array.factorize()
-        return from_labels(codes, labels.tolist())
+    if (
+        value := _read_plain(
+            np.asarray(column.array) if isinstance(dtype, np.dtype) and dtype.kind in "fiu" else column.array
+        )
+    ) is not None:
+        return value
     if dtype.kind == "b":
         return Logical(column.to_numpy(dtype=float, na_value=np.nan))
     if dtype.kind in "fiu":
@@ -188,14 +199,25 @@ class Snapshot:
     extras: dict[str, Value] = field(default_factory=dict)
 
     @cached_property
+    def _keys(self) -> list[Any]:
+        return list(self.frame.columns.tolist())
+
+    @cached_property
+    def _positions(self) -> dict[Any, list[int]]:
+        positions: dict[Any, list[int]] = {}
+        for position, key in enumerate(self._keys):
+            positions.setdefault(key, []).append(position)
+        return positions
+
+    @cached_property
     def columns(self) -> dict[str, Any]:
         """The frame's own key for each column name. Spaces around a name are not part of it."""
-        keys = self.frame.columns.tolist()
+        keys = self._keys
         return dict(zip(self.names, keys, strict=True)) | {key: key for key in keys if isinstance(key, str)}
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        keys = [str(key) for key in self.frame.columns.tolist()]
+        keys = [str(key) for key in self._keys]
         names = tuple(map(trimmed, keys))
         if len(set(names)) == len(names):
             return names
@@ -216,12 +238,12 @@ class Snapshot:
         if name not in self._read:
             if name not in self.columns:
                 raise self.unknown(name)
-            column = self.frame[self.columns[name]]
-            if isinstance(column, pd.DataFrame):
-                raise DataError(
-                    f"The data have {column.shape[1]} columns named {name!r}. Rename or drop one."
-                )
-            self._read[name] = read_column(column, name)
+            position, *twins = self._positions[self.columns[name]]
+            if twins:
+                raise DataError(f"The data have {len(twins) + 1} columns named {name!r}. Rename or drop one.")
+            # Building a Series for each column would be a fifth of a small fit.
+            plain = _read_plain(self.frame._get_column_array(position))
+            self._read[name] = read_column(self.frame.iloc[:, position], name) if plain is None else plain
         return self._read[name]
 
     def dated(self, name: str, days: Value) -> Factor | None:

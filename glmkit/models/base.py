@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import pandas as pd
@@ -14,6 +14,12 @@ from glmkit.fitting import predict, recipe
 from glmkit.fitting.record import Record
 from glmkit.formula.snapshot import Snapshot
 from glmkit.report.table import Printed
+
+
+@lru_cache(maxsize=16)
+def _index_of(names: tuple[str, ...]) -> pd.Index:
+    """pandas takes a tenth of a small fit to build an index of text."""
+    return pd.Index(names, dtype="str")
 
 
 class Fit(Printed):
@@ -38,9 +44,9 @@ class Fit(Printed):
         """Carry out a whole recipe, any selection included. `quiet` holds back warnings about the result."""
         raise NotImplementedError
 
-    @cached_property
+    @property
     def _labels(self) -> pd.Index:
-        return pd.Index(self._record.names, dtype="str")
+        return _index_of(self._record.names)
 
     def _by_coefficient(self, values: Array) -> pd.Series:
         return pd.Series(values[self._record.shown], self._labels.view(), copy=False)
