@@ -224,7 +224,15 @@ class GLMRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
         self.functions = functions
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the model. `y` may be left out if the formula names a column of X; weights are prior weights."""
+        """Fit the model. `y` may be left out if the formula names a column of X; weights are prior weights.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> from glmkit.sklearn import GLMRegressor
+        >>> GLMRegressor("mpg ~ wt").fit(gk.datasets.load("mtcars")).coef_.round(2).tolist()
+        [-5.34]
+        """
         frame, y, name, formula = self._parts(X, y)
         y = validation.column_or_1d(validation.check_array(y, ensure_2d=False, input_name="y"), warn=True)
         validation.check_consistent_length(frame, y)
@@ -233,7 +241,15 @@ class GLMRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Array:
-        """The mean of the response for each row."""
+        """The mean of the response for each row.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> from glmkit.sklearn import GLMRegressor
+        >>> GLMRegressor("mpg ~ wt").fit(gk.datasets.load("mtcars")).predict({"wt": [3]}).round(2).tolist()
+        [21.25]
+        """
         return np.asarray(self._means(X)[0])
 
     @property
@@ -326,7 +342,15 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
         return "ordinal" if ordinal else "multinomial", family
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the model. `y` may be left out if the formula names a column of X; weights are prior weights."""
+        """Fit the model. `y` may be left out if the formula names a column of X; weights are prior weights.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> from glmkit.sklearn import GLMClassifier
+        >>> GLMClassifier("am ~ wt").fit(gk.datasets.load("mtcars")).coef_.round(2).tolist()
+        [[-4.02]]
+        """
         frame, given, name, formula = self._parts(X, y)
         y = validation.column_or_1d(given, warn=True)
         validation.check_consistent_length(frame, y)
@@ -352,7 +376,16 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> Array:
-        """The probability of each class, in the order of `classes_`."""
+        """The probability of each class, in the order of `classes_`.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> from glmkit.sklearn import GLMClassifier
+        >>> model = GLMClassifier("am ~ wt").fit(gk.datasets.load("mtcars"))
+        >>> model.predict_proba({"wt": [3]}).round(2).tolist()
+        [[0.51, 0.49]]
+        """
         means = self._means(X)
         fitted = list(self.fit_._record.coding.response.values)
         # A class whose rows were all dropped, or had no weight, keeps its column.
@@ -362,7 +395,15 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
         return probabilities
 
     def predict(self, X: Any) -> Array:
-        """The likeliest class of each row."""
+        """The likeliest class of each row.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> from glmkit.sklearn import GLMClassifier
+        >>> GLMClassifier("am ~ wt").fit(gk.datasets.load("mtcars")).predict({"wt": [2, 4]}).tolist()
+        [1, 0]
+        """
         likeliest = self.predict_proba(X).argmax(1)
         return np.asarray(self.classes_[likeliest])
 

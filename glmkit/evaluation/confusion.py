@@ -170,7 +170,14 @@ class ConfusionMatrix(Exportable):
         return pd.DataFrame(class_metrics(self._table), pd.Index(self._classes, name="class"))
 
     def to_frame(self) -> pd.DataFrame:
-        """The counts."""
+        """The counts.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> gk.confusion_matrix([0, 0, 1, 1], [0, 1, 1, 1]).to_frame().to_numpy().tolist()
+        [[1, 0], [1, 2]]
+        """
         return self.counts
 
     @cached_property

@@ -165,7 +165,15 @@ class Evaluation(Exportable):
         return pd.Series(self._baseline)
 
     def to_frame(self) -> pd.DataFrame:
-        """Every metric, in the columns `model` and `baseline`."""
+        """Every metric, in the columns `model` and `baseline`.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
+        >>> fit.evaluate().to_frame().loc["auc"].round(3).to_dict()
+        {'model': 0.933, 'baseline': 0.5}
+        """
         return pd.DataFrame({"model": self._metrics, "baseline": self._baseline})
 
     def _classes(self, wanted: str) -> tuple[Any, ...]:
@@ -209,6 +217,12 @@ class Evaluation(Exportable):
         Two classes get ROC, precision and recall, calibration, and the rates by threshold. More get
         the confusion matrix, and each class's ROC curve and calibration. Numbers get the response
         against its prediction, and calibration.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
+        >>> figure = fit.evaluate().plot()
         """
         outcome, values = self._target.outcome, self._forecast.values
         name = self._target.response.name

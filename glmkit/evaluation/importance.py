@@ -40,7 +40,20 @@ class Importance(Table):
         self._measure = measure
 
     def plot(self, most: int = 25, *, ax: "Axes | None" = None) -> "Axes":
-        """Draw the `most` important rows as bars."""
+        """Draw the `most` important rows as bars.
+
+        Parameters
+        ----------
+        most : int
+            How many rows to draw.
+        ax : Axes, optional
+            Where to draw.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> ax = gk.lm("mpg ~ .", gk.datasets.load("mtcars")).importance().plot(most=5)
+        """
         check_number("most", most, 1, closed=True, whole=True)
         frame = self._frame
         spread = frame["std_dev"].to_numpy() if "std_dev" in frame else None

@@ -58,7 +58,15 @@ class CrossValidation(Exportable):
         return pd.DataFrame(map(_summarise, self._by_model(metric)), self._models, _COLUMNS)
 
     def to_frame(self) -> pd.DataFrame:
-        """Every metric's quartiles, mean and count of undefined folds, by metric and model."""
+        """Every metric's quartiles, mean and count of undefined folds, by metric and model.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.lm("mpg ~ wt", gk.datasets.load("mtcars"))
+        >>> list(gk.cross_validate(fit, folds=4, seed=1).to_frame())
+        ['Min.', '1st Qu.', 'Median', 'Mean', '3rd Qu.', 'Max.', "NA's"]
+        """
         metrics = self._scores.columns.drop(_KEYS)
         return pd.concat({metric: self._summary(metric) for metric in metrics}, names=["metric", "model"])
 
@@ -78,6 +86,12 @@ class CrossValidation(Exportable):
         -------
         Figure or Axes
             The Axes if `metrics` is one name.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.lm("mpg ~ wt", gk.datasets.load("mtcars"))
+        >>> ax = gk.cross_validate(fit, folds=4, seed=1).plot("rmse")
         """
         names = [metrics] if isinstance(metrics, str) else list(metrics or self._headline)
         for name in names:

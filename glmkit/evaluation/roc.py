@@ -174,7 +174,14 @@ class Roc(Printed):
         return math.sqrt(self._cases.variance_of_mean(self._case_placements) + of_controls)
 
     def auc_interval(self, level: float = 0.95) -> tuple[float, float]:
-        """DeLong's confidence interval for the AUC, cut off at 0 and 1."""
+        """DeLong's confidence interval for the AUC, cut off at 0 and 1.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> [round(end, 2) for end in gk.roc([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6]).auc_interval(0.9)]
+        [0.63, 1.0]
+        """
         check_number("level", level, 0, 1)
         if self._std_error == 0:
             warn(
@@ -229,6 +236,12 @@ class Roc(Printed):
             What a false negative costs in false positives. At 1 the threshold makes the fewest
             errors; at controls / cases it maximises sensitivity + specificity (Youden's rule),
             which also settles ties.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> gk.roc([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6]).best_threshold(cost_ratio=3)
+        2.5
         """
         check_number("cost_ratio", cost_ratio, 0)
         thresholds, misses, false_alarms = self._errors
@@ -242,7 +255,15 @@ class Roc(Printed):
 
     @quietly
     def test(self, other: "Roc") -> RocTest:
-        """DeLong's test of whether another score for the same rows has the same AUC."""
+        """DeLong's test of whether another score for the same rows has the same AUC.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> cars = gk.datasets.load("mtcars")
+        >>> round(gk.roc(cars["am"], cars["drat"]).test(gk.roc(cars["am"], cars["mpg"])).pvalue, 3)
+        0.318
+        """
         paired = self._paired_scores(other)
         variance = 0.0
         for group, mine, theirs in (
@@ -280,7 +301,13 @@ class Roc(Printed):
         return np.asarray(other._score[order])
 
     def plot(self, *others: "Roc", labels: Sequence[str] | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw this curve and any others on one plot, with `labels` and their AUCs in the legend."""
+        """Draw this curve and any others on one plot, with `labels` and their AUCs in the legend.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> ax = gk.roc([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6]).plot(labels=["score"])
+        """
         for other in others:
             _check_curve(other, "plot")
         curves = (self, *others)

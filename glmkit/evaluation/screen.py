@@ -68,7 +68,18 @@ class Screen(Report):
         super().__init__([main, "", _pairs_part(correlated, cutoff)])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw where the missing values lie. Of more than 50 columns, it shows those that miss most."""
+        """Draw where the missing values lie. Of more than 50 columns, it shows those that miss most.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> ax = gk.screen(gk.datasets.load("titanic")).plot()
+        """
         names = [str(name) for name in self.columns.index]
         shares = self.columns["percent_missing"].to_numpy()
         return exploration.draw_missing(names, shares, self._gaps, self._rows, ax)

@@ -59,7 +59,15 @@ class Audit(Exportable):
         return iter(self.findings)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each finding, with the columns ``check subjects evidence remedy``."""
+        """A row for each finding, with the columns ``check subjects evidence remedy``.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("Days ~ Eth", gk.datasets.load("quine"), family="poisson")
+        >>> fit.check().to_frame()["check"].tolist()
+        ['over-dispersion', 'excess zeros']
+        """
         return pd.DataFrame(map(astuple, self.findings), columns=[field.name for field in fields(Finding)])
 
     def _paragraphs(self) -> Sequence[list[str]]:

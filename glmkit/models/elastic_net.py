@@ -239,12 +239,36 @@ class ElasticNetFit(ScoringVerbs, StorageVerbs, Fit):
         return printouts.glance(self._record)
 
     def plot_path(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw each coefficient against the log of the penalty, and mark this fit's penalty."""
+        """Draw each coefficient against the log of the penalty, and mark this fit's penalty.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.elastic_net("mpg ~ .", gk.datasets.load("mtcars"), seed=1)
+        >>> ax = fit.plot_path()
+        """
         path, names = self._record.path, self._record.names[self._record.layout.intercept :]
         return paths.plot_paths(path.penalties, path.slopes, names, chosen=self.penalty, ax=ax)
 
     def plot_validation(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the held-out deviance against the log of the penalty, and mark the two choices."""
+        """Draw the held-out deviance against the log of the penalty, and mark the two choices.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.elastic_net("mpg ~ .", gk.datasets.load("mtcars"), seed=1)
+        >>> ax = fit.plot_validation()
+        """
         search = self._search("plot_validation()")
         return paths.plot_validation(
             search.path.penalties,

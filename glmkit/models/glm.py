@@ -169,5 +169,17 @@ class LmFit(GlmFit):
         return linear_fit(self._record)["adj_r_squared"]
 
     def residuals(self, type: str = "response", *, seed: int | None = None) -> pd.Series:
-        """As for `glm`, but, as in R, the default is the plain difference from the fitted value."""
+        """As for `glm`, but, as in R, the default is the plain difference from the fitted value.
+
+        Parameters
+        ----------
+        type, seed
+            As for `GlmFit.residuals`.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> gk.lm("mpg ~ wt", gk.datasets.load("mtcars")).residuals().head(2).round(3).tolist()
+        [-2.283, -0.92]
+        """
         return super().residuals(type, seed=seed)

@@ -31,15 +31,39 @@ class Exportable(ABC):
         """The paragraphs and table bodies, in order."""
 
     def to_markdown(self) -> str:
-        """Everything that is printed, as Markdown with pipe tables."""
+        """Everything that is printed, as Markdown with pipe tables.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> table = gk.lm("mpg ~ wt", gk.datasets.load("mtcars")).anova()
+        >>> "| Residuals" in table.to_markdown()
+        True
+        """
         return MARKDOWN.document(self._blocks(MARKDOWN))
 
     def to_html(self) -> str:
-        """Everything that is printed, as a fragment of HTML."""
+        """Everything that is printed, as a fragment of HTML.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> table = gk.lm("mpg ~ wt", gk.datasets.load("mtcars")).anova()
+        >>> "<table" in table.to_html()
+        True
+        """
         return HTML.document(self._blocks(HTML))
 
     def to_latex(self) -> str:
-        """Everything that is printed, as a fragment of LaTeX that needs no packages."""
+        """Everything that is printed, as a fragment of LaTeX that needs no packages.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> table = gk.lm("mpg ~ wt", gk.datasets.load("mtcars")).anova()
+        >>> "{tabular}" in table.to_latex()
+        True
+        """
         return LATEX.document(self._blocks(LATEX))
 
     def _repr_html_(self) -> str:
@@ -96,7 +120,15 @@ class Table(Exportable):
         self._cells = cells
 
     def to_frame(self) -> pd.DataFrame:
-        """A copy of the numbers, at full precision."""
+        """A copy of the numbers, at full precision.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> table = gk.lm("mpg ~ wt", gk.datasets.load("mtcars")).anova()
+        >>> table.to_frame()["Sum Sq"].round(1).to_dict()
+        {'wt': 847.7, 'Residuals': 278.3}
+        """
         return self._frame.copy()
 
     def __repr__(self) -> str:
@@ -139,7 +171,14 @@ class Report(Exportable):
         self._main = main
 
     def to_frame(self) -> pd.DataFrame:
-        """A copy of the main table's numbers, at full precision."""
+        """A copy of the main table's numbers, at full precision.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> list(gk.lm("mpg ~ wt", gk.datasets.load("mtcars")).summary().to_frame())
+        ['Estimate', 'Std. Error', 't value', 'Pr(>|t|)']
+        """
         for part in (self._main, *self._parts):
             if isinstance(part, Table):
                 return part.to_frame()
