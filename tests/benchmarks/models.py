@@ -1,0 +1,158 @@
+"""Race the other models, ROC and the import against their peers, and check that the answers agree.
+
+    python tests/benchmarks/models.py
+
+The data have 20 numeric columns. A time is the best of up to five runs; a slow peer runs once. glmkit starts
+from the frame and computes standard errors; glmnet and scikit-learn are handed a matrix and compute none.
+The difference is the largest between the two answers. R is Rscript on PATH, or GLMKIT_RSCRIPT.
+"""
+
+import functools
+import importlib
+import subprocess
+import sys
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from harness import (
+    Peer,
+    PythonSession,
+    RSession,
+    best_time,
+    duration,
+    in_python,
+    in_r,
+    options,
+    print_header,
+    print_row,
+    times,
+)
+
+import glmkit as gk
+
+COLUMNS = [f"x{number}" for number in range(1, 21)]
+RIGHT = " + ".join(COLUMNS)
+REPEAT_SECONDS = 2
+
+
+class Race(NamedTuple):
+    name: str
+    rows: int
+    target: float  # the least ratio of the peer's time to glmkit's
+    code: str
+    answer: str
+    tolerance: float
+    peers: list[Peer]  # the fastest of those that agree is shown
+
+
+def softmax(solver, tolerance):
+    code = f"linear_model.LogisticRegression(C=np.inf, solver={solver!r}, tol={tolerance}, max_iter=1000)"
+    answer = "np.c_[result.intercept_, result.coef_][1:] - np.r_[result.intercept_[0], result.coef_[0]]"
+    return in_python(f"scikit-learn {solver}, tol={tolerance}", code + ".fit(x, codes)", answer)
+
+
+MULTINOMIAL = f"with_errors(gk.multinomial('kind ~ {RIGHT}', d))"
+# fmt: off
+RACES = [
+    Race("negative binomial", 100_000, 10, f"with_errors(gk.glm('visits ~ {RIGHT}', d, 'negative_binomial'))",
+        "[*result.params, result.theta]", 1e-4,
+        [in_r("glm.nb", f"MASS::glm.nb(visits ~ {RIGHT}, d)", "c(coef(result), result$theta)")]),
+    Race("multinomial", 100_000, 10, MULTINOMIAL, "result.params", 2e-3,
+        [in_r("multinom", f"nnet::multinom(kind ~ {RIGHT}, d, trace = FALSE, maxit = 1000)", "t(coef(result))")]),
+    Race("multinomial, equal accuracy", 100_000, 2, MULTINOMIAL, "result.params", 1e-6,
+        [softmax(solver, tolerance) for solver in ("lbfgs", "newton-cg", "newton-cholesky")
+            for tolerance in (1e-6, 1e-8)]),
+    Race("ordinal", 100_000, 10, f"with_errors(gk.ordinal('grade ~ {RIGHT}', d))", "result.params", 2e-3,
+        [in_r("polr", f"MASS::polr(grade ~ {RIGHT}, d, Hess = TRUE)", "c(coef(result), result$zeta)")]),
+    # The folds are the same, but the grids of penalties need not end at the same place.
+    Race("cross-validated lasso", 100_000, 2, f"gk.elastic_net('y ~ {RIGHT}', d, 'binomial', folds=d.fold)",
+        "result.params", 1e-2,
+        [in_r("cv.glmnet", "glmnet::cv.glmnet(x, d$y, family = 'binomial', foldid = d$fold)",
+            "as.vector(coef(result, s = 'lambda.min'))")]),
+    Race("Firth with intervals", 10_000, 5, f"gk.glm('y ~ {RIGHT}', d, 'binomial', method='firth').tidy(conf_int=True)",
+        "result[['estimate', 'conf_low', 'conf_high']].T", 1e-4,
+        [in_r("logistf", f"logistf::logistf(y ~ {RIGHT}, d)", "c(coef(result), result$ci.lower, result$ci.upper)")]),
+    Race("ROC with its interval", 1_000_000, 0.5, "(curve := gk.roc(d.y, d.x1)).auc, curve.auc_interval()",
+        "result[0]", 1e-12, [in_python("roc_auc_score", "metrics.roc_auc_score(d.y, d.x1)", "result")]),
+    Race("import glmkit", 0, 0, "start_python('import glmkit')", "", 0,
+        [in_python("import pandas", "start_python('import pandas')")]),
+]
+# fmt: on
+INPUTS = {
+    "x": f"np.ascontiguousarray(d[{COLUMNS}])",
+    "codes": "d.kind.cat.codes.to_numpy()",
+    "linear_model": "module('sklearn.linear_model')",
+    "metrics": "module('sklearn.metrics')",
+}
+
+
+def with_errors(fit):
+    fit.cov_params()
+    return fit
+
+
+def start_python(code):
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def make_data(rows, seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, len(COLUMNS))) + 0.6 * random.normal(size=(rows, 1))  # correlated columns
+    link = x[:, :10] @ random.normal(0, 0.25, 10)
+    utility = x @ random.normal(0, 0.2, (len(COLUMNS), 4)) + random.gumbel(size=(rows, 4))
+    grade = np.digitize(link + random.logistic(size=rows), [-1, 0, 1])
+    return pd.DataFrame(x, columns=COLUMNS).assign(
+        y=(random.logistic(size=rows) < link).astype(int),
+        visits=random.negative_binomial(2, 2 / (2 + np.exp(0.5 + link / 2))),
+        kind=pd.Categorical.from_codes(utility.argmax(axis=1), list("abcd")),
+        grade=pd.Categorical.from_codes(grade, list("abcd"), ordered=True),
+        fold=random.permutation(rows) % 10 + 1,
+    )
+
+
+def measure(session, code, answer):
+    seconds = best_time(functools.partial(session.time, code), REPEAT_SECONDS)
+    return seconds, np.ravel(session.value(answer) if answer else 0.0)
+
+
+def run(race, rows, seed, with_peers):
+    """Print the race's row, and return whether the answers agree."""
+    frame = make_data(rows, seed)
+    names = {"gk": gk, "np": np, "d": frame, "module": importlib.import_module}
+    python = PythonSession(names | {"with_errors": with_errors, "start_python": start_python}, INPUTS)
+    python.time(race.code)  # loads what glmkit imports on first use
+    seconds, ours = measure(python, race.code, race.answer)
+    start = race.name, f"{rows:,}" if rows else "", duration(seconds)
+    if not with_peers:
+        print_row(*start, *[""] * 6)
+        return True
+    results = []
+    with RSession(frame) as r:
+        for peer in race.peers:
+            taken, theirs = measure(r if peer.language == "R" else python, peer.code, peer.answer)
+            difference = np.abs(ours - theirs).max()
+            results.append((not difference <= race.tolerance, taken, peer.name, difference))
+    differs, taken, peer, difference = min(results)
+    verdict = "answers differ" if differs else "met" if taken / seconds >= race.target else "missed"
+    checks = (times(race.target), f"{difference:.0e}", verdict) if race.answer else ("", "", "")
+    print_row(*start, peer, duration(taken), times(taken / seconds), *checks)
+    return not differs
+
+
+def main():
+    args = options(__doc__, None).parse_args()
+    warnings.simplefilter("ignore")
+    print_header("race", "rows", "glmkit", "peer", "peer's time", "ratio", "target", "difference", "verdict")
+    agreed = [
+        run(race, rows, args.seed, args.peers)
+        for race in RACES
+        if args.only.lower() in race.name.lower()
+        for rows in (args.rows if args.rows and race.rows else [race.rows])
+    ]
+    return int(not all(agreed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
