@@ -52,7 +52,8 @@ class DataWarning(GlmkitWarning):
 def caller() -> tuple[FrameType, int]:
     """The nearest stack frame outside glmkit, and how many frames up it lies."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("glmkit", "functools"):
+    ours = ("glmkit", "functools", "numpy")  # the last two lend their decorators
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ours:
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 
