@@ -20,7 +20,7 @@ class Description(str):
         return str(self)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self)}</pre>"
+        return f'<pre style="font-family: monospace">{html.escape(self)}</pre>'
 
 
 def names() -> list[str]:

@@ -168,4 +168,4 @@ def test_printed_escapes_the_repr():
         def __repr__(self):
             return "a < b"
 
-    assert Result()._repr_html_() == "<pre>a &lt; b</pre>"
+    assert Result()._repr_html_() == '<pre style="font-family: monospace">a &lt; b</pre>'

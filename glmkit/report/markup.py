@@ -71,7 +71,8 @@ class Html(Markup):
         return "<p>" + "<br>\n".join(map(self.escape, lines)) + "</p>"
 
     def preformatted(self, text: str) -> str:
-        return f"<pre>{self.escape(text)}</pre>"
+        # An exported notebook would otherwise set this in the font of its prose.
+        return f'<pre style="font-family: monospace">{self.escape(text)}</pre>'
 
     def document(self, blocks: Iterable[str]) -> str:
         # The classes stop a notebook from reading the text between two dollar signs as mathematics.

@@ -1,6 +1,8 @@
 """A progress bar that appears only once work has lasted a couple of seconds."""
 
+import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -25,12 +27,15 @@ class Progress:
         if self.bar is not None:
             self.bar.update(steps)
         elif time.monotonic() - self.began > DELAY_SECONDS:
-            from tqdm.auto import tqdm
+            # Without ipywidgets, tqdm warns and falls back on a bar of text, which serves as well.
+            with warnings.catch_warnings(action="ignore"):
+                from tqdm.auto import tqdm
 
             unit = " steps" if self.steps else " passes"
-            # disable=None keeps the bar out of logs and pipes.
+            # None keeps the bar out of logs and pipes, but would also keep it out of a notebook.
+            disable = False if "ipykernel" in sys.modules else None
             self.bar = tqdm(
-                desc=self.label, total=self.steps, initial=self.done, unit=unit, disable=None, leave=False
+                desc=self.label, total=self.steps, initial=self.done, unit=unit, disable=disable, leave=False
             )
 
 
