@@ -1,5 +1,6 @@
 """A fit's scores on some rows, beside those of the naive prediction."""
 
+import textwrap
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from glmkit.plots import classification, regression
 from glmkit.report.markup import Markup
 from glmkit.report.numbers import format_column
 from glmkit.report.table import Exportable, Report, Table
+from glmkit.report.text import LINE_WIDTH
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -239,9 +241,10 @@ class Evaluation(Exportable):
 
     def _report(self) -> Report:
         target, frame = self._target, self.to_frame().loc[self._target.headline]
-        title = [f"Model: {self._formula}", f"Scores on {self._rows_text}"]
+        model = textwrap.shorten(f"Model: {self._formula}", 2 * LINE_WIDTH, placeholder=" ...")
+        title = [*textwrap.wrap(model, LINE_WIDTH, subsequent_indent="    "), f"Scores on {self._rows_text}"]
         if target.classes == 2:
-            title[1] += f"; {target.response.labels[1]} is predicted above {self._threshold:.4g}"
+            title[-1] += f"; {target.response.labels[1]} is predicted above {self._threshold:.4g}"
         cells = pd.DataFrame([_texts(row) for row in frame.to_numpy()], frame.index, frame.columns)
         table = Table(frame, title=[*title, ""], notes=["", *self._notes], cells=cells)
         if not target.classes:
@@ -260,11 +263,10 @@ class Evaluation(Exportable):
 
 
 def _texts(values: Array) -> list[str]:
-    return (
-        [f"{value:.4f}" for value in values]
-        if (np.abs(values) < 1e5).all() and ((values == 0) | (np.abs(values) >= 0.01)).all()
-        else format_column(values, 4)
-    )
+    sizes = np.abs(values[~np.isnan(values)])
+    if ((sizes == 0) | ((sizes >= 0.01) & (sizes < 1e5))).all():
+        return ["NA" if np.isnan(value) else f"{value:.4f}" for value in values]
+    return format_column(values, 4)
 
 
 def _unscored_note(record: Record, data: Snapshot | None, offset: Any, scored: Scored) -> str:

@@ -59,7 +59,7 @@ def draw_missing(
     labels = [f"{literal(names[j], 28)} ({percent_text(percents[j])}%)" for j in shown]
     ax.set_yticks(range(len(shown)), labels, fontsize="small")
     ax.xaxis.set(major_locator=MaxNLocator(5, integer=True), major_formatter=StrMethodFormatter("{x:,.0f}"))
-    title = "Missing values (blue)" if percents.any() else "No missing values"
+    title = "Missing values (shaded)" if percents.any() else "No missing values"
     if len(shown) < len(names):
         title += f"\n{len(shown)} of {len(names)} columns shown; {np.count_nonzero(percents)} have any"
     ax.set(xlabel="Row position", ylabel="Column (share missing)", title=title)

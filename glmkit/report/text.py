@@ -57,7 +57,10 @@ def table_text(title: Sequence[str], grid: Grid, notes: Sequence[str]) -> str:
 def _wrapped(line: str) -> str:
     if len(line) <= LINE_WIDTH:
         return line
-    return textwrap.fill(line, LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
+    hang = "  " if line.startswith("- ") else ""
+    return textwrap.fill(
+        line, LINE_WIDTH, subsequent_indent=hang, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _width(text: str) -> int:
