@@ -28,6 +28,12 @@ from glmkit.formula.syntax import Node, name_node, parse
 from glmkit.formula.terms import Formula
 
 # A few bytes of a file can stand for much more in memory. These bound the cases where they do.
+# Their values are frozen in the file, and they only do arithmetic if update() calls them again.
+_NUMPY_SUMMARIES = {"average", "ptp"} | {
+    prefix + name
+    for prefix in ("", "nan")
+    for name in ("std", "var", "sum", "mean", "median", "min", "max", "quantile", "percentile")
+}
 _LONGEST_NAME = 2000
 _CONTRAST_CELLS = 4_000_000
 
@@ -47,6 +53,9 @@ def _role(argument: str, role: schema.Role) -> Node:
 
 
 def _function(functions: Mapping[str, Any], name: str) -> Any:
+    module, _, attribute = name.partition(".")
+    if name not in functions and module in ("np", "numpy") and attribute in _NUMPY_SUMMARIES:
+        return getattr(np, attribute)
     if not callable(function := supplied(functions, name, "function")):
         raise ModelFileError(f"functions[{name!r}] is a {type(function).__name__}. Pass the function itself.")
     return function
