@@ -50,12 +50,13 @@ def _holding_theta(problem: Problem, family: Family, joint: Solution) -> tuple[F
     """The negative binomial at the estimated θ, or the Poisson if θ ran off to infinity."""
     theta = float(np.exp(joint.theta[-1]))
     count, response = problem.source.over_outcomes(lambda outcome: (len(outcome.y), outcome.y.sum()))
+    # Counts that are all 0 say nothing of θ, and sending it to 0 would hide their separation.
     held = (
         Poisson(family.link)
-        if theta > 1e6 * max(1, response / count)
+        if not response or theta > 1e6 * max(1, response / count)
         else NegativeBinomial(theta, family.link)
     )
-    start = joint.theta[:-1] if joint.regular else None
+    start = joint.theta[:-1] if joint.regular and response else None
     solution = maximise(Problem.of(problem.source, GlmLikelihood(held)), start=start)
     return held, replace(
         solution, iterations=joint.iterations, converged=solution.converged and joint.converged

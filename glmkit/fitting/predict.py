@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from glmkit.formula.evaluate import Evaluator
 from glmkit.formula.frame import Frame, build_frame
 from glmkit.formula.memory import Memory
 from glmkit.formula.snapshot import Snapshot, as_frame, is_dask
-from glmkit.formula.values import as_factor
+from glmkit.formula.values import Factor, as_factor, as_number
 
 _ZERO = 1e-7
 
@@ -79,7 +80,7 @@ def encode_new(
     request = record.recipe.request.for_new_rows(response)
     if offset is not None:
         node, data = role_node(
-            "offset", np.full(len(data), offset) if isinstance(offset, int | float) else offset, data
+            "offset", np.full(len(data), offset) if isinstance(offset, Real) else offset, data
         )
         request = replace(request, offset=node)
     if request.offset and request.offset.text == "(offset)" and "(offset)" not in data:
@@ -122,12 +123,15 @@ def not_estimable(record: Record, block: Block) -> Array | None:
     return np.asarray(np.abs(block.x.times(mixture(vectors / np.where(sizes > 0, sizes, 1e-100)))) > _ZERO)
 
 
-def linear_predictors(record: Record, block: Block) -> Array:
-    """As (predictors, rows): NaN where not estimable and, in a GLM, ±inf where separation decides the row."""
+def linear_predictors(record: Record, block: Block, reported: bool = False) -> Array:
+    """As (predictors, rows): NaN where not estimable, and ±inf where separation decides the row.
+
+    A model of classes needs differences of them, so there they stay finite unless they are `reported`.
+    """
     solution = record.solution
     eta = block.predictor(record.likelihood.split(solution.theta)[0])
-    if solution.divergence is not None and not record.recipe.has_classes:
-        drift = block.x.times(solution.divergence.direction)
+    if solution.divergence is not None and (reported or not record.recipe.has_classes):
+        drift = block.x.times(record.likelihood.split(solution.divergence.direction)[0])
         eta = np.where(np.abs(drift) > _ZERO, np.copysign(np.inf, drift), eta)
     if (unknown := not_estimable(record, block)) is not None:
         eta[:, unknown] = np.nan
@@ -183,8 +187,10 @@ def _terms(record: Record, new: NewRows, se_fit: bool) -> pd.DataFrame:
     centres = record.column_means * layout.intercept
     diverging = (members & record.solution.estimated & ~record.finite).any(1)
 
+    unknown = np.isnan(new.rows.per_row(lambda block: linear_predictors(record, block))[0])
+
     def framed(values: Array) -> pd.DataFrame:
-        values[diverging] = np.nan
+        values[diverging] = values[:, unknown] = np.nan
         return pd.DataFrame(new.spread(values).T, new.index, list(record.formula.labels))
 
     shares = framed(
@@ -241,14 +247,16 @@ def _with_weights(record: Record, new: NewRows, data: Any) -> NewRows:
             f"A prediction interval depends on the row's weight. Add {request.weights.text} to the data."
         )
     evaluator = Evaluator(snapshot, request.bindings, Memory(record.coding.state, learning=False))
-    weights = np.asarray(evaluator.variable(request.weights), dtype=float)
+    value = evaluator.variable(request.weights)
+    if isinstance(value, Factor) or ((weights := as_number(value).reshape(-1)) < 0).any():
+        raise DataError(f"The weights {request.weights.text} must be numbers of at least 0. Correct them.")
     outcome = replace(new.rows.outcome, weights=weights if new.positions is None else weights[new.positions])
     return replace(new, rows=replace(new.rows, outcome=outcome))
 
 
 def _lazily(record: Record, data: Any, **options: Any) -> Any:
     """Predictions for a Dask frame, partition by partition, by a copy of the fit that holds no rows."""
-    if not isinstance(options["offset"], str | int | float | None):
+    if not isinstance(options["offset"], str | Real | None):
         raise NotAvailableError(
             "With a Dask frame, offset must be a number, a column or an expression of columns."
         )
@@ -275,9 +283,9 @@ def predict(
 ) -> pd.Series | pd.DataFrame:
     """One row of predictions for each row of the data, or for each row used in the fit."""
     model = record.recipe.model
-    check_choice(
-        "type", kind, ("response", "link", "class") + (() if record.recipe.has_classes else ("terms",))
-    )
+    check_choice("type", kind, ("response", "link", "class", "terms"))
+    if kind == "terms" and record.recipe.has_classes:
+        raise NotAvailableError(f"This {model} fit has no type='terms'. Use type='link'.")
     check_choice("interval", interval, (None, "confidence") + (("prediction",) if model == "lm" else ()))
     check_choice("unseen", unseen, ("raise", "nan"))
     check_number("level", level, 0, 1)
@@ -313,7 +321,9 @@ def predict(
         return _with_errors(record, new, kind == "link", interval, level)
     values = new.rows.per_row(
         lambda b: (
-            linear_predictors(record, b) if kind == "link" else means(record, linear_predictors(record, b))
+            linear_predictors(record, b, reported=True)
+            if kind == "link"
+            else means(record, linear_predictors(record, b))
         )
     )
     if kind == "class":

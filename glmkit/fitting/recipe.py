@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from glmkit.arrays import Array
 from glmkit.errors import DataError, DataWarning, FormulaError, GlmkitError, check_choice, check_number, warn
 from glmkit.families import FAMILIES, Binomial, Family, NegativeBinomial, as_family
 from glmkit.fitting.partitions import Partitioned
@@ -95,23 +96,31 @@ def role_node(argument: str, given: Any, data: Snapshot) -> tuple[Node | None, S
 def _carry_extras(old: Snapshot, new: Snapshot, wanted: set[str]) -> Snapshot:
     """Values that were given beside the old data follow their rows into the new, if the index shows how."""
     carried = {name: value for name, value in old.extras.items() if name in wanted and name not in new}
-    if not carried or new.frame.index.equals(old.frame.index):
-        return new.with_columns(carried)
-    if (
+    if not carried:
+        return new
+    rows = None
+    if not new.frame.index.equals(old.frame.index) and (
         not old.frame.index.is_unique
         or (rows := old.frame.index.get_indexer(new.frame.index)).min(initial=0) < 0
     ):
         raise DataError(f"The values given for {next(iter(carried))} belong to other rows. Pass them again.")
-    shared = [name for name in old.names if name in new][:3]
-    if (
-        not old.frame[[old.columns[n] for n in shared]]
-        .iloc[rows]
-        .equals(new.frame[[new.columns[n] for n in shared]])
-    ):
+    if not _same_rows(old, new, rows):
         raise DataError(
             f"The values given for {next(iter(carried))} may belong to other rows. Pass them again."
         )
-    return new.with_columns({name: take(value, rows) for name, value in carried.items()})
+    return new.with_columns({name: v if rows is None else take(v, rows) for name, v in carried.items()})
+
+
+def _same_rows(old: Snapshot, new: Snapshot, rows: Array | None) -> bool:
+    """Whether half of the columns bear the index out, which sorting and renumbering the rows would not."""
+    agreed = []
+    for name in [name for name in old.columns if name in new.columns][:30]:
+        before, after = old.frame[old.columns[name]], new.frame[new.columns[name]]
+        if len(before) and not before.iloc[1:].array.equals(
+            before.iloc[:-1].array
+        ):  # a constant shows nothing
+            agreed.append((before if rows is None else before.iloc[rows]).array.equals(after.array))
+    return 2 * sum(agreed) >= len(agreed)
 
 
 def _start(given: Any) -> Mapping[str, float] | tuple[float, ...] | None:

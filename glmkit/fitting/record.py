@@ -97,7 +97,7 @@ class Record:
 
     def index(self, verb: str) -> pd.Index:
         """The labels of the rows used."""
-        return self.trained(verb).in_memory(verb)[0].index
+        return self.trained(verb).in_memory(verb)[0].index.view()  # naming a result's index stays there
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -167,8 +167,27 @@ class Record:
     @cached_property
     @quietly
     def statistics(self) -> Array:
-        """Each estimate over its standard error."""
-        return self.estimates / self.errors
+        """Each estimate over its standard error; NaN where both are only the rounding of an exact fit."""
+        ratios = self.estimates / self.errors
+        if self.exact:
+            ratios[self._signals < 1e-11 * self._signals.max()] = np.nan
+        return ratios
+
+    @cached_property
+    @quietly
+    def _signals(self) -> Array:
+        """The size of each estimate in standard errors at a dispersion of 1."""
+        sizes = np.abs(self.solution.theta) / np.linalg.norm(self.solution.root, axis=1)
+        return np.where(self.finite, sizes, 0)
+
+    @cached_property
+    def exact(self) -> bool:
+        """Whether the residuals that estimate the dispersion are only rounding error."""
+        if self.family.fixed_dispersion or not self.finite.any():
+            return False
+        if not self.df_resid:
+            return self.deviance <= 1e-12 * self.null_deviance or not self.df_null
+        return bool(math.sqrt(self.dispersion * self.nobs) <= 1e-13 * self._signals.max())
 
     @cached_property
     def pvalues(self) -> Array:
@@ -210,7 +229,7 @@ class Record:
     def deviance(self) -> float:
         """Without any penalty."""
         if self.recipe.method != "firth":
-            return max(self.solution.deviance, 0.0)
+            return max(self.solution.deviance, 0.0) + 0.0  # never -0
         return (
             Problem.of(self.source, GlmLikelihood(self.family)).evaluate(self.solution.theta, "none").deviance
         )
@@ -234,7 +253,8 @@ class Record:
 
     @cached_property
     def llf(self) -> float:
-        return float(self.loglik(self.deviance if self.joint is None else self.joint.deviance))
+        value = float(self.loglik(self.deviance if self.joint is None else self.joint.deviance))
+        return math.inf if not math.isnan(value) and self.exact else value
 
     @cached_property
     def llnull(self) -> float:

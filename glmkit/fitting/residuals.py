@@ -25,7 +25,7 @@ def residuals(record: Record, kind: str = "deviance", seed: int | None = None) -
         return pd.Series(values, record.index("residuals()"), copy=False)
     if seed is not None:
         check_number("seed", seed, 0, closed=True, whole=True)
-    dispersion = record.dispersion
+    dispersion = record.dispersion or np.nan  # an exact fit has no spread to scale by
 
     def bounds(block: Block) -> Array:
         outcome, mu = block.outcome, family.link.inverse(block.predictor(solution.theta))

@@ -36,12 +36,11 @@ def tidy(
 def linear_fit(record: Record) -> dict[str, float]:
     """R² and the overall F test of a linear model. Under a sandwich, that test is Wald's."""
     df = record.df_null - record.df_resid
-    explained = float(1 - np.divide(record.deviance, record.null_deviance)) if df else 0.0
-    statistic = (
-        float(np.divide(np.divide(record.null_deviance - record.deviance, df), record.dispersion))
-        if df
-        else math.nan
-    )
+    total = record.null_deviance
+    if record.exact and total <= 1e6 * record.deviance:  # a constant response leaves nothing to explain
+        total = math.nan
+    explained = float(1 - np.divide(record.deviance, total)) if df else 0.0
+    statistic = float(np.divide((total - record.deviance) / df, record.dispersion)) if df else math.nan
     if df and record.recipe.robust:
         try:
             statistic = wald_test(record, list(record.formula.labels)).statistic

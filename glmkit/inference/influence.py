@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
+from glmkit.engine.exponential import GlmLikelihood
+from glmkit.engine.problem import Problem
+from glmkit.engine.rank import invert
 from glmkit.engine.rows import Block
 from glmkit.errors import DataError, GlmkitError, check_choice, listing
 from glmkit.families import Binomial, Poisson
@@ -36,7 +39,12 @@ class RowMeasures(NamedTuple):
 def row_measures(record: Record, verb: str) -> RowMeasures:
     """The measures of a GLM's rows, from the model's own covariance even if the fit reports a sandwich."""
     rows, family, solution = record.trained(verb).in_memory(verb)[1], record.family, record.solution
-    form = QuadraticForm(solution.root, solution.delicate)
+    root = solution.root
+    if record.recipe.method == "firth":  # its covariance counts the penalty's pseudo-observations too
+        information = Problem.of(rows, GlmLikelihood(family)).evaluate(solution.theta).information
+        assert information is not None
+        root = invert(information, solution.estimated).root
+    form = QuadraticForm(root, solution.delicate)
 
     def on_block(block: Block) -> Array:
         link = predict.linear_predictors(record, block)[0]
@@ -77,6 +85,8 @@ def influence(record: Record) -> pd.DataFrame:
 def _predictions(record: Record, new: predict.NewRows) -> dict[str, Any]:
     eta = new.rows.per_row(lambda block: predict.linear_predictors(record, block))
     mean, response = predict.means(record, eta), record.coding.response
+    if record.recipe.model == "ordinal" and record.solution.divergence is not None:
+        eta = new.rows.per_row(lambda block: predict.linear_predictors(record, block, reported=True))
     columns: dict[str, Any] = {} if record.recipe.model == "multinomial" else {".fitted": new.spread(eta[0])}
     if not record.recipe.has_classes:
         return columns | {".mean": new.spread(mean[0])}

@@ -26,7 +26,7 @@ def interval_bounds(record: Record, level: float = 0.95, method: str | None = No
         record.critical_value(level) if record.recipe.model == "lm" else scipy.special.ndtri((1 + level) / 2)
     )
     likelihood, solution = record.likelihood, record.solution
-    quadratic = likelihood.steady and likelihood.canonical
+    quadratic = (likelihood.steady and likelihood.canonical) or record.exact
     if (method or default_method(record)) == "wald" or (quadratic and not record.recipe.robust):
         return np.asarray(
             (record.estimates[:, None] + np.outer(record.errors, [-reach, reach]))[record.shown]

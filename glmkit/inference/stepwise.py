@@ -150,6 +150,8 @@ def search(
         raise NotAvailableError(
             f"The model fits all {record.nobs} rows exactly, so its AIC is -Inf. Start step() from a smaller one."
         )
+    if record.exact and not quiet:
+        warn(f"{tables.EXACT} Rounding decides what step() chooses. Is the response among the predictors?")
     size, upper = record.tally.size, record.formula if selection.direction == "backward" else selection.upper
     record, variables = scopes.on_common_rows(record, upper, "step()", quiet)
     cost = cost if record.tally.size == size else tables.penalty(record, selection.k)

@@ -14,7 +14,7 @@ from glmkit.fitting.record import Record
 from glmkit.fitting.residuals import residuals
 from glmkit.formula.impute import state_key
 from glmkit.inference.frames import linear_fit
-from glmkit.inference.tables import chi_squared, code_lines
+from glmkit.inference.tables import EXACT, chi_squared, code_lines
 from glmkit.report.numbers import format_column, format_number, format_pvalues, zap_small
 from glmkit.report.table import Report, Table, named_values
 from glmkit.report.text import LINE_WIDTH
@@ -110,6 +110,8 @@ def notes(record: Record) -> list[str]:
             else f"k = {selection.k:g}"
         )
         lines.append(f"Terms chosen stepwise by {rule}: the p-values and intervals ignore that selection.")
+    if recipe.model != "elastic_net" and record.df_resid and record.exact:
+        lines.append(EXACT)
     lines += [f"Warning: {message}" for message, _ in caveats(record)]
     return [wrapped(line, "  ") for line in lines]
 

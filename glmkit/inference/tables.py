@@ -14,6 +14,8 @@ from glmkit.errors import ConvergenceWarning, NotAvailableError, check_choice, c
 from glmkit.fitting.record import Record
 from glmkit.report.table import Table
 
+EXACT = "The fit is exact: its residuals are only rounding error, so tests mean nothing."
+
 
 def choose_test(record: Record, test: str | None) -> str:
     """Chisq, F, Rao or none. Left out, it follows from whether the dispersion is estimated."""
@@ -108,6 +110,8 @@ def test_table(
         warn(notes[-1], ConvergenceWarning)
     if not record.solution.converged:
         notes.append("The fit did not converge, so these tests are unreliable.")
+    if record.df_resid and record.exact:
+        notes.append(EXACT)
     if record.recipe.robust:
         notes.append(
             "These tests rest on the likelihood, not on the sandwich covariance. wald_test() uses that."

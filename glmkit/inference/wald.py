@@ -34,6 +34,7 @@ class WaldTest(Printed):
     df_resid: float
     hypothesis: str
     cov_type: str
+    _doubt: str = ""
 
     def __repr__(self) -> str:
         value, p = format_number(self.statistic, 5), format_pvalues([self.pvalue], 4)[0]
@@ -43,7 +44,7 @@ class WaldTest(Printed):
         else:
             result = f"F test:\nW = {value}, df1 = {self.df}, df2 = {self.df_resid:g}, P(> W) {p}"
         covariance = "" if self.cov_type == "model" else f"\nCovariance: {self.cov_type}"
-        return f"Wald test:\n----------\n\nHypothesis: {self.hypothesis}{covariance}\n\n{result}"
+        return f"Wald test:\n----------\n\nHypothesis: {self.hypothesis}{covariance}\n\n{result}{self._doubt}"
 
 
 def _term_positions(record: Record, text: str) -> list[int] | None:
@@ -74,6 +75,14 @@ def _constraints(record: Record, text: Any) -> tuple[Array, Array, str]:
         & record.solution.estimated
     )
     return unit[members], np.zeros(members.sum()), f"no effect of {text}"
+
+
+def _doubt(record: Record) -> str:
+    if not record.solution.converged:
+        return "\nThe fit did not converge, so this test is unreliable."
+    if record.solution.on_boundary:
+        return "\nThe maximum lies on the boundary, so this test is unreliable. Use drop1()."
+    return f"\n{tables.EXACT}" if record.exact else ""
 
 
 @quietly
@@ -119,4 +128,5 @@ def wald_test(record: Record, what: Any) -> WaldTest:
         record.test_df,
         "; ".join(wordings),
         covariance,
+        _doubt(record),
     )

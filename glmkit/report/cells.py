@@ -56,8 +56,12 @@ def formatted_grid(frame: pd.DataFrame, style: Style, digits: int | None, index:
         missing, texts = "", _anova(headings, numbers, digits, test_digits)
     if pvalues is not None:
         texts.append(format_pvalues(pvalues, test_digits))
+    # As in R, what an estimate lacks is NaN, and a row with no estimate is NA.
+    gaps = [
+        "NaN" if missing and math.isfinite(first) else missing for first in (numbers or [pvalues or []])[0]
+    ]
     columns = [
-        Column(heading, [missing if cell.endswith("NA") else cell for cell in cells])
+        Column(heading, [gap if cell.endswith("NA") else cell for cell, gap in zip(cells, gaps, strict=True)])
         for heading, cells in zip(headings, texts, strict=True)
     ]
     return Grid(labels, columns, _stars(pvalues or []))
