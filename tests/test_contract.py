@@ -1,0 +1,321 @@
+"""Every verb on every model: a well-formed result that agrees with the other verbs, or a stated refusal."""
+
+import functools
+import pickle
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+
+import glmkit as gk
+from glmkit.errors import NotAvailableError
+
+ESTIMATES = ["estimate", "std_error", "statistic", "p_value"]
+BOUNDS = ["conf_low", "conf_high"]
+
+
+def simulated(size=160):
+    rng = np.random.default_rng(4)
+    x, z, g = rng.normal(size=size), rng.normal(size=size), rng.choice(list("abc"), size)
+    eta = 0.6 * x + 0.7 * (g == "b")
+    amount = rng.gamma(4, np.exp(eta / 2) / 4)
+    columns = {
+        "normal": eta + rng.normal(size=size),
+        "event": np.where(rng.logistic(size=size) < eta, "yes", "no"),
+        "s": rng.binomial(6, 1 / (1 + np.exp(-eta))),
+        "count": rng.poisson(rng.gamma(2, np.exp(eta))),
+        "amount": amount,
+        "claim": amount * (rng.random(size) < 0.7),
+        "grade": pd.cut(eta + rng.logistic(size=size), [-99, -0.5, 1, 99], labels=["low", "mid", "high"]),
+        "w": rng.integers(1, 4, size),
+    }
+    data = pd.DataFrame({"x": x, "z": z, "g": g, **columns}, [f"row {i}" for i in range(size)])
+    return data.assign(x=data.x.mask(data.index == "row 3"))
+
+
+DATA = simulated()
+USED = DATA.dropna()
+
+
+def glm(response, family, **options):
+    return gk.glm, response, {"family": family, **options}
+
+
+MODELS = {
+    "gaussian": glm("normal", "gaussian"),
+    "binomial": glm("event", "binomial"),
+    "trials": glm("cbind(s, 6 - s)", "binomial", link="probit"),
+    "poisson": glm("count", "poisson", offset="z / 9"),
+    "gamma": glm("amount", "gamma"),
+    "inverse_gaussian": glm("amount", "inverse_gaussian", link="log"),
+    "quasibinomial": glm("event", "quasibinomial"),
+    "quasipoisson": glm("count", "quasipoisson"),
+    "negative_binomial": glm("count", "negative_binomial"),
+    "tweedie": glm("claim", gk.families.Tweedie(1.5)),
+    "firth": glm("event", "binomial", method="firth"),
+    "lm": (gk.lm, "normal", {}),
+    "multinomial": (gk.multinomial, "grade", {}),
+    "ordinal": (gk.ordinal, "grade", {}),
+    "elastic_net": (gk.elastic_net, "event", {"family": "binomial", "penalty": 0.01}),
+}
+# Plain and weighted fits of every model are tried. The other forms share their code across families.
+EACH_KIND = {"binomial", "gamma", "negative_binomial", "firth", "lm", "multinomial", "ordinal", "elastic_net"}
+FORMS = {
+    "plain": set(MODELS),
+    "weighted": set(MODELS),
+    "robust": EACH_KIND - {"firth", "elastic_net"},
+    "stepped": EACH_KIND - {"firth", "elastic_net"},
+    "loaded": set(MODELS),
+    "dask": {"binomial", "negative_binomial", "firth", "lm"},
+}
+VERBS = {}
+
+
+def verb(attribute, refused=""):
+    """Register a verb's promises, with the models and the forms that are without it."""
+
+    def register(promises):
+        VERBS[promises.__name__] = attribute, set(refused.split()), promises
+        return promises
+
+    return register
+
+
+def printed(result):
+    assert "object at 0x" not in repr(result)
+    assert result._repr_html_().lstrip().startswith("<")
+    return result
+
+
+def exported(table, *columns):
+    frame = printed(table).to_frame()
+    assert set(columns) <= set(frame)
+    assert len(frame)
+    assert "|" in table.to_markdown()
+    assert "<table" in table.to_html()
+    assert "tabular" in table.to_latex()
+    return frame
+
+
+def ordered(frame, low="conf_low", middle="estimate", high="conf_high"):
+    assert (frame[low] < frame[middle]).all()
+    assert (frame[middle] < frame[high]).all()
+
+
+def is_firth(fit):
+    return "firth" in repr(fit)
+
+
+def pvalues(frame):
+    return frame.filter(like="Pr(").iloc[:, 0].dropna()
+
+
+@verb("summary")
+def summary(fit):
+    shown = exported(printed(fit).summary()).iloc[:, 0]
+    assert_allclose(
+        shown.reindex(fit.params.index, fill_value=0), fit.params
+    )  # the lasso lists what it keeps
+    assert fit.converged
+    assert fit.nobs in (len(USED), USED.w.sum())
+    assert fit.deviance < fit.null_deviance
+
+
+@verb("tidy")
+def tidy(fit):
+    assert fit.tidy().term.tolist() == fit.params.index.tolist()
+    assert_allclose(fit.tidy(exponentiate=True).estimate, np.exp(fit.params))
+    assert fit.glance()[["deviance", "nobs"]].to_numpy().tolist() == [[fit.deviance, fit.nobs]]
+
+
+@verb("cov_params", "elastic_net")
+def errors(fit):
+    assert_allclose(fit.tidy()[ESTIMATES].T, [fit.params, fit.bse, fit.tvalues, fit.pvalues])
+    assert_allclose(np.diag(fit.cov_params()), fit.bse**2)
+    assert_allclose(fit.glance()[["log_lik", "aic", "bic"]].iloc[0], [fit.llf, fit.aic, fit.bic])
+    assert fit.df_resid == fit.nobs - len(fit.params)
+    assert not fit.llf < fit.llnull
+    assert_allclose(fit.confint(method="wald").mean(axis=1), fit.params)
+
+
+@verb("predict")
+def predict(fit):
+    predicted = fit.predict(DATA)
+    assert predicted.index.equals(DATA.index)
+    assert predicted.dropna().index.equals(USED.index)
+    assert_allclose(fit.predict(DATA.iloc[[7]]), predicted.iloc[[7]])
+    assert fit.predict(DATA.iloc[:0]).shape == predicted.iloc[:0].shape
+    assert_allclose(pickle.loads(pickle.dumps(fit)).predict(DATA), predicted)
+    if predicted.ndim == 2:
+        assert_allclose(predicted.dropna().sum(axis=1), 1)
+        assert fit.predict(USED, type="class").tolist() == predicted.dropna().idxmax(axis=1).tolist()
+    else:
+        assert_allclose(fit.family.link.inverse(fit.predict(DATA, type="link").to_numpy()), predicted)
+
+
+@verb("predict", "multinomial ordinal elastic_net")
+def predict_with_interval(fit):
+    ordered(fit.predict(USED, interval="confidence"), "lower", "fit", "upper")
+
+
+@verb("predict", "loaded")
+def fittedvalues(fit):
+    assert_allclose(dask.compute(fit.fittedvalues)[0].dropna().loc[USED.index], fit.predict(USED))
+
+
+@verb("update")
+def update(fit):
+    assert_allclose(fit.update(data=DATA).params, fit.params, rtol=1e-5)
+    assert "x" not in fit.update(". ~ . - x", data=DATA).terms
+
+
+@verb("residuals", "multinomial ordinal elastic_net loaded dask")
+def residuals(fit):
+    assert_allclose((fit.residuals("deviance") ** 2).sum(), fit.deviance)
+    for kind in ("pearson", "working", "response"):
+        assert fit.residuals(kind).dropna().index.equals(USED.index)
+
+
+@verb("influence", "multinomial ordinal elastic_net loaded dask")
+def influence(fit):
+    measures = fit.influence()
+    assert measures.columns.tolist() == ["leverage", "cooks_distance", "std_resid", "student_resid"]
+    assert_allclose(measures.leverage.sum(), len(fit.params), rtol=1e-6)
+
+
+@verb("to_statsmodels", "firth multinomial ordinal elastic_net loaded dask")
+def to_statsmodels(fit):
+    assert_allclose(fit.to_statsmodels().params, fit.params, rtol=1e-4)
+
+
+@verb("anova", "elastic_net loaded")
+def anova_drop1_add1(fit):
+    sequential, partial, dropped = (pvalues(exported(t)) for t in (fit.anova(), fit.anova(2), fit.drop1()))
+    assert sequential.index.tolist() == partial.index.tolist() == dropped.index.tolist() == list(fit.terms)
+    smaller = fit.update(f". ~ . - {fit.terms[-1]}")
+    assert_allclose(pvalues(exported(gk.anova(smaller, fit))), sequential.iloc[-1], rtol=1e-4)
+    assert_allclose(partial.iloc[-1], sequential.iloc[-1], rtol=1e-3)
+    added = exported(smaller.add1(fit.formula))
+    assert_allclose(pvalues(added), dropped.iloc[-1], rtol=1e-4)
+    if "AIC" in added:
+        assert_allclose(added.AIC, [smaller.aic, fit.aic])
+
+
+@verb("step", "quasibinomial quasipoisson tweedie firth elastic_net loaded")
+def step(fit):
+    chosen = fit.step()
+    assert_allclose(exported(chosen.steps, "Step", "Df").AIC.iloc[[0, -1]], [fit.aic, chosen.aic])
+
+
+@verb("wald_test", "elastic_net")
+def wald_test(fit):
+    name = next(name for name in fit.params.index if name.endswith("x"))
+    result = printed(fit.wald_test(f"`{name}` = 0"))
+    assert_allclose(result.statistic, fit.tvalues[name] ** 2)
+    assert is_firth(fit) or result.pvalue == pytest.approx(fit.pvalues[name])
+
+
+@verb("confint", "elastic_net loaded")
+def profile(fit):
+    bounds = fit.confint(method="profile")
+    assert bounds.columns.tolist() == ["2.5 %", "97.5 %"]
+    ordered(bounds.assign(estimate=fit.params), "2.5 %", high="97.5 %")
+    assert_allclose(fit.tidy(conf_int=True)[BOUNDS], fit.confint())
+
+
+@verb("params")
+def compare(fit):
+    assert exported(gk.compare({"one": fit, "two": fit})).shape[1] >= 2
+
+
+@verb("vif", "elastic_net")
+def vif(fit):
+    assert (exported(fit.vif(), "GVIF", "Df", "GVIF^(1/(2*Df))").GVIF > 0.999).all()
+
+
+@verb("check", "elastic_net")
+def check(fit):
+    assert fit.formula in repr(printed(fit.check()))
+
+
+@verb("augment", "elastic_net loaded dask")
+def augment(fit):
+    assert fit.augment().index.equals(USED.index)
+    assert fit.augment(DATA).index.equals(DATA.index)
+
+
+@verb("marginal_effects", "elastic_net loaded dask")
+def effects(fit):
+    changes = exported(fit.marginal_effects("g"), "variable", "contrast", *ESTIMATES, *BOUNDS)
+    means = exported(fit.marginal_means("g"), "g", "estimate", "std_error", *BOUNDS)
+    balanced = exported(fit.marginal_means("g", population="balanced"))
+    for frame in (changes, means, balanced):
+        ordered(frame)
+    at_a, at_b = (means.estimate[means.g == level].to_numpy() for level in "ab")
+    assert_allclose(changes.estimate[changes.contrast == "b - a"], at_b - at_a)
+    pairs = exported(fit.pairwise("g"), "contrast", *ESTIMATES)
+    if "gb" in fit.params:
+        assert_allclose(pairs[["estimate", "std_error"]].iloc[0], [-fit.params["gb"], fit.bse["gb"]])
+
+
+@verb("importance")
+def importance(fit):
+    ranked = exported(fit.importance("permutation", data=USED, seed=1), "importance")
+    assert ranked.importance.is_monotonic_decreasing
+
+
+@verb("evaluate")
+def evaluate(fit):
+    metrics = printed(fit.evaluate(USED)).metrics
+    assert np.isfinite(metrics["log_loss" if "log_loss" in metrics else "rmse"])
+
+
+@verb("params", "loaded dask")
+def cross_validate(fit):
+    scores = printed(gk.cross_validate(fit, folds=2, seed=1)).scores
+    assert scores.columns[:3].tolist() == ["model", "repeat", "fold"]
+    assert len(scores) == 2
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    @functools.cache
+    def fitted(model, form):
+        function, response, options = MODELS[model]
+        if form == "loaded":
+            fitted(model, "plain").save(path := tmp_path_factory.mktemp("models") / "fit.json")
+            return gk.load(path)
+        if form == "stepped":
+            return fitted(model, "plain").step(lower="~ x + g")
+        extra = {"weighted": {"weights": "w"}, "robust": {"cov_type": "HC1"}}.get(form, {})
+        data = dd.from_pandas(DATA, npartitions=2, sort=False) if form == "dask" else DATA
+        return function(f"{response} ~ x + z + g", data, **options, **extra)
+
+    with dask.config.set(scheduler="synchronous"):
+        yield fitted
+
+
+@pytest.mark.parametrize("name", VERBS)
+@pytest.mark.parametrize(("model", "form"), [(m, form) for form in FORMS for m in MODELS if m in FORMS[form]])
+def test_verb(build, model, form, name):
+    attribute, refused, promises = VERBS[name]
+    fit = build(model, form)
+    # Least squares has its profile in closed form, which needs no rows.
+    if not refused & {model, form} or (name == "profile" and model in ("lm", "gaussian")):
+        promises(fit)
+    elif hasattr(type(fit), attribute):
+        with pytest.raises(NotAvailableError):
+            promises(fit)
+
+
+@pytest.mark.parametrize("model", ["negative_binomial", "lm", "multinomial", "ordinal"])
+def test_plots_have_labelled_axes(build, model):
+    fit = build(model, "weighted")
+    drawn = [fit.plot_coefficients(), fit.marginal_means("g").plot(), fit.importance().plot()]
+    drawn += [fit.evaluate().plot(), *([fit.plot()] if hasattr(fit, "plot") else [])]
+    assert all(any(axes.get_xlabel() for axes in each.figure.axes) for each in drawn)
+    pyplot.close("all")
