@@ -131,3 +131,25 @@ def test_wild_starts_and_loose_tolerances_still_reach_the_maximum(family, link, 
     reference = gk.glm("y ~ x", data, family, tol=1e-13)
     assert_same_fit(gk.glm("y ~ x", data, family, start=start), reference, errors=1e-3)
     assert_same_fit(gk.glm("y ~ x", data, family, tol=0.5), reference, errors=1e-3)
+
+
+@pytest.mark.parametrize("rows", [5000, 60_000])
+@pytest.mark.parametrize(
+    "model", [gk.multinomial, gk.ordinal, lambda *given: gk.glm(*given, "negative_binomial")]
+)
+def test_a_rare_level_far_from_the_mean_does_not_throw_the_climb(model, rows):
+    """Newton's first step overshoots for the level by hundreds. Its own share of events is the answer."""
+    y = np.r_[np.ones(5), np.zeros(rows - 15), np.ones(7), np.zeros(3)]
+    data = pd.DataFrame({"y": y, "g": ["common"] * (rows - 10) + ["rare"] * 10})
+    with warnings.catch_warnings(action="ignore"):  # theta is infinite
+        fit = model("y ~ g", data)
+    assert fit.converged
+    assert np.ravel(fit.predict(data.tail(1)))[-1] == pytest.approx(0.7, abs=1e-4)
+
+
+@pytest.mark.parametrize("rows", [40, 24_000])
+def test_a_group_with_a_negative_mean_diverges_on_the_log_link(rows):
+    data = pd.DataFrame({"g": np.resize(list("aabb"), rows), "y": np.resize([2.0, 4.0, 0.5, -1.5], rows)})
+    with pytest.warns(gk.SeparationWarning, match="gb"):
+        fit = gk.glm("y ~ g", data, link="log")
+    np.testing.assert_allclose(fit.params, [np.log(3), -np.inf], atol=1e-5)

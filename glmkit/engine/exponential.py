@@ -46,6 +46,8 @@ class GlmLikelihood(Likelihood):
         self.canonical = not barrier and any(
             isinstance(family, k) and link == v for k, v in _CANONICAL.items()
         )
+        continuous = isinstance(family, Gaussian | Gamma | InverseGaussian)
+        self.rugged = link == "cauchit" or (continuous and not self.canonical and link != "log")
         self.steady = (type(family), link) in ((Gaussian, "identity"), (Gamma, "log"))
 
     def behind(self, barrier: Barrier) -> "GlmLikelihood":
@@ -152,6 +154,10 @@ class GlmLikelihood(Likelihood):
         scale = 1.0 if self.family.fixed_dispersion else max(1.0, float(np.abs(y).mean()))
         missed = np.abs(self.family.link.inverse(eta) - y.clip(*self.family.means))
         suspect = (sides != 0) & (missed < NEARLY_CERTAIN * scale)
+        if self.family.mean_range[0] < self.family.means[0] and math.isinf(self.family.edges[0]):
+            # A Gaussian group whose mean is below 0 takes even its positive responses to the link's end.
+            gone = self.family.link.inverse(eta) < 1e-30 * np.abs(y).max()
+            sides, suspect = np.where(gone, np.sign(self.family.edges[0]), sides), gone
         directions = Directions(np.where(suspect, sides, 1.0)[None], np.zeros((self.extras, len(y))))
         return [Margin(directions, np.ones(len(y), dtype=bool), suspect)]
 

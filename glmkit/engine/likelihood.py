@@ -87,6 +87,8 @@ class Likelihood(ABC):
     bounded = False
     # Whether a row's weight fades only as a power of its linear predictor.
     heavy_tails = False
+    # Whether badly fitting data can give the likelihood more than one peak.
+    rugged = False
 
     @abstractmethod
     def evaluate(self, block: Block, theta: Array, curvature: Curvature) -> Sums:

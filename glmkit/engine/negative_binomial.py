@@ -56,8 +56,14 @@ class NegativeBinomialLikelihood(GlmLikelihood):
             + total(y * log_mu - (y + size) * spread, weights)
         )
         pull, rest = (y + size) * share, size / (mu + size)
-        # On the log link the observed information is as simple as the expected, and always positive.
-        bend = pull * rest if curvature == "observed" and link.name == "log" else mu * rest * growth**2
+        bend = mu * rest * growth**2
+        if curvature == "observed":
+            bend = pull * rest * growth**2
+            if link.name != "log":
+                above, below = (
+                    link.derivative(at) / link.inverse(at) for at in (eta * (1 + 1e-5), eta * (1 - 1e-5))
+                )
+                bend = bend - (y - mu) * rest * (above - below) / (2e-5 * eta)
         deviance, score, bend = self.fenced(
             eta, -2 * loglik, weighted((y - mu) * rest * growth, weights), weighted(bend, weights)
         )
@@ -66,7 +72,7 @@ class NegativeBinomialLikelihood(GlmLikelihood):
         if curvature == "none":
             return deviance, scores, None
         information = np.zeros((*theta.shape, theta.shape[-1]))
-        information[..., :-1, :-1] = block.x.gram(bend)
+        information[..., :-1, :-1] = block.x.gram(bend, signed=link.name != "log")
         information[..., -1, -1] = -rising[2] - total(size * (2 * share - spread) - pull * rest, weights)
         return deviance, scores, information
 

@@ -1,6 +1,7 @@
 """Climbs to the maximum of one likelihood: as R does on small data, and by any safe route otherwise."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,16 +39,30 @@ def improves(before: Point, gain: float, unit: float, after: Point, step: Array)
     return bool(rise <= 0 or (max(gain, rise) < blur and abs(slope) <= gain))
 
 
+def _shorter_steps(problem: Problem, point: Point, step: Array) -> Iterator[Array]:
+    """A step, and then ever more cautious ones."""
+    yield from (step / 2**cuts for cuts in range(4))
+    if not problem.likelihood.bounded:
+        # Rows thrown far to the wrong side have lost their weight, so the step for them is boundless and
+        # halving would stall all else. Some of the null model's information bounds it (Levenberg–Marquardt).
+        own = _expected(problem, point.theta) if point.information is None else point.information
+        null = _expected(problem, problem.likelihood.rough_start(problem.source))
+        for damping in (1e-3, 1e-2, 0.1, 1, 10) if np.isfinite(null).all() else ():
+            yield invert(own + damping * null, problem.free).solve(point.score)
+    for cuts in range(4, 60):
+        step = step * (1 / 16 if cuts == 4 else 0.5 if cuts < 9 else 0.1)
+        if np.array_equal(point.theta + step, point.theta):
+            return
+        yield step
+
+
 def advance(problem: Problem, point: Point, step: Array, curvature: Curvature) -> tuple[Point | None, int]:
     """The point after a step, shortened until it is an improvement, and how often it was shortened."""
-    unit = problem.unit(point.deviance)
-    for cuts in range(60):
-        trial = problem.evaluate(point.theta + step, curvature)
-        if improves(point, float(step @ point.score), unit, trial, step):
+    unit, cuts = problem.unit(point.deviance), 0
+    for cuts, attempt in enumerate(_shorter_steps(problem, point, step)):
+        trial = problem.evaluate(point.theta + attempt, curvature)
+        if improves(point, float(attempt @ point.score), unit, trial, attempt):
             return trial, cuts
-        step = step * (0.5 if cuts < 8 else 0.1)
-        if np.array_equal(point.theta + step, point.theta):
-            break
     return None, cuts
 
 

@@ -1,7 +1,7 @@
 """Fits one model: settles its rank, climbs, and looks into anything that did not settle."""
 
 import math
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -153,7 +153,7 @@ def _look_into(
         summit = along_barrier(problem, inside, budget)
         steps = min(steps + summit.iterations, budget - 1)
     for attempt in range(4):
-        certain = attempt and summit.settled and not summit.on_boundary
+        certain = attempt and summit.settled and summit.inverse.definite and not summit.on_boundary
         found = None if certain else find_divergence(problem, summit.theta, lift)
         theta = summit.theta
         if found and (divergence is None or len(found.pivots) > len(divergence.pivots)):
@@ -191,7 +191,7 @@ def _solve(
     if rank is None and not problem.small and summit.settled and summit.inverse.doubtful:
         raise _Doubtful  # through rows that the sample missed
     divergence = None
-    if not summit.settled:
+    if not (summit.settled and summit.inverse.definite):
         summit, divergence = _look_into(problem, summit, lift, controls.budget)
     theta, anchor, root = summit.theta, summit.anchor, summit.inverse.root
     if lift is not None:
@@ -234,7 +234,17 @@ def maximise(
         )
     tiny = problem.source.size * len(held) < 50_000
     with nullcontext() if tiny else threads.single_blas():
+        rank = None
         try:
-            return _solve(problem, start, held, controls, None)
+            solution = _solve(problem, start, held, controls, rank)
         except _Doubtful:
-            return _solve(problem, start, held, controls, analyse(problem))
+            solution = _solve(problem, start, held, controls, rank := analyse(problem))
+        if not (problem.likelihood.rugged and problem.small and controls.like_r and solution.converged):
+            return solution
+        with suppress(DataError, _Doubtful):  # a second start, in case R's led to a lesser peak
+            other = _solve(problem, None, held, replace(controls, like_r=False), rank)
+            if other.converged and other.deviance < solution.deviance - 1e-4 * problem.unit(
+                solution.deviance
+            ):
+                return other
+        return solution

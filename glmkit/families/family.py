@@ -87,32 +87,86 @@ class Family(ABC):
 
     @abstractmethod
     def variance(self, mu: Array) -> Array:
-        """The variance at the mean `mu`, up to the dispersion."""
+        """The variance at the mean `mu`, up to the dispersion.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> import numpy as np
+        >>> gk.families.Gamma().variance(np.array([1.0, 3.0])).tolist()
+        [1.0, 9.0]
+        """
 
     @abstractmethod
     def unit_deviance(self, y: Array, mu: Array) -> Array:
-        """Each row's deviance at a weight of 1."""
+        """Each row's deviance at a weight of 1.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> import numpy as np
+        >>> gk.families.Poisson().unit_deviance(np.array([0.0, 2.0]), np.array([2.0, 2.0])).tolist()
+        [4.0, 0.0]
+        """
 
     def log_density(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Array:
-        """Each row's log-likelihood, with its prior weight. NaN for a family without a likelihood."""
+        """Each row's log-likelihood, with its prior weight. NaN for a family without a likelihood.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> import numpy as np
+        >>> gk.families.Poisson().log_density(np.array([0.0]), np.array([2.0]), 1, 1).tolist()
+        [-2.0]
+        """
         return np.full(np.shape(y), np.nan)
 
     def starting_mean(self, y: Array, weights: Any) -> Array:
-        """A mean near each response, for the first iteration."""
+        """A mean near each response, for the first iteration.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> import numpy as np
+        >>> gk.families.Poisson().starting_mean(np.array([0.0, 2.0]), 1).tolist()
+        [0.1, 2.1]
+        """
         return y
 
     def likelihood_dispersion(self, deviance: Any, rows: float, weight: float) -> Any:
-        """The dispersion at which the log-likelihood is reported, given the total rows and weight."""
+        """The dispersion at which the log-likelihood is reported, given the total rows and weight.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> gk.families.Gaussian().likelihood_dispersion(30.0, 10, 10)
+        3.0
+        """
         return 1.0 if self.fixed_dispersion else deviance / weight
 
     def probability_bounds(
         self, y: Array, mu: Array, weights: Any, dispersion: float
     ) -> tuple[Any, Any] | None:
-        """P(Y < y) and P(Y ≤ y), from which quantile residuals are drawn, if the family has them."""
+        """P(Y < y) and P(Y ≤ y), from which quantile residuals are drawn, if the family has them.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> import numpy as np
+        >>> np.round(gk.families.Poisson().probability_bounds(np.ones(1), np.ones(1), 1, 1), 3).tolist()
+        [[0.368], [0.736]]
+        """
         return None
 
     def with_link(self, link: str | Link) -> Self:
-        """The same family on another link."""
+        """The same family on another link.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> gk.families.Gamma().with_link("log").link
+        Log()
+        """
         other = copy.copy(self)
         for derived in ("means", "edges"):
             vars(other).pop(derived, None)

@@ -42,14 +42,36 @@ class Link(ABC):
 
     @abstractmethod
     def inverse(self, eta: Any) -> Any:
-        """The mean at the linear predictor `eta`."""
+        """The mean at the linear predictor `eta`.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> float(gk.families.Logit().inverse(0))
+        0.5
+        """
 
     @abstractmethod
     def derivative(self, eta: Any) -> Any:
-        """The slope of the mean at the linear predictor `eta`."""
+        """The slope of the mean at the linear predictor `eta`.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> float(gk.families.Logit().derivative(0))
+        0.25
+        """
 
     def tails(self, eta: Array) -> Tails:
-        """For probabilities: log μ, log(1 − μ), μ′/μ and μ′/(1 − μ), which keep their digits far out."""
+        """For probabilities: log μ, log(1 − μ), μ′/μ and μ′/(1 − μ), which keep their digits far out.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> import numpy as np
+        >>> gk.families.Logit().tails(np.array([800.0]))[1].tolist()
+        [-800.0]
+        """
         mu, slope = self.inverse(eta), self.derivative(eta)
         lower, upper = np.maximum(mu, 1e-300), np.maximum(1 - mu, 1e-16)
         return np.log(lower), np.log(upper), slope / lower, slope / upper
