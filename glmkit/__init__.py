@@ -24,8 +24,8 @@ from glmkit.models.elastic_net import elastic_net
 from glmkit.models.glm import glm, lm
 from glmkit.models.likelihood_fit import anova
 from glmkit.models.matrix import model_matrix
-from glmkit.models.validation import cross_validate
 from glmkit.models.storage import load
+from glmkit.models.validation import cross_validate
 from glmkit.report.table import Table
 
 __version__ = "0.1.0"

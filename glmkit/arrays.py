@@ -14,7 +14,7 @@ quietly = np.errstate(all="ignore")
 
 def total(values: Array, weights: Array | None) -> Any:
     """The weighted sum along the last axis."""
-    return values.sum(-1) if weights is None else np.vecdot(values, weights)
+    return np.add.reduce(values, -1) if weights is None else np.vecdot(values, weights)
 
 
 def weighted(values: Array, weights: Array | None) -> Array:

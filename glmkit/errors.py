@@ -79,7 +79,7 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Refuse an argument that is none of its choices."""
-    if not (value is None or isinstance(value, str | numbers.Number)) or value not in choices:
+    if not (value is None or isinstance(value, (str, numbers.Number))) or value not in choices:
         options = ", ".join(map(repr, choices))
         raise GlmkitError(f"{name}={value!r} is not one of {options}.{suggestion(value, choices)}")
 

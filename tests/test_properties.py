@@ -195,3 +195,30 @@ def test_links_invert_and_differentiate(link):
         link.tails(eta), [np.log(mu), np.log1p(-mu), slope / mu, slope / (1 - mu)], rtol=1e-10
     )
     assert link.inverse(link(0.25)) == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("spread", [1e-3, 1e-6, 1e-8])
+def test_a_gamma_with_almost_no_spread_has_the_gaussian_likelihood(spread):
+    data = {"y": 3 + spread * np.random.default_rng(11).normal(size=50)}
+    assert gk.glm("y ~ 1", data, "gamma").llf == pytest.approx(gk.glm("y ~ 1", data).llf, abs=0.01)
+
+
+def test_columns_of_one_array_are_read_in_place_with_the_same_result():
+    data = simulate("binomial", "logit", 60_000)[["y", "x", "z"]]
+    data = data.assign(**{f"v{k}": np.cos(k * data["x"]) for k in range(1, 19)})
+    together, apart = (
+        pd.DataFrame(dict(data.items())),
+        pd.concat([data[[name]].copy() for name in data], axis=1),
+    )
+    for options in ({}, {"cov_type": "HC3"}):
+        fits = [gk.glm("y ~ .", frame, "binomial", **options) for frame in (together, apart)]
+        assert_same_fit(*fits, 1e-8, 1e-8)
+    assert fits[0]._record.source.design._panel is not None
+    np.testing.assert_allclose(fits[0].drop1().to_frame(), fits[1].drop1().to_frame(), rtol=1e-6, atol=1e-6)
+
+
+def test_a_large_factor_is_eliminated_exactly():
+    data = simulate("gaussian", "identity", 3000, levels=250)
+    theirs = sm.OLS(data["y"], gk.model_matrix("y ~ x + g + h", data)).fit()
+    ours = gk.glm("y ~ x + g + h", data)
+    np.testing.assert_allclose([ours.params, ours.bse], [theirs.params, theirs.bse], rtol=1e-7, atol=1e-10)

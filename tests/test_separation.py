@@ -153,3 +153,22 @@ def test_a_group_with_a_negative_mean_diverges_on_the_log_link(rows):
     with pytest.warns(gk.SeparationWarning, match="gb"):
         fit = gk.glm("y ~ g", data, link="log")
     np.testing.assert_allclose(fit.params, [np.log(3), -np.inf], atol=1e-5)
+
+
+def test_profile_bounds_at_a_boundary_keep_to_valid_means():
+    data = {"y": [0, 0, 0, 1, 2, 3], "g": list("aaabbb")}
+    with pytest.warns(gk.ConvergenceWarning, match="boundary"):
+        fit = gk.glm("y ~ 0 + g", data, "poisson", link="identity")
+    # Three zeros with mean m have a deviance of 6m.
+    np.testing.assert_allclose(fit.confint().loc["ga"], [0, 3.841459 / 6], atol=1e-5)
+    with pytest.warns(gk.ConvergenceWarning, match="boundary"):
+        bounds = gk.glm("y ~ x + g", data | {"x": [-1, 0, 2, 1, 0, 3]}, "poisson", link="identity").confint()
+    assert (bounds["2.5 %"] < bounds["97.5 %"]).all()
+
+
+def test_complete_separation_on_the_log_link_ends_on_the_boundary():
+    data = {"x": [0.1, 0.9, -0.7, 0.5, 1.2, 0.3], "z": [1.1, 0.2, 0.5, -0.7, 0.1, 0.4], "y": [0, 0, 1, 1, 0, 0]}
+    with warnings.catch_warnings(action="ignore"):
+        fit = gk.glm("y ~ x + z", data, "binomial", link="log")
+    assert fit.converged
+    np.testing.assert_allclose(fit.fittedvalues, data["y"], atol=1e-6)

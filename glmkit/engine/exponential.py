@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,14 @@ from glmkit.engine.likelihood import (
 from glmkit.engine.rows import Block, Outcome, Source
 from glmkit.families import Binomial, Family, Gamma, Gaussian, InverseGaussian, Poisson
 from glmkit.families.family import Derivatives
+from glmkit.lazy import cached_property
 
 _CANONICAL = {
-    Binomial: "logit",
-    Poisson: "log",
-    Gaussian: "identity",
-    Gamma: "inverse",
-    InverseGaussian: "1/mu^2",
+    "logit": Binomial,
+    "log": Poisson,
+    "identity": Gaussian,
+    "inverse": Gamma,
+    "1/mu^2": InverseGaussian,
 }
 
 
@@ -43,11 +43,9 @@ class GlmLikelihood(Likelihood):
         self.family, self.barrier = family, barrier
         self.fixed_dispersion, self.bounded = family.fixed_dispersion, family.bounded
         link = family.link.name
-        self.canonical = not barrier and any(
-            isinstance(family, k) and link == v for k, v in _CANONICAL.items()
-        )
-        continuous = isinstance(family, Gaussian | Gamma | InverseGaussian)
-        self.rugged = link == "cauchit" or (continuous and not self.canonical and link != "log")
+        self.canonical = not barrier and isinstance(family, _CANONICAL.get(link, ()))
+        continuous = not self.canonical and isinstance(family, Gaussian | Gamma | InverseGaussian)
+        self.rugged = link == "cauchit" or (continuous and link != "log")
         self.steady = (type(family), link) in ((Gaussian, "identity"), (Gamma, "log"))
 
     def behind(self, barrier: Barrier) -> "GlmLikelihood":
@@ -164,7 +162,7 @@ class GlmLikelihood(Likelihood):
     def movement(self, block: Block, theta: Array, step: Array) -> float:
         change = np.abs(block.x.times(step[: len(step) - self.extras]))
         constant = isinstance(room := self.family.room(change[:0]), float)
-        if constant and (most := float(change.max()) / room) < 1e-2:
+        if constant and (most := float(np.maximum.reduce(change)) / room) < 1e-2:
             return float(most)
         eta = self._predictor(block, theta)
         matters = not constant or self._sides(block.outcome.y) * eta < SATURATED

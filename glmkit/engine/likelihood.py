@@ -144,6 +144,8 @@ class Likelihood(ABC):
 
     def parameters(self, columns: Array) -> Array:
         """Which parameters a model with these design columns has."""
+        if self.predictors == 1 and not self.extras:
+            return columns
         return np.concatenate([*[columns] * self.predictors, np.ones(self.extras, dtype=bool)])
 
     def columns(self, free: Array) -> Array:

@@ -41,7 +41,8 @@ def improves(before: Point, gain: float, unit: float, after: Point, step: Array)
 
 def _shorter_steps(problem: Problem, point: Point, step: Array) -> Iterator[Array]:
     """A step, and then ever more cautious ones."""
-    yield from (step / 2**cuts for cuts in range(4))
+    yield step
+    yield from (step / 2**cuts for cuts in (1, 2, 3))
     if not problem.likelihood.bounded:
         # Rows thrown far to the wrong side have lost their weight, so the step for them is boundless and
         # halving would stall all else. Some of the null model's information bounds it (Levenberg–Marquardt).
@@ -74,24 +75,24 @@ def fisher_scoring(
     R takes its covariance from the weights of its last iteration, and so does this, to print R's
     digits. If R's rule stops short of the maximum, the point reached and the count are returned instead.
     """
-    last: tuple[Array, Inverse] | None = None
-    while True:
-        assert point.information is not None
-        if abs(point.deviance - before) < tolerance * (abs(point.deviance) + 0.1):
-            break
+    last: tuple[Point, Inverse] | None = None
+    while not abs(point.deviance - before) < tolerance * (abs(point.deviance) + 0.1):
+        point = point if point.information is not None else problem.evaluate(point.theta)
         if done >= min(budget, 25):
             return point, done
-        last = point.theta, invert(point.information, problem.free)
-        following, _ = advance(problem, point, last[1].solve(point.score), "expected")
+        assert point.information is not None
+        last = point, invert(point.information, problem.free)
+        step = last[1].solve(point.score)
+        final = step @ point.score < 0.5 * tolerance * point.deviance  # then no new information is needed
+        following, _ = advance(problem, point, step, "none" if final else "expected")
         before, point, done = point.deviance, following or point, done + 1
-    anchor, inverse = last or (point.theta, invert(point.information, problem.free))
-    step = inverse.solve(point.score)
-    if not step @ point.score < 1e-6 * problem.unit(point.deviance) + rounding_noise(
-        point.theta, point.information
-    ):
-        return point, done
+    anchor, inverse = last or (point, invert(_expected(problem, point.theta), problem.free))
+    assert anchor.information is not None
+    step, noise = inverse.solve(point.score), rounding_noise(point.theta, anchor.information)
+    if not step @ point.score < 1e-6 * problem.unit(point.deviance) + noise:
+        return problem.evaluate(point.theta), done
     still = problem.movement(point.theta, step) < (0.005 if problem.likelihood.bounded else 0.05)
-    return Summit(point.theta, point.deviance, anchor, inverse, done, still and inverse.definite)
+    return Summit(point.theta, point.deviance, anchor.theta, inverse, done, still and inverse.definite)
 
 
 def approach(

@@ -112,4 +112,4 @@ class Problem:
 
 def rounding_noise(theta: Array, information: Array) -> Any:
     """The gain that rounding in the linear predictor alone would promise."""
-    return (8 * EPSILON) ** 2 * np.vecdot(theta * theta, np.abs(information.diagonal(0, -2, -1)))
+    return (8 * EPSILON) ** 2 * abs((theta * theta).dot(information.diagonal()))

@@ -71,6 +71,8 @@ def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: 
     tangent = solution.root @ solution.root[which] / (solution.root[which] @ solution.root[which])
 
     def excess(value: float) -> float:
+        if value == solution.theta[which] and not diverges:  # on a boundary, no fit is strictly valid here
+            return -1.0
         theta = value * (np.arange(len(free)) == which)
         try:
             fit = maximise(
@@ -80,7 +82,9 @@ def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: 
             )
         except DataError:  # the value leaves no valid mean
             return 1e3
-        return math.sqrt(max(fit.deviance - solution.deviance, 0) / rise) - 1
+        return (
+            math.sqrt(max(fit.deviance - solution.deviance, 0) / rise) - 1 if fit.deviance < math.inf else 1e3
+        )
 
     if divergence is not None and diverges:
         if divergence.signs[which] != -side:

@@ -30,18 +30,54 @@ class Inverse:
     definite: bool
 
     def solve(self, score: Array) -> Array:
-        return np.asarray(self.root @ (score @ self.root))
+        return np.asarray(self.root.dot(score.dot(self.root)))
 
     @property
     def doubtful(self) -> bool:
         inflation = np.vecdot(self.root, self.root) * self.diagonal
-        return not (self.definite and inflation.max(initial=0) < DOUBTFUL_INFLATION)
+        return not (self.definite and np.maximum.reduce(inflation, initial=0) < DOUBTFUL_INFLATION)
+
+
+def _embedded(root: Array, free: Array) -> Array:
+    if len(root) == len(free):
+        return root
+    padded = np.zeros((len(free), root.shape[1]))
+    padded[free] = root
+    return padded
+
+
+def _around_diagonal_block(matrix: Array) -> Inverse | None:
+    """The dummies of one large factor never meet, so they are eliminated first, for next to nothing."""
+    ends = np.flatnonzero(np.r_[True, matrix.diagonal(1) != 0, True])
+    longest = int(np.diff(ends).argmax())
+    block = slice(ends[longest], ends[longest + 1])
+    own = matrix.diagonal()[block]
+    if len(own) < len(matrix) / 3 or not (own > 0).all() or np.count_nonzero(matrix[block, block]) > len(own):
+        return None
+    rest, along = np.r_[: block.start, block.stop : len(matrix)], np.arange(block.start, block.stop)
+    cross = matrix[block, rest]
+    slopes = cross / own[:, None]
+    inner = invert(matrix[np.ix_(rest, rest)] - cross.T @ slopes, np.ones(len(rest), dtype=bool))
+    if not inner.definite:
+        return None
+    root = np.zeros(matrix.shape)
+    root[along, along], root[np.ix_(rest, rest)], root[block, rest] = (
+        own**-0.5,
+        inner.root,
+        -slopes @ inner.root,
+    )
+    return Inverse(root, matrix.diagonal(), True)
 
 
 def invert(information: Array, free: Array, ridge: float = 0.0) -> Inverse:
-    """Where the matrix is not positive definite, a growing ridge makes it so."""
-    diagonal, whole = information.diagonal(), free.all()
-    matrix = information if whole else information[free][:, free]
+    """Where the matrix is not positive definite, a growing ridge makes it so.
+
+    Given a `ridge` to begin with, the root is upper triangular.
+    """
+    diagonal, whole = information.diagonal(), np.count_nonzero(free) == len(free)
+    matrix = information if whole else information.compress(free, 0).compress(free, 1)
+    if len(matrix) > 200 and not ridge and (quick := _around_diagonal_block(matrix)) is not None:
+        return Inverse(_embedded(quick.root, free), diagonal, quick.definite)
     if not len(matrix):
         return Inverse(np.zeros((len(free), 0)), diagonal, True)
     lapack, definite = scipy.linalg.lapack, True
@@ -54,12 +90,7 @@ def invert(information: Array, free: Array, ridge: float = 0.0) -> Inverse:
         if not failed or ridge > 1e6:
             break
         definite, ridge = False, max(100 * ridge, 1e-14)
-    upper = lapack.dtrtri(factor, overwrite_c=True)[0]
-    if whole:
-        return Inverse(upper, diagonal, definite)
-    root = np.zeros((len(free), len(matrix)))
-    root[free] = upper
-    return Inverse(root, diagonal, definite)
+    return Inverse(_embedded(lapack.dtrtri(factor, overwrite_c=True)[0], free), diagonal, definite)
 
 
 @dataclass(frozen=True)

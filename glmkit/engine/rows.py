@@ -2,19 +2,20 @@
 
 import itertools
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from glmkit import threads
-from glmkit.arrays import Array
+from glmkit.arrays import Array, quietly
 from glmkit.families.family import Observed
 from glmkit.formula.blocks import DesignBlock
 from glmkit.formula.design import Design
 from glmkit.formula.layout import Layout
 from glmkit.formula.values import Factor
+from glmkit.lazy import cached_property
 from glmkit.report.progress import count_pass
 
 Result = TypeVar("Result")
@@ -167,23 +168,20 @@ class Rows:
                 self._kept[position] = block
         return block
 
+    @quietly
     def reduce(
         self, work: Callable[[Block], Result], combine: Callable[[Result, Result], Result] = add
     ) -> Result:
-        if len(self._pieces) == 1 and self.size <= SMALL_ROWS:
-            with np.errstate(all="ignore"):
-                result = work(self._block(0))
-        else:
-            result = threads.fold(
-                lambda position: work(self._block(position)), range(len(self._pieces)), combine
-            )
         count_pass()
-        return result
+        if len(self._pieces) == 1 and self.size <= SMALL_ROWS:
+            return work(self._block(0))
+        return threads.fold(lambda position: work(self._block(position)), range(len(self._pieces)), combine)
 
     def over_partitions(
         self, work: "Callable[[Rows], Result]", combine: Callable[[Result, Result], Result] = add
     ) -> Result:
-        with np.errstate(all="ignore"):
+        # Once woken, BLAS's own threads spin for a long time, and would take a core from the next passes.
+        with np.errstate(all="ignore"), threads.single_blas() if self.size > 10_000 else nullcontext():
             return work(self)
 
     def over_outcomes(self, work: Callable[[Outcome], Result]) -> Result:
@@ -191,8 +189,18 @@ class Rows:
 
     def per_row(self, work: Callable[[Block], Array]) -> Array:
         """The arrays that `work` gives for each block, joined along their last axis."""
-        pieces = self.reduce(lambda block: [work(block)], list.__iadd__)
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
+        if len(self._pieces) == 1:
+            return self.reduce(work)
+        results: dict[None, Array] = {}
+
+        def fill(block: Block) -> None:
+            part = work(block)
+            results.setdefault(None, np.empty((*part.shape[:-1], self.size), part.dtype))[..., block.rows] = (
+                part
+            )
+
+        self.reduce(fill)
+        return results[None]
 
     def take(self, rows: Array) -> "Rows":
         return Rows(self.design.take(rows), self.outcome.take(rows))

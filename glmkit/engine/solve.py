@@ -11,7 +11,7 @@ from glmkit.arrays import Array, quietly
 from glmkit.engine import starts
 from glmkit.engine.boundary import along_barrier
 from glmkit.engine.exponential import GlmLikelihood
-from glmkit.engine.newton import Summit, climb, fisher_scoring
+from glmkit.engine.newton import Summit, climb, fisher_scoring, summit_at
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.rank import Rank, analyse, invert
 from glmkit.engine.separation import Divergence, find_divergence, lifted
@@ -71,7 +71,7 @@ def _check(problem: Problem, information: Array | None, analysed: bool) -> None:
 
 
 def _valid(point: Point) -> bool:
-    return math.isfinite(point.deviance) and math.isfinite(point.score.sum())
+    return math.isfinite(point.deviance) and math.isfinite(np.add.reduce(point.score))
 
 
 def _from_cold(problem: Problem, held: Array, analysed: bool) -> Point:
@@ -91,7 +91,7 @@ def _like_r(problem: Problem, controls: Controls, analysed: bool) -> Summit | tu
     assert isinstance(likelihood, GlmLikelihood)
     before, pull, information = problem.reduce(likelihood.opening)
     inverse = invert(information, problem.free)
-    if not math.isfinite(pull.sum()):
+    if not math.isfinite(np.add.reduce(pull)):
         return None
     if not analysed and inverse.doubtful:
         raise _Doubtful
@@ -163,7 +163,9 @@ def _look_into(
             working = replace(problem, free=free)
         elif summit.settled or attempt or steps >= budget:
             break
-        if problem.likelihood.bounded:
+        if summit.on_boundary and math.isfinite((pushed := summit_at(working, theta, 0, True, True)).deviance):
+            summit = pushed  # the barrier has already placed the other rows
+        elif problem.likelihood.bounded:
             summit = along_barrier(working, theta, budget)
         else:
             allowance = budget if divergence else budget - steps
@@ -222,7 +224,7 @@ def maximise(
     held = np.zeros(len(problem.free)) if held is None else np.where(problem.free, 0.0, held)
     start = None if start is None else np.where(problem.free, start, held)
     controls = controls or Controls(like_r=False)
-    if not problem.free.any():
+    if not np.count_nonzero(problem.free):
         return Solution(
             held,
             problem.free,

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from glmkit.arrays import Array, quietly
 from glmkit.errors import DataError
 from glmkit.evaluation.labels import common_classes, dropped_note, find_level, read_pairs
 from glmkit.formula.values import label
+from glmkit.lazy import cached_property
 from glmkit.report.markup import Markup
 from glmkit.report.numbers import format_column, format_number, format_pvalues, round_to
 from glmkit.report.table import Exportable, Report, Table

@@ -2,7 +2,6 @@
 
 import textwrap
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from glmkit.fitting import baseline, predict
 from glmkit.fitting.record import Record
 from glmkit.formula.snapshot import Snapshot, as_frame
 from glmkit.formula.values import label
+from glmkit.lazy import cached_property
 from glmkit.plots import classification, regression
 from glmkit.report.markup import Markup
 from glmkit.report.numbers import format_column

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -36,6 +35,7 @@ from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula
 from glmkit.formula.values import cells, is_missing
+from glmkit.lazy import cached_property
 from glmkit.report.progress import Progress
 
 Refit = Callable[[Recipe, Snapshot], Record]

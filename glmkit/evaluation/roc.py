@@ -3,17 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import scipy
 
+from glmkit import threads
 from glmkit.arrays import Array, quietly, total
 from glmkit.errors import DataError, DataWarning, GlmkitError, check_number, listing, warn
 from glmkit.evaluation.labels import as_classes, dropped_note, find_level, read_pairs, used_levels
 from glmkit.formula.values import Factor, as_number, label
+from glmkit.lazy import cached_property
 from glmkit.plots import classification
 from glmkit.report.numbers import format_number, format_padded, format_pvalues
 from glmkit.report.table import Printed
@@ -40,14 +41,27 @@ class _Group:
             self._running = np.r_[0.0, np.cumsum(self.counts)]
             self.size = float(self._running[-1])
 
-    def up_to(self, scores: Array, side: Any = "right") -> Array:
-        """How many members score at most (or, from the left side, below) each score."""
-        places = np.searchsorted(self.scores, scores, side)
-        return places if self.counts is None else self._running[places]
+    def up_to(self, scores: Array) -> Array:
+        """How many members score at most each score."""
+        return self.first(np.searchsorted(self.scores, scores, "right"))
+
+    def first(self, rows: Array) -> Array:
+        """How many members the lowest-scoring so many rows hold."""
+        return rows if self.counts is None else self._running[rows]
 
     def placements(self, scores: Array) -> Array:
-        """The share of members below each score, with ties counting half."""
-        return np.asarray((self.up_to(scores, "left") + self.up_to(scores)) / (2 * self.size))
+        """The share of members below each of some rising scores, with ties counting half."""
+        below = self.first(places := np.searchsorted(self.scores, scores))
+        shares = below / self.size
+        if len(self.scores) and (tied := self.scores.take(places, mode="clip") == scores).any():
+            shares[tied] = (below[tied] + self.up_to(scores[tied])) / (2 * self.size)
+        return np.asarray(shares)
+
+    def unsorted_placements(self, scores: Array) -> Array:
+        """Sorting first is several times quicker than searching in a random order."""
+        order, shares = np.argsort(scores), np.empty(len(scores))
+        shares[order] = self.placements(scores[order])
+        return shares
 
     def mean(self, values: Array) -> float:
         return float(np.divide(total(values, self.counts), self.size))
@@ -198,12 +212,18 @@ class Roc(Printed):
     @cached_property
     def _errors(self) -> tuple[Array, Array, Array]:
         """Each threshold, with its false negatives and its false positives."""
-        scores = np.unique(np.r_[self._cases.scores, self._controls.scores])
+        both = np.concatenate([self._cases.scores, self._controls.scores])
+        order = np.argsort(both, kind="stable")  # two sorted runs, which this merges in one pass
+        both, is_case = both[order], order < len(self._cases.scores)
+        last = np.flatnonzero(np.append(both[1:] != both[:-1], len(both) > 0)[: len(both)])
+        scores, cases = both[last], np.cumsum(is_case)[last]
         with np.errstate(invalid="ignore"):
             middles = scores[:-1] / 2 + scores[1:] / 2
         # Between neighbouring floats the midpoint may round up to the higher one.
         thresholds = np.r_[-np.inf, np.where(middles < scores[1:], middles, scores[:-1]), np.inf]
-        misses, rejections = (np.r_[0, group.up_to(scores)] for group in (self._cases, self._controls))
+        misses, rejections = (
+            np.r_[0, g.first(n)] for g, n in ((self._cases, cases), (self._controls, last + 1 - cases))
+        )
         return thresholds, misses, self._controls.size - rejections
 
     @property
@@ -218,13 +238,14 @@ class Roc(Printed):
         hits = cases - misses
         return pd.DataFrame(
             {
-                "threshold": thresholds,
+                "threshold": thresholds.copy(),
                 "sensitivity": hits / cases,
                 "specificity": (controls - false_alarms) / controls,
                 "precision": hits / (hits + false_alarms),
                 "accuracy": 1 - (misses + false_alarms) / (cases + controls),
                 "f1": 2 * hits / (2 * hits + misses + false_alarms),
-            }
+            },
+            copy=False,
         )
 
     def best_threshold(self, cost_ratio: float = 1) -> float:
@@ -270,8 +291,11 @@ class Roc(Printed):
             (self._cases, self._controls, other._controls),
             (self._controls, self._cases, other._cases),
         ):
-            gaps = mine.placements(self._score[group.rows]) - theirs.placements(paired[group.rows])
-            variance += group.variance_of_mean(gaps)
+            pair = (mine, self._score[group.rows]), (theirs, paired[group.rows])
+            placed = threads.each(
+                lambda side: side[0].unsorted_placements(side[1]), pair, len(group.rows) > 10_000
+            )
+            variance += group.variance_of_mean(placed[0] - placed[1])
         difference, error = self.auc - other.auc, math.sqrt(variance)
         statistic = 0.0 if error == 0 and abs(difference) < 1e-12 else float(np.divide(difference, error))
         pvalue = float(2 * scipy.special.ndtr(-abs(statistic)))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from glmkit import threads
 from glmkit.arrays import Array, quietly
 from glmkit.errors import DataError, check_number, listing
 from glmkit.formula import ambiguity
@@ -144,6 +145,7 @@ def _describe(name: str, value: Value, missing: Array) -> dict[str, Any]:
 
 
 @quietly
+@threads.single_blas()
 def _correlations(columns: list[Array]) -> tuple[Array, Array]:
     """Each pair's correlation over the rows where both are finite, and how many those are."""
     size, rows = len(columns), len(columns[0])

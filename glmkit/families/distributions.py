@@ -93,10 +93,10 @@ class Binomial(Family):
         if type(self.link) is Logit:
             odds = np.negative(eta)
             np.exp(odds, out=odds)
-            mu = odds + 1
-            loss = total_log(mu, weights) + np.vecdot(eta, weighted(1 - y, weights))
+            mu = odds + 1.0
+            loss = total_log(mu, weights) + np.vecdot(eta, weighted(1.0 - y, weights))
             if _is_finite(loss):
-                np.divide(1.0, mu, out=mu)
+                np.reciprocal(mu, out=mu)
                 odds *= mu
                 odds *= mu
                 score = weighted(np.subtract(y, mu, out=mu), weights)
@@ -186,8 +186,13 @@ class Gamma(Family):
 
     def log_density(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Array:
         shape, ratio = 1 / dispersion, y / mu
-        kernel = shape * (np.log(ratio) - ratio + np.log(shape))
-        return np.asarray(weights * (kernel - np.log(y) - scipy.special.gammaln(shape)))
+        # Stirling's series takes over where the two large terms would cancel.
+        constant = np.where(
+            shape < 1e4,
+            shape * (np.log(shape) - 1) - scipy.special.gammaln(shape),
+            0.5 * np.log(shape / (2 * np.pi)) - 1 / (12 * shape),
+        )
+        return np.asarray(weights * (constant - shape * (ratio - 1 - np.log(ratio)) - np.log(y)))
 
     def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any]:
         below = scipy.special.gammainc(weights / dispersion, weights * y / (dispersion * mu))

@@ -4,7 +4,6 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ import scipy
 from glmkit.arrays import Array, quietly, total, weighted
 from glmkit.errors import check_choice
 from glmkit.families.links import LINKS, Link
+from glmkit.lazy import cached_property
 
 # The deviance, and for each row the score and the expected information in its linear predictor.
 Derivatives = tuple[Any, Array, Array]

@@ -86,8 +86,9 @@ class Logit(Link):
     name = "logit"
     mean_range = (0.0, 1.0)
 
+    @quietly
     def __call__(self, mu: Any) -> Any:
-        return scipy.special.logit(mu)
+        return np.log(np.divide(mu, np.subtract(1.0, mu)))
 
     def inverse(self, eta: Any) -> Any:
         return scipy.special.expit(eta)

@@ -13,6 +13,7 @@ from glmkit.arrays import Array
 from glmkit.errors import DataError, GlmkitError, NotAvailableError
 from glmkit.formula.snapshot import Snapshot, as_frame
 from glmkit.formula.values import Factor, Value, cells
+from glmkit.lazy import cached_property
 from glmkit.report.progress import count_pass
 
 Combine = Callable[[Any, Any], Any]
@@ -99,7 +100,7 @@ class Partitioned(Snapshot):
             f"With a Dask frame, {name} must be one of its columns. Add it with data.assign()."
         )
 
-    @functools.cached_property
+    @cached_property
     def _projections(self) -> dict[tuple[str, ...], list[Any]]:
         return {}
 

@@ -1,7 +1,6 @@
 """Fits an elastic net's recipe to prepared rows, choosing the penalty if it is not given."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from glmkit.errors import NotAvailableError
 from glmkit.fitting.prepare import Coding, Tally, Training
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
+from glmkit.lazy import cached_property
 
 RULES = ("min", "1se")
 

@@ -22,6 +22,7 @@ from glmkit.formula.frame import Census, Request, build_frame
 from glmkit.formula.memory import Item, Learner, Memory, Result, present
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.values import Factor, collation_key
+from glmkit.lazy import cached_property
 
 
 class _NotLearnt(Exception):
@@ -66,7 +67,7 @@ class _Levels:
             return _Levels({}, frozenset())
         return _Levels(self.versions | other.versions, used)
 
-    @functools.cached_property
+    @cached_property
     def pooled(self) -> Factor:
         """The factor that all rows together would give."""
         versions = list(self.versions.values())

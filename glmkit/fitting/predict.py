@@ -191,7 +191,7 @@ def _terms(record: Record, new: NewRows, se_fit: bool) -> pd.DataFrame:
 
     def framed(values: Array) -> pd.DataFrame:
         values[diverging] = values[:, unknown] = np.nan
-        return pd.DataFrame(new.spread(values).T, new.index, list(record.formula.labels))
+        return pd.DataFrame(new.spread(values).T, new.index, list(record.formula.labels), copy=False)
 
     shares = framed(
         new.rows.per_row(lambda block: block.x.times(members * theta) - (members * theta @ centres)[:, None])
@@ -233,7 +233,7 @@ def _with_errors(
             low, high = sorted(record.family.edges)
             ends = np.sort(link.inverse(ends.clip(low + 0.0, high)), axis=0)
         columns |= {"lower": ends[0], "upper": ends[1]}
-    return pd.DataFrame(new.spread(np.array(list(columns.values()))).T, new.index, list(columns))
+    return pd.DataFrame(new.spread(np.array(list(columns.values()))).T, new.index, list(columns), copy=False)
 
 
 def _with_weights(record: Record, new: NewRows, data: Any) -> NewRows:
@@ -330,4 +330,6 @@ def predict(
         return _classes(record, new, values, threshold)
     if len(values) == 1 and model != "multinomial":
         return pd.Series(new.spread(values[0]), new.index, copy=False)
-    return pd.DataFrame(new.spread(values).T, new.index, list(record.coding.response.values[-len(values) :]))
+    return pd.DataFrame(
+        new.spread(values).T, new.index, list(record.coding.response.values[-len(values) :]), copy=False
+    )

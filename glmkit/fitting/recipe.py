@@ -172,7 +172,8 @@ def revise(
     recipe: Recipe, data: Snapshot, formula: Formula | str, arguments: Mapping[str, Any]
 ) -> tuple[Recipe, Snapshot]:
     """The recipe with its formula and some arguments changed, and the data that they need."""
-    given, changes = dict(arguments), dict[str, Any]()
+    changes: dict[str, Any] = {}
+    given = dict(arguments)
     for argument, role in ROLES.items():
         if argument in given:
             changes[role], data = role_node(argument, given.pop(argument), data)
@@ -205,9 +206,9 @@ def revise(
         given["class_weight"] = dict(given["class_weight"])
     given["start"] = _start(given.get("start"))
     own = {name: given.pop(name) for name in list(given) if name not in Recipe.__dataclass_fields__}
-    recipe = replace(
-        recipe, request=replace(request, bindings=bindings), options={**recipe.options, **own}, **given
-    )
+    if bindings.constants or bindings.functions:
+        request = replace(request, bindings=bindings)
+    recipe = replace(recipe, request=request, options={**recipe.options, **own}, **given)
     check_recipe(recipe)
     return recipe, data
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.sandwich import sandwich_root
 from glmkit.formula.layout import Layout
 from glmkit.formula.terms import Formula
+from glmkit.lazy import cached_property
 
 # The numbers that come from the rows. They are computed when first asked for, and all before saving.
 FROM_ROWS = (

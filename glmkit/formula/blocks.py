@@ -1,13 +1,13 @@
 """Some rows of a design, reached through Xβ, Xᵀv and XᵀWX. Coefficients and weights may come in stacks."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import scipy
 
 from glmkit.arrays import Array, weighted
+from glmkit.lazy import cached_property
 
 
 class DesignBlock(Protocol):
@@ -40,6 +40,21 @@ class QuadraticForm:
         return np.asarray(sum(np.einsum("ij,ij->j", *[block.times(piece)] * 2) for piece in pieces))
 
 
+def _inner(left: Array, right: Array) -> Array:
+    """left · rightᵀ over long rows, without holding the interpreter lock, as `@` does when its result is small."""
+    if right.flags.c_contiguous:
+        return np.asarray(np.dot(left, right.T))
+    # np.dot would copy a view. Cut into pieces, the product has a result large enough for `@` to let go.
+    stack = np.atleast_2d(left)
+    pieces = 512 // (len(stack) * len(right)) + 1
+    whole = right.shape[1] // pieces * pieces
+    first, second = (
+        side[:, :whole].reshape(len(side), pieces, -1).transpose(1, 0, 2) for side in (stack, right)
+    )
+    result = (first @ second.mT).sum(0) + stack[:, whole:] @ right[:, whole:].T
+    return np.asarray(result.reshape(*left.shape[:-1], len(right)))
+
+
 @dataclass(frozen=True)
 class DenseBlock:
     """Columns held as the rows of one array."""
@@ -48,15 +63,15 @@ class DenseBlock:
 
     def times(self, beta: Array) -> Array:
         if beta.ndim <= 2:
-            return beta @ self.columns
+            return beta.dot(self.columns) if self.columns.flags.c_contiguous else beta @ self.columns
         flat = beta.reshape(int(np.prod(beta.shape[:-1])), beta.shape[-1])
         return (flat @ self.columns).reshape(*beta.shape[:-1], self.columns.shape[1])
 
     def transposed(self, values: Array) -> Array:
-        if values.ndim == 1:
-            return self.columns @ values
+        if values.ndim <= 2:
+            return _inner(values, self.columns)
         flat = values.reshape(-1, values.shape[-1])
-        return (flat @ self.columns.T).reshape(*values.shape[:-1], len(self.columns))
+        return _inner(flat, self.columns).reshape(*values.shape[:-1], len(self.columns))
 
     def gram(self, weights: Array, signed: bool = False) -> Array:
         columns, width = self.columns, len(self.columns)
@@ -68,10 +83,12 @@ class DenseBlock:
             grams = np.empty((len(weights), width, width))
             grams[:, left, right] = grams[:, right, left] = weights @ (columns[left] * columns[right]).T
             return grams
-        if signed or width < 12:
-            return np.asarray((columns * weights) @ columns.T)
+        if width <= 8 and columns.size < 50_000:  # BLAS is slow on so few columns
+            return np.asarray(np.vecdot((columns * weights)[:, None], columns))
+        if signed:
+            return _inner(columns * weights, columns)
         scaled = columns * np.sqrt(weights)
-        return np.asarray(scaled @ scaled.T)  # BLAS halves the work of a product with its own transpose
+        return _inner(scaled, scaled)  # BLAS halves the work of a product with its own transpose
 
     def quadratic(self, form: QuadraticForm) -> Array:
         return form.through_root(self)
@@ -120,13 +137,19 @@ class CodedGroup:
         size, stack = self.table.shape[0], weighted(values, self.multiplier)
         return np.array([np.bincount(self.codes, row, size) for row in stack]).reshape(len(stack), size).T
 
+    def by_cell(self, rows: Array) -> Array:
+        """Sums by cell of an array with a row for each row. Unlike `bincount`, this runs in parallel."""
+        entries = np.ones(len(rows)) if self.multiplier is None else self.multiplier
+        marks = entries, self.codes, np.arange(len(rows) + 1)
+        return np.asarray(scipy.sparse.csc_array(marks, (self.table.shape[0], len(rows))) @ rows)
+
     def crossed(self, other: "CodedGroup", weights: Array) -> Array:
         """The part of XᵀWX between two groups."""
         weights = weighted(weighted(weights, self.multiplier), other.multiplier)
         shape = self.table.shape[0], other.table.shape[0]
         if self.key == other.key:
-            cells = scipy.sparse.diags_array(np.bincount(self.codes, weights, shape[0]))
-        elif shape[0] * shape[1] <= 8 * len(weights):
+            return _dense(self.table.T @ (other.table * np.bincount(self.codes, weights, shape[0])[:, None]))
+        if shape[0] * shape[1] <= 8 * len(weights):
             cells = np.bincount(self.codes * shape[1] + other.codes, weights, shape[0] * shape[1]).reshape(
                 shape
             )
@@ -175,9 +198,11 @@ class CodedBlock:
             gram[_outer_index(columns, rows)] = part.T
 
         scaled = self.dense.columns * weights
-        put(self.places, self.places, scaled @ self.dense.columns.T)
+        put(self.places, self.places, self.dense.transposed(scaled))
+        by_row = np.ascontiguousarray(scaled.T) if len(scaled) > 2 else None
         for position, group in enumerate(self.groups):
-            put(group.columns, self.places, group.table.T @ group.totals(scaled))
+            totals = group.totals(scaled) if by_row is None else group.by_cell(by_row)
+            put(group.columns, self.places, group.table.T @ totals)
             for other in self.groups[position:]:
                 put(group.columns, other.columns, group.crossed(other, weights))
         return gram

@@ -9,6 +9,7 @@ import pandas as pd
 from glmkit.arrays import Array
 from glmkit.errors import DataError, GlmkitError, check_choice, listing
 from glmkit.formula import limits
+from glmkit.lazy import cached_property
 
 SCHEMES = ("treatment", "sum", "helmert", "poly")
 
@@ -42,8 +43,9 @@ class Coding:
         """A row for each column, holding its value at each level."""
         if self.matrix is not None:
             return self.matrix.T
-        return np.asarray(self.indicated()[:, None] == np.arange(self.level_count), dtype=float)
+        return np.asarray(self.indicated[:, None] == np.arange(self.level_count), dtype=float)
 
+    @cached_property
     def indicated(self) -> Array:
         """The level that each indicator column marks."""
         levels = np.arange(len(self.suffixes), dtype=np.min_scalar_type(-len(self.suffixes) - 1))

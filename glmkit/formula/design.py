@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from glmkit.formula import limits
 from glmkit.formula.blocks import CodedBlock, CodedGroup, DenseBlock, DesignBlock, InterceptBlock
 from glmkit.formula.layout import CodedTerm, Layout
 from glmkit.formula.values import Value
+from glmkit.lazy import cached_property
 
 # Up to this many multiplications for XᵀWX, dummy columns beat the bookkeeping of codes.
 _DENSE_WORK = 20_000_000
@@ -76,7 +76,7 @@ class Design:
         _, places, groups = self._plan
         if groups:  # every block also pays for a whole XᵀWX
             return max(32_768 * 16 // max(len(places), 16), self.layout.width**2 // 4)
-        return int(np.clip(400_000 // max(len(places), 1), 2048, 32_768))
+        return min(max(400_000 // max(len(places), 1), 2048), 32_768)
 
     @property
     def held_cells(self) -> int:
@@ -115,7 +115,7 @@ class Design:
             if variable.kind == "number":
                 parts.append(array[:, rows])
             elif (coding := variable.coding(full)).matrix is None:
-                parts.append(coding.indicated()[:, None] == array[rows])
+                parts.append(coding.indicated[:, None] == array[rows])
             else:
                 parts.append(coding.matrix.T.take(array[rows], axis=1))
         return _products(parts, rows.stop - rows.start)
@@ -221,7 +221,7 @@ class Design:
         if math.prod(shape) * self._cells(own) <= 50_000:
             return functools.reduce(np.kron, [coding.table().T for coding in reversed(codings)])[own_cell]
         tables = [
-            scipy.sparse.eye_array(c.level_count, format="csc")[:, c.indicated()]
+            scipy.sparse.eye_array(c.level_count, format="csc")[:, c.indicated]
             if c.matrix is None
             else c.matrix
             for c in reversed(codings)

@@ -191,10 +191,12 @@ def _has_gaps(value: Value) -> bool:
     """Whether a value may hold anything missing or infinite, judged in one quick pass."""
     array = cells(value)
     if isinstance(value, Factor):
-        return bool(array.min(initial=0) < 0)
+        return bool(np.minimum.reduce(array, initial=0) < 0)
     if array.dtype.kind != "f":
         return False
-    return not math.isfinite(np.vecdot(array, array) if array.ndim == 1 else array.sum())
+    return not math.isfinite(
+        np.dot(array, array) if array.ndim == 1 and array.flags.c_contiguous else array.sum()
+    )
 
 
 def _check_finite(node: Node, value: Value, kept: Array, evaluator: Evaluator) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from glmkit import threads
 from glmkit.arrays import Array, quantiles
 from glmkit.errors import DataError, GlmkitError, check_choice, suggestion
 from glmkit.formula.evaluate import Evaluator
@@ -15,10 +16,11 @@ from glmkit.formula.memory import Memory, mean_of
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula
-from glmkit.formula.values import Factor, Logical, Value, as_factor, as_number, cells, is_missing
+from glmkit.formula.values import Factor, Logical, Value, as_factor, as_number, cells, is_missing, take
 
 STRATEGIES = ("mean", "median", "mode", "level", "regression")
 _MOST_DUMMIES = 100
+_BLOCK_ROWS = 16_384
 
 
 def check_strategies(impute: Any, formula: Formula, data: Any) -> None:
@@ -147,14 +149,16 @@ def _learn(
 
 def _features(inputs: Mapping[str, Any], columns: Snapshot, rows: Array) -> Array:
     """The other predictors on some rows, centred, so that one of their own gaps counts as their mean."""
-    features = [np.ones((1, rows.sum()))]
+    features = [np.ones((1, len(rows)))]
     for name, known in inputs.items():
+        value = take(columns[name], rows)
         if "levels" in known:
-            codes = as_factor(columns[name]).recoded(known["levels"]).codes[rows]
-            values = np.where(codes < 0, np.nan, codes == np.arange(len(known["levels"]))[:, None])
+            codes = as_factor(value).recoded(known["levels"]).codes
+            values, unknown = codes == np.arange(len(known["levels"]))[:, None], codes < 0
         else:
-            values = as_number(columns[name])[None, rows]
-        features.append(np.nan_to_num(values - np.reshape(known["centre"], (-1, 1))))
+            values, unknown = as_number(value)[None], ~np.isfinite(as_number(value))
+        features.append(values - np.reshape(known["centre"], (-1, 1)))
+        features[-1][:, unknown] = 0
     return np.concatenate(features)
 
 
@@ -190,10 +194,21 @@ def _regress(
         outcomes = as_number(columns[name])[None, known]
         # A straight line can leave the range of the data, where log() and its like have no value.
         rule["range"] = [float(outcomes.min()), float(outcomes.max())]
-    features = _features(inputs, evaluator.data, known)
-    root = 1.0 if evaluator.counts is None else np.sqrt(evaluator.counts[known])
-    scale = np.linalg.norm(features, axis=1, keepdims=True) + 1e-300
-    slopes = np.linalg.lstsq((features / scale * root).T, (outcomes * root).T, rcond=1e-10)[0] / scale
+    rows = np.flatnonzero(known)
+
+    def products(start: int) -> Array:
+        part = slice(start, start + _BLOCK_ROWS)
+        both = np.concatenate([_features(inputs, evaluator.data, rows[part]), outcomes[:, part]])
+        if evaluator.counts is not None:
+            both *= np.sqrt(evaluator.counts[rows[part]])
+        return np.asarray(np.dot(both, both.T))
+
+    gram, size = threads.fold(products, range(0, len(rows), _BLOCK_ROWS), np.add), -len(outcomes)
+    scale = np.sqrt(gram.diagonal()[:size, None]) + 1e-150
+    slopes = (
+        np.linalg.lstsq(gram[:size, :size] / scale / scale.T, gram[:size, size:] / scale, rcond=1e-13)[0]
+        / scale
+    )
     return rule | {"slopes": slopes.T.tolist()}
 
 
@@ -201,7 +216,7 @@ def _apply(rule: Mapping[str, Any], column: Value, missing: Array, columns: Snap
     choices: list[Any] = [rule.get("value")]
     picks = np.zeros(1, dtype=np.intp)
     if rule["strategy"] == "regression":
-        predicted = np.array(rule["slopes"]) @ _features(rule["inputs"], columns, missing)
+        predicted = np.array(rule["slopes"]) @ _features(rule["inputs"], columns, np.flatnonzero(missing))
         if "choices" in rule:
             choices, picks = rule["choices"], predicted.argmax(0)
         else:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -22,6 +21,7 @@ from glmkit.formula.functions import DECLARATIONS
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula, Term
 from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, cells, collation_key, to_float
+from glmkit.lazy import cached_property
 
 INTERCEPT = "(Intercept)"
 # What Python makes of a truth value or a whole float when it turns them into text.
@@ -51,7 +51,7 @@ def _meaning(level: str) -> Decimal | str:
     return Decimal(text) if re.fullmatch(r"-?[0-9]+\.?[0-9]*", text) else text
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Variable:
     """A predictor as it was in training: numeric columns with `suffixes`, or `levels` with a contrast."""
 
@@ -267,7 +267,12 @@ def _code_terms(terms: tuple[Term, ...], factors: frozenset[str], intercept: boo
 
 def lay_out(formula: Formula, variables: dict[str, Variable]) -> Layout:
     """A formula's columns, from variables that include its predictors."""
-    own = {name: variables[name] for name in formula.predictors}
+    return _lay_out(formula, tuple(variables[name] for name in formula.predictors))
+
+
+@functools.lru_cache(maxsize=16)
+def _lay_out(formula: Formula, variables: tuple[Variable, ...]) -> Layout:
+    own = dict(zip(formula.predictors, variables, strict=True))
     factors = frozenset(name for name, variable in own.items() if variable.kind != "number")
     layout = Layout(own, _code_terms(formula.terms, factors, formula.intercept), formula.intercept)
     layout.check_width(limits.COLUMNS)

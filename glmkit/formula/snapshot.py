@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import pandas as pd
 from glmkit.arrays import Array
 from glmkit.errors import DataError, NotAvailableError, listing, suggestion
 from glmkit.formula.values import Factor, Logical, Matrix, Value, from_labels, label, take, to_float, trimmed
+from glmkit.lazy import cached_property
 
 _DAY = np.timedelta64(86_400, "s")
 _EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")
@@ -81,6 +81,16 @@ def _from_arrow(data: Any) -> pd.DataFrame:
     return frame
 
 
+def _listed(labels: Any) -> list[Any]:
+    """An index or an array as a list. Text that Arrow holds converts far more quickly by Arrow's own call."""
+    array = getattr(labels, "array", labels)
+    return list(
+        array.__arrow_array__().to_pylist()
+        if isinstance(array, pd.arrays.ArrowStringArray)
+        else labels.tolist()
+    )
+
+
 def _read_plain(array: Any) -> Value | None:
     """The commonest kinds of column, which need no Series around them."""
     if isinstance(array, np.ndarray) and array.dtype.kind in "fiu":
@@ -89,7 +99,7 @@ def _read_plain(array: Any) -> Value | None:
         return _read_categorical(array)
     if isinstance(array.dtype, pd.StringDtype):
         codes, labels = array.factorize()
-        return from_labels(codes, labels.tolist())
+        return from_labels(codes, _listed(labels))
     return None
 
 
@@ -122,7 +132,7 @@ def read_column(column: pd.Series, name: str) -> Value:
 
 
 def _read_categorical(column: pd.Categorical) -> Factor:
-    originals = tuple(column.categories.tolist())
+    originals = tuple(_listed(column.categories))
     levels = tuple(map(label, originals))
     if len(set(levels)) < len(levels):  # such as 1 and "1"
         distinct = tuple(dict.fromkeys(levels))
@@ -200,7 +210,7 @@ class Snapshot:
 
     @cached_property
     def _keys(self) -> list[Any]:
-        return list(self.frame.columns.tolist())
+        return _listed(self.frame.columns)
 
     @cached_property
     def _positions(self) -> dict[Any, list[int]]:
@@ -229,6 +239,10 @@ class Snapshot:
         return dict(self.extras)
 
     def __len__(self) -> int:
+        return self._size
+
+    @cached_property
+    def _size(self) -> int:
         return len(self.frame)
 
     def __contains__(self, name: str) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from glmkit.errors import FormulaError
 from glmkit.formula import limits
 from glmkit.formula.syntax import Node, fault, name_node, parse
+from glmkit.lazy import cached_property
 
 Term = tuple[str, ...]
 _Terms = list[frozenset[str]]
@@ -32,17 +33,17 @@ class Formula:
     source: str
     dot: tuple[str, ...] = ()
 
-    @functools.cached_property
+    @cached_property
     def labels(self) -> tuple[str, ...]:
         return tuple(":".join(term) for term in self.terms)
 
-    @functools.cached_property
+    @cached_property
     def predictors(self) -> dict[str, Node]:
         """The variables that some term uses."""
         used = {name for term in self.terms for name in term}
         return {name: node for name, node in self.variables.items() if name in used}
 
-    @functools.cached_property
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The names of the columns (or caller's variables) that the terms are computed from."""
         return tuple(dict.fromkeys(name for node in self.predictors.values() for name in node.names()))
@@ -59,7 +60,7 @@ class Formula:
         """The position of a term, in whatever order its variables are given."""
         return self._positions.get(frozenset(term))
 
-    @functools.cached_property
+    @cached_property
     def _positions(self) -> dict[frozenset[str], int]:
         return {frozenset(term): position for position, term in enumerate(self.terms)}
 

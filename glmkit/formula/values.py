@@ -77,8 +77,8 @@ class Factor:
         # A glance across the rows usually meets every level, and saves counting them all.
         for codes in (self.codes[:: len(self.codes) // 20_000 + 1], self.codes):
             seen = np.zeros(len(self.levels) + 1, dtype=bool)
-            seen[codes] = True
-            if seen[:-1].all():
+            seen[codes.astype(np.intp)] = True
+            if np.count_nonzero(seen[:-1]) == len(self.levels):
                 break
         return seen[:-1]
 
@@ -201,7 +201,7 @@ def cells(value: Value) -> Array:
 def with_cells(value: Value, new: Array) -> Value:
     """A value of the same kind on another array."""
     if isinstance(value, Factor):
-        return replace(value, codes=new)
+        return Factor(new, value.levels, value.declared, value.ordered, value.contrast, value.originals)
     return replace(value, values=new) if isinstance(value, Logical | Matrix) else new
 
 

@@ -6,7 +6,6 @@ again, and the derivatives in the parameters are sums Xᵀv over each block.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from glmkit.formula.values import take
 from glmkit.inference.counterfactual_columns import Choices, Columns, Part, Population, crossed
 from glmkit.inference.counterfactual_slopes import slope
 from glmkit.inference.effects_delta import Doubt, Estimates, Prediction
+from glmkit.lazy import cached_property
 
 _ZERO = 1e-7
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from glmkit.formula.memory import Memory
 from glmkit.formula.snapshot import Snapshot, read_values
 from glmkit.formula.syntax import Node
 from glmkit.formula.values import Factor, Matrix, Value, as_factor, as_number, cells, label, take
+from glmkit.lazy import cached_property
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from glmkit.arrays import Array
 from glmkit.engine.classes import MultinomialLikelihood, OrdinalLikelihood
 from glmkit.fitting.predict import means, mixture
 from glmkit.fitting.record import Record
+from glmkit.lazy import cached_property
 
 LEVEL = 0.95
 _ZERO = 1e-8

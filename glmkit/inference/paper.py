@@ -167,18 +167,18 @@ def _remarks(record: Record, exponentiate: bool, intervals: str) -> list[str]:
     covariance = "" if recipe.robust or intervals == "no intervals" else ", model-based covariance"
     kind = kinds.get(recipe.model, f"elastic-net {family}")
     remarks = [f"{kind} model of {record.coding.response.name}; {scale} with {intervals}{covariance}."]
-    remarks += [" ".join(note.split()) for note in notes(record)]
+    remarks += [" ".join(note.split()) for note in notes(record) if "p-values are from" not in note]
     return [*remarks, *filter(None, [_without_aic(record)])]
 
 
 def _footnotes(remarks: Mapping[str, list[str]]) -> list[str]:
-    """Each remark once, with the models that it concerns."""
+    """Each remark once, with the models that it concerns unless it concerns them all."""
     owners: dict[str, list[str]] = {}
     for name, own in remarks.items():
         for remark in own:
             owners.setdefault(remark, []).append(name)
     return [
-        f"{'All models' if len(names) == len(remarks) > 1 else ', '.join(names)}: {remark}"
+        remark[0].upper() + remark[1:] if len(names) == len(remarks) else f"{', '.join(names)}: {remark}"
         for remark, names in owners.items()
     ]
 
