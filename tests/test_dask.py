@@ -130,14 +130,14 @@ def test_losing_a_worker_in_mid_fit(client, monkeypatch):
 
     def count_pass():
         passes.append(None)
-        if len(passes) == 5:  # the sample is on the workers by now
+        if len(passes) == 4:  # after the first pass of the climb
             worker = next(iter(client.cluster.workers.values()))
             client.sync(worker.kill)
 
     monkeypatch.setattr(partitions, "count_pass", count_pass)
     with dask.config.set(scheduler=client):
         fit = gk.glm(FORMULA, dd.from_pandas(data, npartitions=6), family="poisson")
-    assert len(passes) > 5
+    assert len(passes) > 4
     assert_same_fit(fit, gk.glm(FORMULA, data, family="poisson"))
 
 

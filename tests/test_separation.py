@@ -167,7 +167,11 @@ def test_profile_bounds_at_a_boundary_keep_to_valid_means():
 
 
 def test_complete_separation_on_the_log_link_ends_on_the_boundary():
-    data = {"x": [0.1, 0.9, -0.7, 0.5, 1.2, 0.3], "z": [1.1, 0.2, 0.5, -0.7, 0.1, 0.4], "y": [0, 0, 1, 1, 0, 0]}
+    data = {
+        "x": [0.1, 0.9, -0.7, 0.5, 1.2, 0.3],
+        "z": [1.1, 0.2, 0.5, -0.7, 0.1, 0.4],
+        "y": [0, 0, 1, 1, 0, 0],
+    }
     with warnings.catch_warnings(action="ignore"):
         fit = gk.glm("y ~ x + z", data, "binomial", link="log")
     assert fit.converged

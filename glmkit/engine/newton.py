@@ -61,7 +61,7 @@ def advance(problem: Problem, point: Point, step: Array, curvature: Curvature) -
     """The point after a step, shortened until it is an improvement, and how often it was shortened."""
     unit, cuts = problem.unit(point.deviance), 0
     for cuts, attempt in enumerate(_shorter_steps(problem, point, step)):
-        trial = problem.evaluate(point.theta + attempt, curvature)
+        trial = problem.evaluate(point.theta + attempt, curvature, None if cuts else attempt)
         if improves(point, float(attempt @ point.score), unit, trial, attempt):
             return trial, cuts
     return None, cuts
@@ -178,7 +178,9 @@ def climb(
         quadratic = likelihood.canonical or kind == "observed"
         close = gain < 1e-2 * unit if quadratic else gain * min(4 * rate, 1) < 3e-7 * unit
         if exact and (spent or (close and not problem.small)):
-            settled = math.isfinite(gain) and problem.movement(point.theta, step) < _STILL
+            # A full Newton step that moved the rows by m leaves them about m²/2 to go.
+            foretold = quadratic and was_fresh and point.arrival**2 < _STILL and rate < 1e-3
+            settled = math.isfinite(gain) and (foretold or problem.movement(point.theta, step) < _STILL)
             if settled or (spent and not patient) or not math.isfinite(gain):
                 break
         if done >= budget or blocked > 3:

@@ -1,5 +1,6 @@
 """A likelihood on some rows, with some parameters held: what every solver works on."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -17,6 +18,12 @@ class Point(NamedTuple):
     deviance: float
     score: Array
     information: Array | None
+    # The most that the step to this point moved any row, if that was measured.
+    arrival: float = math.inf
+
+    @property
+    def valid(self) -> bool:
+        return math.isfinite(self.deviance) and math.isfinite(np.add.reduce(self.score))
 
 
 @dataclass(frozen=True)
@@ -90,11 +97,21 @@ class Problem:
         shear = self.shear
         return self.source.reduce(work if shear is None else lambda block: work(shear.apply(block)), combine)
 
-    def evaluate(self, theta: Array, curvature: Curvature = "expected") -> Point:
-        likelihood = self.likelihood
-        sums = self.reduce(lambda block: likelihood.evaluate(block, theta, curvature))
+    def evaluate(self, theta: Array, curvature: Curvature = "expected", step: Array | None = None) -> Point:
+        """Where a pass is dear, the movement of the `step` that led here is measured on the way."""
+        likelihood, arrival = self.likelihood, math.inf
+        if step is None or self.source.in_memory:
+            sums = self.reduce(lambda block: likelihood.evaluate(block, theta, curvature))
+        else:
+            sums, arrival = self.reduce(
+                lambda block: (
+                    likelihood.evaluate(block, theta, curvature),
+                    likelihood.movement(block, theta, step),
+                ),
+                lambda left, right: (add(left[0], right[0]), max(left[1], right[1])),
+            )
         deviance, score, information = likelihood.completed(self.reduce, theta, sums)
-        return Point(theta, float(deviance), score, information)
+        return Point(theta, float(deviance), score, information, arrival)
 
     def movement(self, theta: Array, step: Array) -> float:
         likelihood = self.likelihood

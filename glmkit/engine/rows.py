@@ -96,6 +96,10 @@ class Source(Protocol):
         """The number of observations, which frequency weights raise, and their total weight."""
 
     @property
+    def whole(self) -> bool:
+        """Whether every response is known to be a whole number."""
+
+    @property
     def in_memory(self) -> bool:
         """If not, reading costs more than arithmetic, and no pass may bring back a value for each row."""
 
@@ -112,8 +116,8 @@ class Source(Protocol):
     def over_outcomes(self, work: Callable[[Outcome], Result]) -> Result:
         """A sum over the partitions' outcomes, which need not read the predictors."""
 
-    def sample(self, count: int) -> "Source":
-        """About this many rows, from all over."""
+    def on_sample(self, count: int, work: "Callable[[Rows], Result]") -> Result | None:
+        """What `work` makes of about this many rows from all over. The rows stay where they are."""
 
     def with_layout(self, layout: Layout) -> "Source":
         """The same rows under other terms of the same variables."""
@@ -138,6 +142,10 @@ class Rows:
     @property
     def size(self) -> int:
         return self.design.size
+
+    @property
+    def whole(self) -> bool:
+        return not np.count_nonzero(self.outcome.y != np.floor(self.outcome.y))
 
     @cached_property
     def totals(self) -> tuple[float, float]:
@@ -204,6 +212,9 @@ class Rows:
 
     def take(self, rows: Array) -> "Rows":
         return Rows(self.design.take(rows), self.outcome.take(rows))
+
+    def on_sample(self, count: int, work: "Callable[[Rows], Result]") -> Result:
+        return work(self if count >= self.size else self.sample(count))
 
     def sample(self, count: int) -> "Rows":
         # Short runs are nearly as quick to gather as one long one. The golden ratio spaces them

@@ -70,14 +70,10 @@ def _check(problem: Problem, information: Array | None, analysed: bool) -> None:
         raise _Doubtful
 
 
-def _valid(point: Point) -> bool:
-    return math.isfinite(point.deviance) and math.isfinite(np.add.reduce(point.score))
-
-
 def _from_cold(problem: Problem, held: Array, analysed: bool) -> Point:
     point = problem.evaluate(starts.cold_start(problem, held))
     _check(problem, point.information, analysed)
-    if not _valid(point):
+    if not point.valid:
         raise DataError(
             "No coefficients give every row a mean in the family's range. "
             "Add an intercept, check the offset, or use the family's default link."
@@ -96,7 +92,7 @@ def _like_r(problem: Problem, controls: Controls, analysed: bool) -> Summit | tu
     if not analysed and inverse.doubtful:
         raise _Doubtful
     point = problem.evaluate(inverse.solve(pull))
-    if not _valid(point):
+    if not point.valid:
         return None
     return fisher_scoring(problem, point, float(before), controls.tolerance, controls.budget, 1)
 
@@ -106,7 +102,7 @@ def _climb_small(
 ) -> Summit:
     like_r = controls.like_r and type(problem.likelihood) is GlmLikelihood
     reached: Summit | tuple[Point, int] | None
-    if start is not None and _valid(point := problem.evaluate(start)):
+    if start is not None and (point := problem.evaluate(start)).valid:
         _check(problem, point.information, analysed)
         reached = (
             fisher_scoring(problem, point, math.inf, controls.tolerance, controls.budget, 0)
@@ -127,19 +123,17 @@ def _climb_small(
 def _climb_large(
     problem: Problem, held: Array, start: Array | None, controls: Controls, analysed: bool
 ) -> Summit:
-    if start is not None and _valid(point := problem.evaluate(start)):
+    if start is not None and (point := problem.evaluate(start)).valid:
         _check(problem, point.information, analysed)
         return climb(problem, point, controls.budget)
-    if sample := starts.sample_of(problem):
-        first = sample.evaluate(starts.cold_start(sample, held))
-        _check(sample, first.information, analysed)
-        if _valid(first) and (preview := starts.preview(problem, sample, first)):
-            exact = problem.likelihood.steady or not problem.source.in_memory
-            point = problem.evaluate(preview.theta, "expected" if exact else "none")
-            # Rows that the sample missed can make its fit a worse start than the constant mean.
-            worst = 1.5 * first.deviance * problem.source.totals[1] / sample.source.totals[1]
-            if _valid(point) and point.deviance <= worst:
-                return climb(problem, point, controls.budget, preview.inverse, sample)
+    if (preview := starts.preview(problem, held, analysed)).doubtful:
+        raise _Doubtful
+    if preview.theta is not None:
+        exact = problem.likelihood.steady or not problem.source.in_memory
+        point = problem.evaluate(preview.theta, "expected" if exact else "none")
+        # Rows that the sample missed can make its fit a worse start than the constant mean.
+        if point.valid and point.deviance <= 1.5 * preview.null_deviance:
+            return climb(problem, point, controls.budget, preview.inverse, preview.sample)
     return climb(problem, _from_cold(problem, held, analysed), controls.budget)
 
 
@@ -163,7 +157,9 @@ def _look_into(
             working = replace(problem, free=free)
         elif summit.settled or attempt or steps >= budget:
             break
-        if summit.on_boundary and math.isfinite((pushed := summit_at(working, theta, 0, True, True)).deviance):
+        if summit.on_boundary and math.isfinite(
+            (pushed := summit_at(working, theta, 0, True, True)).deviance
+        ):
             summit = pushed  # the barrier has already placed the other rows
         elif problem.likelihood.bounded:
             summit = along_barrier(working, theta, budget)

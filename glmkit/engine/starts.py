@@ -1,5 +1,6 @@
 """Where a climb begins: at the constant mean, or at the fit to a sample of the rows."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from glmkit.engine.exponential import GlmLikelihood
 from glmkit.engine.newton import improves
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.rank import Inverse, invert
-from glmkit.engine.rows import Block
+from glmkit.engine.rows import Block, Rows
 
 
 def cold_start(problem: Problem, held: Array) -> Array:
@@ -62,35 +63,55 @@ def _towards(problem: Problem, theta: Array, low: float, high: float) -> Array:
 
 @dataclass(frozen=True)
 class Preview:
-    """A sample's fit, with its information scaled to all the rows."""
+    """What a sample foretells: whether the rank is `doubtful`, or that more rows are `needed`, or else a fit.
 
-    sample: Problem
-    theta: Array
-    inverse: Inverse
+    `inverse` and `null_deviance` are scaled to all the rows. `sample` is kept only in memory.
+    """
 
-
-def sample_of(problem: Problem) -> Problem | None:
-    """Enough rows to foretell the fit, or None if that would be most of them."""
-    size, count = problem.source.size, int(problem.free.sum())
-    wanted = max(size // 32, 60 * count, 4000)
-    if wanted > size / 3:
-        wanted = 30 * count
-        if wanted > size / 3:
-            return None
-    sample = problem.source.sample(wanted)
-    if sample.size < 2 * count:
-        return None
-    needed = int(40 * count * problem.likelihood.scarcity(sample))
-    if needed > 1.5 * wanted:
-        if needed > size / 3:
-            return None
-        sample = problem.source.sample(needed)
-    return replace(problem, source=sample)
+    doubtful: bool = False
+    needed: int = 0
+    theta: Array | None = None
+    inverse: Inverse | None = None
+    null_deviance: float = math.inf
+    sample: Problem | None = None
 
 
-def preview(problem: Problem, sample: Problem, point: Point) -> Preview | None:
+def preview(problem: Problem, held: Array, analysed: bool) -> Preview:
+    """The fit to enough rows to foretell that of all, unless that would be most of them."""
+    source, count = problem.source, int(problem.free.sum())
+    likelihood, free, shear, weight, local = (
+        problem.likelihood,
+        problem.free,
+        problem.shear,
+        source.totals[1],
+        source.in_memory,
+    )
+
+    def examine(rows: Rows, may_ask: bool) -> Preview:
+        sample = Problem(rows, likelihood, free, shear)
+        if may_ask and (needed := int(40 * count * likelihood.scarcity(rows))) > 1.5 * rows.size:
+            return Preview(needed=needed)
+        first = sample.evaluate(cold_start(sample, held))
+        assert first.information is not None
+        if not analysed and invert(first.information, free).doubtful:
+            return Preview(doubtful=True)
+        if not first.valid or (fit := _rough_fit(sample, first)) is None:
+            return Preview()
+        share = rows.totals[1] / weight
+        inverse = replace(fit[1], root=fit[1].root * math.sqrt(share))
+        return Preview(False, 0, fit[0], inverse, first.deviance / share, sample if local else None)
+
+    wanted = max(source.size // 32, 60 * count, 4000)
+    found = Preview(needed=wanted if wanted <= source.size / 3 else 30 * count)
+    for may_ask in (True, False):
+        if 0 < found.needed <= source.size / 3:
+            found = source.on_sample(found.needed, functools.partial(examine, may_ask=may_ask)) or Preview()
+    return found
+
+
+def _rough_fit(sample: Problem, point: Point) -> tuple[Array, Inverse] | None:
     """A rough fit of the sample from `point`. A ridge on factors tames levels that it has barely seen."""
-    likelihood, layout = problem.likelihood, problem.source.layout
+    likelihood, layout = sample.likelihood, sample.source.layout
     assert point.information is not None
     ridge = np.zeros(len(point.theta))
     if layout.intercept:
@@ -114,13 +135,12 @@ def preview(problem: Problem, sample: Problem, point: Point) -> Preview | None:
     point = ridged(point)
     for _ in range(12):
         assert point.information is not None
-        inverse = invert(point.information, problem.free)
+        inverse = invert(point.information, sample.free)
         step, unit = inverse.solve(point.score), sample.unit(point.deviance)
         gain = float(step @ point.score)
         # Sampling error moves the deviance by about one unit for each parameter; more care is wasted.
-        if gain < 0.5 * unit * problem.free.sum() or (likelihood.steady and likelihood.canonical):
-            share = math.sqrt(sample.source.totals[1] / problem.source.totals[1])
-            return Preview(sample, point.theta + step, replace(inverse, root=inverse.root * share))
+        if gain < 0.5 * unit * sample.free.sum() or (likelihood.steady and likelihood.canonical):
+            return point.theta + step, inverse
         for _ in range(8):
             trial = ridged(sample.evaluate(point.theta + step))
             if improves(point, gain, unit, trial, step):

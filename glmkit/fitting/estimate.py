@@ -127,10 +127,8 @@ def caveats(record: Record) -> list[tuple[str, type[GlmkitWarning]]]:
     return found
 
 
-def _first_fraction(outcome: Outcome, binomial: bool) -> list[float]:
+def _first_fraction(outcome: Outcome) -> list[float]:
     """A response that is no count, even as a rate times its weight, if there is one."""
-    if outcome.binary if binomial else not (outcome.y != np.floor(outcome.y)).any():
-        return []
     counts = outcome.y * (outcome.prior if outcome.trials is None else outcome.trials)
     fractional = (np.abs(counts - np.round(counts)) > 1e-3) & (outcome.y != np.floor(outcome.y))
     return [float(value) for value in counts[fractional][:1]]
@@ -143,10 +141,13 @@ def announce(record: Record) -> Record:
     family, recipe = record.family, record.recipe
     binomial = isinstance(family, Binomial)
     counted = isinstance(family, Binomial | Poisson | NegativeBinomial) and family.fixed_dispersion
-    counted = counted and not record.coding.response.coded and recipe.class_weight is None
-    if counted and (
-        fractions := record.source.over_outcomes(lambda outcome: _first_fraction(outcome, binomial))
-    ):
+    counted = (
+        counted
+        and not record.coding.response.coded
+        and recipe.class_weight is None
+        and not record.source.whole
+    )
+    if counted and (fractions := record.source.over_outcomes(_first_fraction)):
         remedy = (
             "Give the trials as weights=, or use family='quasibinomial'"
             if binomial

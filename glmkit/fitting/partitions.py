@@ -23,7 +23,7 @@ _CHANGED = "changed after it was first read. Fit again once the files are at res
 
 def _run(work: Callable[..., Any], *arguments: Any) -> Any:
     """Dask already keeps every core busy."""
-    with threads.serial():
+    with threads.serial(), np.errstate(all="ignore"):
         return work(*arguments)
 
 
@@ -110,6 +110,15 @@ class Partitioned(Snapshot):
             self._projections[key] = self.lazy[[self.columns[name] for name in names]].to_delayed()
         return self._projections[key]
 
+    def guarded(self, compute: Callable[[], Any]) -> Any:
+        """Run a computation, in which a partition that was once readable has to be so still."""
+        try:
+            return compute()
+        except (OSError, ValueError) as error:
+            if isinstance(error, GlmkitError) or not self.checksums:
+                raise
+            raise DataError(f"A partition can no longer be read ({error}), so it {_CHANGED}") from error
+
     def scan(self, names: Sequence[str], work: Callable[[Snapshot], Any], combine: Combine) -> Any:
         """One pass over some columns. It is None if there are no rows."""
 
@@ -118,12 +127,7 @@ class Partitioned(Snapshot):
             return _merge(combine, left[0], right[0]), sums
 
         tasks = lazily(functools.partial(_checked, work, names), zip(self.partitions(names)))
-        try:
-            result, checksums = reduce_tasks(tasks, both)
-        except (OSError, ValueError) as error:
-            if isinstance(error, GlmkitError) or not self.checksums:
-                raise
-            raise DataError(f"A partition can no longer be read ({error}), so it {_CHANGED}") from error
+        result, checksums = self.guarded(functools.partial(reduce_tasks, tasks, both))
         for key, total in checksums.items():
             if self.checksums.setdefault(key, total % 2**64) != total % 2**64:
                 raise DataError(f"The Dask frame{''.join(f', in {name},' for name in key[:1])} {_CHANGED}")

@@ -21,7 +21,7 @@ from glmkit.formula.bases import recurrence
 from glmkit.formula.frame import Census, Request, build_frame
 from glmkit.formula.memory import Item, Learner, Memory, Result, present
 from glmkit.formula.snapshot import Snapshot
-from glmkit.formula.values import Factor, collation_key
+from glmkit.formula.values import Factor, cells, collation_key
 from glmkit.lazy import cached_property
 
 
@@ -143,6 +143,7 @@ class _Findings:
     census: Census | None
     digests: dict[str, Any]
     state: dict[str, Any]
+    whole: bool
 
     def __add__(self, other: "_Findings") -> "_Findings":
         for key in self.state.keys() & other.state.keys():
@@ -156,7 +157,12 @@ class _Findings:
             if self.census and other.census
             else None
         )
-        return _Findings(census, self.digests | other.digests | shared, self.state | other.state)
+        return _Findings(
+            census,
+            self.digests | other.digests | shared,
+            self.state | other.state,
+            self.whole and other.whole,
+        )
 
 
 def _needs_all_rows(key: str) -> NotAvailableError:
@@ -201,13 +207,15 @@ def _on_same_levels(census: Census, other: Census) -> Census:
 def _examine(request: Request, memory: PooledMemory, data: Snapshot) -> _Findings:
     own = memory.for_partition()
     try:
-        census = build_frame(request, data, own).census()
+        frame = build_frame(request, data, own)
+        census, y = frame.census(), cells(frame.values[request.formula.response.text])  # type: ignore[union-attr]
+        whole = y.ndim == 1 and not (y != np.floor(y)).any()
     except _NotLearnt:
-        census = None
+        census, whole = None, False
     new = {key: value for key, value in own.state.items() if key not in memory.state}
     if dependent := [key for key, value in new.items() if value is None]:
         raise _needs_all_rows(dependent[0])
-    return _Findings(census, own.digests, new)
+    return _Findings(census, own.digests, new, whole)
 
 
 def needed_columns(request: Request, data: Snapshot) -> list[str]:
@@ -216,8 +224,11 @@ def needed_columns(request: Request, data: Snapshot) -> list[str]:
     return [name for name in names if name in data.columns]
 
 
-def survey(request: Request, data: Partitioned) -> tuple[PooledMemory, Census]:
-    """Learn everything, in one pass for each depth at which learning calls are nested, and one to count."""
+def survey(request: Request, data: Partitioned) -> tuple[PooledMemory, Census, bool]:
+    """Learn everything, in one pass for each depth at which learning calls are nested, and one to count.
+
+    The last result says whether the response is all whole numbers.
+    """
     memory, names = PooledMemory(), needed_columns(request, data)
     for node in request.nodes():
         if node.kind == "name" and node.value not in data:
@@ -230,7 +241,7 @@ def survey(request: Request, data: Partitioned) -> tuple[PooledMemory, Census]:
             raise DataError("The data are empty: every partition has 0 rows.")
         memory.state |= found.state
         if found.census is not None:
-            return memory, found.census
+            return memory, found.census, found.whole
         for key, digest in found.digests.items():
             if isinstance(digest, _Levels):
                 memory.levels[key] = digest

@@ -94,11 +94,15 @@ def prepare(recipe: Recipe, data: Snapshot) -> tuple[Coding, Tally, Training]:
     source_for: Callable[[Coding], Source]
     memory, frame = Memory(), None
     if isinstance(data, Partitioned):
-        memory, census = pooled, _ = survey(recipe.request, data)
+        pooled, census, whole = survey(recipe.request, data)
+        memory = pooled
 
         def source_for(coding: Coding) -> Source:
             read = functools.partial(_encode_partition, recipe, coding)
-            return DaskRows(data, recipe.request, pooled, census, read, coding.layout, [])
+            plain = not (recipe.request.weights or coding.response.class_weights)
+            plain = plain and not isinstance(census.kinds[coding.response.name], Matrix)
+            totals = [(float(census.count), float(census.count))] if plain else []
+            return DaskRows(data, recipe.request, pooled, census, read, coding.layout, whole, totals)
     else:
         frame = _frame(recipe, data, memory)
         census, source_for = frame.census(), functools.partial(encode, recipe, frame=frame)

@@ -241,8 +241,8 @@ def _without_weightless_rows(request: Request, evaluator: Evaluator) -> tuple[Ev
 
 
 @quietly
-def build_frame(request: Request, data: Snapshot, memory: Memory) -> Frame:
-    """Evaluate on all rows, as R does, and then drop the incomplete ones."""
+def build_frame(request: Request, data: Snapshot, memory: Memory, complete: bool = False) -> Frame:
+    """Evaluate on all rows, as R does, and then drop the incomplete ones, unless all are known to be `complete`."""
     evaluator, rows = _without_weightless_rows(request, Evaluator(data, request.bindings, memory))
     filled: dict[str, int] = {}
     if request.impute:
@@ -256,7 +256,7 @@ def build_frame(request: Request, data: Snapshot, memory: Memory) -> Frame:
         _numeric(node, "offset", values[node.text])
     needed.update(node.text for node in request.offsets)
 
-    doubts = threads.each(_has_gaps, evaluated, parallel=size > 10_000)
+    doubts = [False] * len(nodes) if complete else threads.each(_has_gaps, evaluated, parallel=size > 10_000)
     doubtful = [node for node, doubt in zip(nodes, doubts, strict=True) if doubt]
     masks = {node.text: is_missing(values[node.text]) for node in doubtful}
     kept = ~np.logical_or.reduce(list(masks.values())) if masks else None

@@ -1,5 +1,6 @@
 """Fills in missing predictors, by rules learnt from the training rows."""
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -203,7 +204,7 @@ def _regress(
             both *= np.sqrt(evaluator.counts[rows[part]])
         return np.asarray(np.dot(both, both.T))
 
-    gram, size = threads.fold(products, range(0, len(rows), _BLOCK_ROWS), np.add), -len(outcomes)
+    gram, size = threads.fold(products, range(0, len(rows), _BLOCK_ROWS), operator.add), -len(outcomes)
     scale = np.sqrt(gram.diagonal()[:size, None]) + 1e-150
     slopes = (
         np.linalg.lstsq(gram[:size, :size] / scale / scale.T, gram[:size, size:] / scale, rcond=1e-13)[0]

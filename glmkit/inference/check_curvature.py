@@ -75,19 +75,17 @@ def straight_terms(record: Record) -> list[str]:
 
 def _ranges(record: Record, names: list[str]) -> dict[str, Array]:
     """Where the bulk of each variable lies, for those with at least three values there."""
-    source = record.source if record.source.size <= SMALL_ROWS else record.source.sample(SMALL_ROWS)
-    counts, *columns = source.over_partitions(
-        lambda r: np.array(
-            [np.ones(r.size) * r.outcome.counts, *(r.design.arrays[name][0] for name in names)]
-        ),
-        lambda left, right: np.hstack([left, right]),
-    )
-    ranges = {}
-    for name, values in zip(names, columns, strict=True):
-        low, high = ends = quantiles(values, (0.02, 0.98), None if (counts == 1).all() else counts)
-        if ((values > low) & (values < high)).any():
-            ranges[name] = ends
-    return ranges
+
+    def of_sample(rows: Rows) -> dict[str, Array]:
+        ranges = {}
+        for name in names:
+            values = rows.design.arrays[name][0]
+            low, high = ends = quantiles(values, (0.02, 0.98), rows.outcome.frequencies)
+            if ((values > low) & (values < high)).any():
+                ranges[name] = ends
+        return ranges
+
+    return record.source.on_sample(SMALL_ROWS, of_sample) or {}
 
 
 def _likelihood(record: Record) -> Likelihood:

@@ -114,7 +114,13 @@ class _Search:
             *(move.label + " (not converged)" * bool(np.isnan(move.deviance)) for move in moves),
         ]
         frame = pd.DataFrame(candidate_columns(self.record, df, deviance, criterion), labels)
-        print(Table(frame.sort_values("AIC", kind="stable", key=lambda aic: (aic - current).round(7)), style="anova"), end="\n\n")
+        print(
+            Table(
+                frame.sort_values("AIC", kind="stable", key=lambda aic: (aic - current).round(7)),
+                style="anova",
+            ),
+            end="\n\n",
+        )
 
 
 def _path_table(record: Record, path: list[tuple[str, float, int, float]], failed: list[str]) -> Table:

@@ -56,9 +56,11 @@ def formatted_grid(frame: pd.DataFrame, style: Style, digits: int | None, index:
         missing, texts = "", _anova(headings, numbers, digits, test_digits)
     if pvalues is not None:
         texts.append(format_pvalues(pvalues, test_digits))
-    # As in R, what an estimate lacks is NaN, and a row with no estimate is NA.
+    # As in R, what follows from 0/0 is NaN, and a row with no estimate is NA.
+    undefined = zip(numbers[0], numbers[-1], strict=True) if numbers else ((p, p) for p in pvalues or [])
     gaps = [
-        "NaN" if missing and math.isfinite(first) else missing for first in (numbers or [pvalues or []])[0]
+        "NaN" if missing and math.isfinite(first) and not math.isfinite(last) else missing
+        for first, last in undefined
     ]
     columns = [
         Column(heading, [gap if cell.endswith("NA") else cell for cell, gap in zip(cells, gaps, strict=True)])

@@ -160,20 +160,40 @@ def race_on(scheduler, rows, seed, with_peers):
         return True
     from dask_glm.algorithms import newton
 
-    x = held(frame.assign(one=1.0)[["one", *SLOPES]].to_dask_array(lengths=True))
-    y = held(frame["y"].to_dask_array(lengths=True))
-    taken, theirs = best(lambda: newton(x, y, normalize=False))  # normalising would only slow it here
+    def arrays():
+        x = frame.assign(one=1.0)[["one", *SLOPES]].to_dask_array(lengths=True)
+        return held(x), held(frame["y"].to_dask_array(lengths=True))
+
+    taken, theirs = best(lambda: newton(*arrays()))  # from the same frame, with its defaults
+    x, y = arrays()
+    bare, _ = best(lambda: newton(x, y, normalize=False))
     difference = np.abs(params.to_numpy() - theirs).max()
     agrees = difference < 1e-6
     verdict = "answers differ" if not agrees else "met" if taken / seconds >= LEAST_RATIO else "missed"
     print_row(
-        *start, duration(taken), times(taken / seconds), times(LEAST_RATIO), f"{difference:.0e}", verdict
+        *start,
+        duration(taken),
+        times(taken / seconds),
+        times(LEAST_RATIO),
+        f"{difference:.0e}",
+        verdict,
+        times(bare / seconds),
     )
     return agrees
 
 
 def race(rows, seed, with_peers):
-    print_header("scheduler", "rows", "glmkit", "dask-glm", "ratio", "target", "difference", "verdict")
+    print_header(
+        "scheduler",
+        "rows",
+        "glmkit",
+        "dask-glm",
+        "ratio",
+        "target",
+        "difference",
+        "verdict",
+        "ratio to its bare iteration",
+    )
     agreed = []
     for scheduler, context in {"two workers": two_workers(None), "threads": nullcontext()}.items():
         with context:
