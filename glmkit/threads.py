@@ -1,6 +1,7 @@
 """Runs work on a pool of threads, with BLAS held to one thread so that the two do not compete."""
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -11,12 +12,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from glmkit.arrays import Array
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _lock = threading.Lock()
 _limits = ExitStack()
 _holders = 0
+_local = threading.local()
+_MOST_SCRATCH = 1_000_000
 _serial: ContextVar[bool] = ContextVar("serial", default=False)
 
 
@@ -71,6 +76,20 @@ def serial() -> Iterator[None]:
             yield
     finally:
         _serial.reset(token)
+
+
+def scratch(shape: tuple[int, ...]) -> Array:
+    """An array that is good until this thread next asks for one.
+
+    Dask's workers hand freed memory straight back, so a new array for each block would cost more in page
+    faults than the arithmetic on it.
+    """
+    size = math.prod(shape)
+    if size > _MOST_SCRATCH:
+        return np.empty(shape)
+    if len(getattr(_local, "scratch", ())) < size:
+        _local.scratch = np.empty(size)
+    return np.asarray(_local.scratch[:size].reshape(shape))
 
 
 def fold(

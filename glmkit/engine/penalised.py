@@ -14,6 +14,7 @@ from glmkit.engine.penalised_solver import Newton
 from glmkit.errors import DataError, GlmkitError, check_number
 from glmkit.families import Binomial, Family, Gaussian, Poisson
 from glmkit.families.family import Observed
+from glmkit.formula.blocks import inner
 from glmkit.report.progress import count_pass
 
 BLOCK_CELLS = 32_768  # rows × samples in a block, so that its few temporaries stay in the cache
@@ -151,7 +152,8 @@ class Samples:
         used: Any = slice(None)
         if self.wide and np.count_nonzero(slopes) < len(self.x) / 2:
             used = np.flatnonzero(np.atleast_2d(slopes).any(0))
-        eta = slopes[..., used] @ self.x[used, rows]
+        flat = slopes[0] if slopes.shape[:-1] == (1,) else slopes  # BLAS is slow on a matrix of one row
+        eta = (flat[..., used] @ self.x[used, rows]).reshape(*slopes.shape[:-1], -1)
         eta += coefficients[..., :1]
         return np.asarray(eta if self.offset is None else np.add(eta, self.offset[rows], out=eta))
 
@@ -166,7 +168,7 @@ class Samples:
         def work(block: tuple[int, slice, Observed]) -> Array:
             fold, rows, observed = block
             deviance, score, _ = self.family.derivatives(observed, self.predictor(coefficients, rows))
-            sums = np.column_stack([deviance / 2, score.sum(1), score @ self.x[:, rows].T])
+            sums = np.column_stack([deviance / 2, score.sum(1), inner(score, self.x[:, rows])])
             sums[fold + 1 : fold + 2] = 0  # the sample that holds this fold out, if there is one
             return sums
 
@@ -179,7 +181,7 @@ class Samples:
         factor = np.empty((*weights.shape[:-1], len(self.x) + 1, weights.shape[-1]))
         factor[..., :1, :] = root
         np.multiply(self.x[:, rows], root, out=factor[..., 1:, :])
-        return np.asarray(factor @ factor.mT)
+        return inner(factor, factor) if factor.ndim == 2 else np.asarray(factor @ factor.mT)
 
     def information(self, coefficients: Array, sample: int | None = None) -> Array:
         """The information of one sample, or of each, at one set of coefficients."""

@@ -129,7 +129,9 @@ def _climb_large(
     if (preview := starts.preview(problem, held, analysed)).doubtful:
         raise _Doubtful
     if preview.theta is not None:
-        exact = problem.likelihood.steady or not problem.source.in_memory
+        # Where a pass is dear, only a rich sample's information is worth the risk of needing one more.
+        poor = not problem.source.in_memory and preview.rows < 2000 * problem.free.sum()
+        exact = problem.likelihood.steady or poor
         point = problem.evaluate(preview.theta, "expected" if exact else "none")
         # Rows that the sample missed can make its fit a worse start than the constant mean.
         if point.valid and point.deviance <= 1.5 * preview.null_deviance:

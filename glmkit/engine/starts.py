@@ -74,6 +74,7 @@ class Preview:
     inverse: Inverse | None = None
     null_deviance: float = math.inf
     sample: Problem | None = None
+    rows: int = 0
 
 
 def preview(problem: Problem, held: Array, analysed: bool) -> Preview:
@@ -99,7 +100,9 @@ def preview(problem: Problem, held: Array, analysed: bool) -> Preview:
             return Preview()
         share = rows.totals[1] / weight
         inverse = replace(fit[1], root=fit[1].root * math.sqrt(share))
-        return Preview(False, 0, fit[0], inverse, first.deviance / share, sample if local else None)
+        return Preview(
+            False, 0, fit[0], inverse, first.deviance / share, sample if local else None, rows.size
+        )
 
     wanted = max(source.size // 32, 60 * count, 4000)
     found = Preview(needed=wanted if wanted <= source.size / 3 else 30 * count)

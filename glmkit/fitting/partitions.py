@@ -101,13 +101,18 @@ class Partitioned(Snapshot):
         )
 
     @cached_property
-    def _projections(self) -> dict[tuple[str, ...], list[Any]]:
+    def _projections(self) -> dict[frozenset[str], list[Any]]:
         return {}
 
     def partitions(self, names: Sequence[str]) -> list[Any]:
         """The partitions, with only these columns read."""
-        if (key := tuple(names)) not in self._projections:
-            self._projections[key] = self.lazy[[self.columns[name] for name in names]].to_delayed()
+        if (key := frozenset(names)) not in self._projections:
+            # In the frame's own order, so that Dask need not copy them.
+            wanted = {self.columns[name] for name in names}
+            kept = [column for column in self.frame.columns if column in wanted]
+            self._projections[key] = (
+                self.lazy if len(kept) == len(self.names) else self.lazy[kept]
+            ).to_delayed()
         return self._projections[key]
 
     def guarded(self, compute: Callable[[], Any]) -> Any:

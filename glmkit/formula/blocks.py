@@ -8,6 +8,7 @@ import scipy
 
 from glmkit.arrays import Array, weighted
 from glmkit.lazy import cached_property
+from glmkit.threads import scratch
 
 
 class DesignBlock(Protocol):
@@ -40,7 +41,7 @@ class QuadraticForm:
         return np.asarray(sum(np.einsum("ij,ij->j", *[block.times(piece)] * 2) for piece in pieces))
 
 
-def _inner(left: Array, right: Array) -> Array:
+def inner(left: Array, right: Array) -> Array:
     """left · rightᵀ over long rows, without holding the interpreter lock, as `@` does when its result is small."""
     if right.flags.c_contiguous:
         return np.asarray(np.dot(left, right.T))
@@ -69,9 +70,9 @@ class DenseBlock:
 
     def transposed(self, values: Array) -> Array:
         if values.ndim <= 2:
-            return _inner(values, self.columns)
+            return inner(values, self.columns)
         flat = values.reshape(-1, values.shape[-1])
-        return _inner(flat, self.columns).reshape(*values.shape[:-1], len(self.columns))
+        return inner(flat, self.columns).reshape(*values.shape[:-1], len(self.columns))
 
     def gram(self, weights: Array, signed: bool = False) -> Array:
         columns, width = self.columns, len(self.columns)
@@ -86,9 +87,9 @@ class DenseBlock:
         if width <= 8 and columns.size < 50_000:  # BLAS is slow on so few columns
             return np.asarray(np.vecdot((columns * weights)[:, None], columns))
         if signed:
-            return _inner(columns * weights, columns)
-        scaled = columns * np.sqrt(weights)
-        return _inner(scaled, scaled)  # BLAS halves the work of a product with its own transpose
+            return inner(np.multiply(columns, weights, out=scratch(columns.shape)), columns)
+        scaled = np.multiply(columns, np.sqrt(weights), out=scratch(columns.shape))
+        return inner(scaled, scaled)  # BLAS halves the work of a product with its own transpose
 
     def quadratic(self, form: QuadraticForm) -> Array:
         return form.through_root(self)
@@ -195,7 +196,8 @@ class CodedBlock:
 
         def put(rows: Array, columns: Array, part: Array) -> None:
             gram[_outer_index(rows, columns)] = part
-            gram[_outer_index(columns, rows)] = part.T
+            if rows is not columns:
+                gram[_outer_index(columns, rows)] = part.T
 
         scaled = self.dense.columns * weights
         put(self.places, self.places, self.dense.transposed(scaled))
@@ -211,11 +213,11 @@ class CodedBlock:
         if form.delicate:
             return form.through_root(self)
         matrix, columns = form.matrix, self.dense.columns
-        inner = matrix[np.ix_(self.places, self.places)] @ columns
+        mixed = matrix[np.ix_(self.places, self.places)] @ columns
         result = np.zeros(columns.shape[1])
         for position, group in enumerate(self.groups):
             by_cell = 2 * (group.table @ matrix[np.ix_(group.columns, self.places)]).T
-            inner += weighted(by_cell.take(group.codes, axis=1), group.multiplier)
+            mixed += weighted(by_cell.take(group.codes, axis=1), group.multiplier)
             for other in self.groups[position:]:
                 half = group.table @ matrix[_outer_index(group.columns, other.columns)]
                 if group.key == other.key:
@@ -225,7 +227,7 @@ class CodedBlock:
                     entries = pairs.ravel().take(other.codes * pairs.shape[1] + group.codes)
                 twice = 1 if other is group else 2
                 result += twice * weighted(weighted(entries, group.multiplier), other.multiplier)
-        return np.asarray(np.maximum(result + np.einsum("ij,ij->j", inner, columns), 0))
+        return np.asarray(np.maximum(result + np.einsum("ij,ij->j", mixed, columns), 0))
 
 
 def _outer_index(rows: Array, columns: Array) -> Any:
