@@ -78,6 +78,8 @@ RACES = [
         "result[0]", 1e-12, [in_python("roc_auc_score", "metrics.roc_auc_score(d.y, d.x1)", "result")]),
     Race("import glmkit", 0, 0, "start_python('import glmkit')", "", 0,
         [in_python("import pandas", "start_python('import pandas')")]),
+    Race("import glmkit, every name", 0, 0, "start_python('from glmkit import *')", "", 0,
+        [in_python("import pandas", "start_python('import pandas')")]),
 ]
 # fmt: on
 INPUTS = {
