@@ -159,9 +159,8 @@ def _look_into(
             working = replace(problem, free=free)
         elif summit.settled or attempt or steps >= budget:
             break
-        if summit.on_boundary and math.isfinite(
-            (pushed := summit_at(working, theta, 0, True, True)).deviance
-        ):
+        pushed = summit_at(working, theta, 0, settled=True, on_boundary=True) if summit.on_boundary else None
+        if pushed and math.isfinite(pushed.deviance):
             summit = pushed  # the barrier has already placed the other rows
         elif problem.likelihood.bounded:
             summit = along_barrier(working, theta, budget)
@@ -223,15 +222,8 @@ def maximise(
     start = None if start is None else np.where(problem.free, start, held)
     controls = controls or Controls(like_r=False)
     if not np.count_nonzero(problem.free):
-        return Solution(
-            held,
-            problem.free,
-            np.zeros((len(held), 0)),
-            held,
-            problem.evaluate(held, "none").deviance,
-            0,
-            True,
-        )
+        deviance = problem.evaluate(held, "none").deviance
+        return Solution(held, problem.free, np.zeros((len(held), 0)), held, deviance, 0, True)
     tiny = problem.source.size * len(held) < 50_000
     with nullcontext() if tiny else threads.single_blas():
         rank = None
@@ -243,8 +235,7 @@ def maximise(
             return solution
         with suppress(DataError, _Doubtful):  # a second start, in case R's led to a lesser peak
             other = _solve(problem, None, held, replace(controls, like_r=False), rank)
-            if other.converged and other.deviance < solution.deviance - 1e-4 * problem.unit(
-                solution.deviance
-            ):
+            margin = 1e-4 * problem.unit(solution.deviance)
+            if other.converged and other.deviance < solution.deviance - margin:
                 return other
         return solution

@@ -6,7 +6,7 @@ import numbers
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -217,7 +217,3 @@ def is_missing(value: Value) -> Array:
         return value.codes < 0
     missing = np.isnan(cells(value))
     return np.asarray(missing.any(0) if isinstance(value, Matrix) else missing)
-
-
-def kind_of(value: Value) -> Literal["factor", "logical", "number"]:
-    return "factor" if isinstance(value, Factor) else "logical" if isinstance(value, Logical) else "number"
