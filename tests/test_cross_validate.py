@@ -21,6 +21,8 @@ from glmkit.evaluation import heldout
 
 matplotlib.use("Agg")
 ROWS = 240
+# scikit-learn 1.10 deprecates C, which earlier releases need for a fit without a penalty.
+unpenalised_rival = pytest.mark.filterwarnings("ignore:.*'C' was deprecated")
 FOLDS = np.arange(ROWS) % 4
 
 
@@ -100,6 +102,7 @@ def test_the_batch_gives_the_scores_of_separate_fits(data, make, monkeypatch):
     pd.testing.assert_frame_equal(together.scores, apart.scores, rtol=1e-4)
 
 
+@unpenalised_rival
 def test_scores_are_those_of_scikit_learn(data):
     expected = []
     for k in range(4):
@@ -242,6 +245,7 @@ def test_rivals_without_probabilities_get_an_auc(data):
         np.testing.assert_allclose(scores["auc"][4:].mean(), scores["auc"][:4].mean(), atol=0.06)
 
 
+@unpenalised_rival
 def test_rivals_get_weights_and_a_seed(data):
     pipeline = make_pipeline(StandardScaler(), LogisticRegression(C=np.inf, tol=1e-10))
     for fit, rival in (
