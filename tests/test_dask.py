@@ -156,7 +156,13 @@ def test_candidates_share_their_passes_and_only_needed_columns_are_read(monkeypa
 
 
 @pytest.mark.parametrize(
-    "change", [lambda d: d.assign(x=d["x"][::-1].to_numpy() + 1), lambda d: d.iloc[1:], None]
+    "change",
+    [
+        lambda d: d.assign(x=d["x"][::-1].to_numpy() + 1),
+        lambda d: d.assign(y=d["y"].to_numpy()[::-1]),
+        lambda d: d.iloc[1:],
+        None,
+    ],
 )
 def test_files_that_change_are_an_error(tmp_path, change):
     data = simulate("poisson", "log")

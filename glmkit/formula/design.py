@@ -76,7 +76,7 @@ class Design:
         _, places, groups = self._plan
         if groups:  # every block also pays for a whole XᵀWX
             return max(32_768 * 16 // max(len(places), 16), self.layout.width**2 // 4)
-        return min(max(400_000 // max(len(places), 1), 2048), 32_768)
+        return min(max(320_000 // max(len(places), 1), 2048), 32_768)
 
     @property
     def held_cells(self) -> int:
