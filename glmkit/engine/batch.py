@@ -8,6 +8,7 @@ import numpy as np
 from glmkit import threads
 from glmkit.arrays import Array, quietly, weighted
 from glmkit.engine.likelihood import Curvature, Sums
+from glmkit.engine.newton import acceptable
 from glmkit.engine.problem import Point, Problem, rounding_noise
 from glmkit.engine.rank import DOUBTFUL_INFLATION
 from glmkit.engine.rows import Block, Outcome
@@ -41,9 +42,8 @@ def evaluate_stack(
     """The sums at a stack of parameters, in one pass. `included` gives each its own rows, as booleans."""
     likelihood, size = problem.likelihood, problem.source.size
 
-    alike = included is not None and bool(
-        (thetas == thetas[0]).all()
-    )  # then the weights alone make the stack
+    # At one set of parameters, the weights alone make the stack.
+    alike = included is not None and bool((thetas == thetas[0]).all())
 
     def on_block(block: Block) -> Sums:
         rows = block.rows.stop - block.rows.start
@@ -124,8 +124,7 @@ def _iterate(
     gain = np.vecdot(step, step @ information)
     theta, score, deviance = np.tile(parent.theta, (count, 1)), np.zeros(free.shape), np.full(count, np.inf)
     active, converged, regular = ~abandoned, np.zeros(count, dtype=bool), np.ones(count, dtype=bool)
-    refresh, noise = included is not None, rounding_noise(parent.theta, information)
-    wants = np.full(count, refresh)
+    wants, noise = np.full(count, included is not None), rounding_noise(parent.theta, information)
     tolerance = 1e-9 if problem.small else 5e-7
     for passes in range(60):
         # One pass has one kind of curvature, so the slow wait until they are most of those left.
@@ -138,8 +137,7 @@ def _iterate(
         )
         unit = problem.unit(new_deviance) + np.zeros(len(now))
         rise, slope = new_deviance - deviance[now], np.vecdot(new_score, step[now])
-        blurred = np.maximum(gain[now], rise) < 1e-3 * unit + 1e-9 * np.abs(new_deviance)
-        better = np.isfinite(new_deviance + slope) & ((rise <= 0) | (blurred & (np.abs(slope) <= gain[now])))
+        better = np.isfinite(new_deviance + slope) & acceptable(rise, slope, gain[now], unit, new_deviance)
         worse, moved = now[~better], now[better]
         step[worse] /= 3
         wants[worse] = True

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,12 +32,17 @@ class Summit:
     on_boundary: bool = False
 
 
+def acceptable(rise: Any, slope: Any, gain: Any, unit: Any, deviance: Any) -> Any:
+    """Whether steps lowered the deviance. Tiny gains drown in its rounding, so then the slope decides."""
+    blur = 1e-3 * unit + 1e-9 * abs(deviance)
+    return (rise <= 0) | ((gain < blur) & (rise < blur) & (abs(slope) <= gain))
+
+
 def improves(before: Point, gain: float, unit: float, after: Point, step: Array) -> bool:
-    """Whether a step lowered the deviance. Tiny gains drown in its rounding, so then the slope decides."""
-    if not (math.isfinite(after.deviance) and math.isfinite(slope := after.score @ step)):
+    """Whether one step led to a valid and acceptable point."""
+    if not (math.isfinite(after.deviance) and math.isfinite(slope := float(after.score @ step))):
         return False
-    rise, blur = after.deviance - before.deviance, 1e-3 * unit + 1e-9 * abs(before.deviance)
-    return bool(rise <= 0 or (max(gain, rise) < blur and abs(slope) <= gain))
+    return bool(acceptable(after.deviance - before.deviance, slope, gain, unit, before.deviance))
 
 
 def _shorter_steps(problem: Problem, point: Point, step: Array) -> Iterator[Array]:

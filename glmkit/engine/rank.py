@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
-from glmkit.arrays import EPSILON, Array
+from glmkit.arrays import EPSILON, Array, mixture
 from glmkit.engine.problem import Problem, Shear
 from glmkit.engine.rows import Block
 from glmkit.errors import DataError
@@ -158,8 +158,6 @@ def analyse(problem: Problem) -> Rank:
 def _all_vanish(problem: Problem, combinations: Array) -> bool:
     """Whether many combinations of columns all have a length below 1, from one irregular mixture of them."""
     likelihood = problem.likelihood
-    mixture = (1 + (np.arange(len(combinations)) * 0.6180339887) % 1) @ combinations
-    squared = problem.reduce(
-        lambda block: block.x.times(mixture) ** 2 @ likelihood.rank_weights(block.outcome)
-    )
+    mixed = mixture(combinations.T)
+    squared = problem.reduce(lambda block: block.x.times(mixed) ** 2 @ likelihood.rank_weights(block.outcome))
     return bool(squared < len(combinations))

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from glmkit import threads
-from glmkit.arrays import Array, quietly
+from glmkit.arrays import Array, quietly, uneven
 from glmkit.families.family import Observed
 from glmkit.formula.blocks import DesignBlock
 from glmkit.formula.design import Design
@@ -203,9 +203,9 @@ class Rows:
 
         def fill(block: Block) -> None:
             part = work(block)
-            results.setdefault(None, np.empty((*part.shape[:-1], self.size), part.dtype))[..., block.rows] = (
-                part
-            )
+            if not results:  # two threads may both get here, and setdefault keeps the first
+                results.setdefault(None, np.empty((*part.shape[:-1], self.size), part.dtype))
+            results[None][..., block.rows] = part
 
         self.reduce(fill)
         return results[None]
@@ -217,11 +217,11 @@ class Rows:
         return work(self if count >= self.size else self.sample(count))
 
     def sample(self, count: int) -> "Rows":
-        # Short runs are nearly as quick to gather as one long one. The golden ratio spaces them
+        # Short runs are nearly as quick to gather as one long one. They are spaced
         # unevenly, so that data with a period cannot hide between them.
         runs = np.arange(max(count // 16, 1))
         stride = self.size / len(runs)
-        starts = (runs * stride + (runs * 0.6180339887) % 1 * max(stride - 16, 0)).astype(np.intp)
+        starts = (runs * stride + uneven(len(runs)) * max(stride - 16, 0)).astype(np.intp)
         rows = (starts[:, None] + np.arange(16)).ravel()
         return self.take(rows[rows < self.size])
 

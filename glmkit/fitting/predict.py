@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array, quietly
+from glmkit.arrays import Array, mixture, quietly
 from glmkit.engine.classes import ClassLikelihood
 from glmkit.engine.rows import Block, Outcome, Rows
 from glmkit.errors import (
@@ -107,11 +107,6 @@ def encode_new(
 def training_rows(record: Record, verb: str) -> NewRows:
     """The rows that the model was fitted to."""
     return NewRows(record.trained(verb).in_memory(verb)[1], record.index(verb), None)
-
-
-def mixture(vectors: Array) -> Array:
-    """One irregular combination of columns: a row is orthogonal to it only if it is to them all."""
-    return np.asarray(vectors @ (1 + np.arange(vectors.shape[1]) * 0.6180339887 % 1))
 
 
 def not_estimable(record: Record, block: Block) -> Array | None:

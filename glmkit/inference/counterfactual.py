@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmkit.arrays import Array, total, weighted
+from glmkit.arrays import Array, mixture, total, weighted
 from glmkit.engine.rows import Block
-from glmkit.fitting.predict import mixture
 from glmkit.formula.blocks import DesignBlock
 from glmkit.formula.values import take
 from glmkit.inference.counterfactual_columns import Choices, Columns, Part, Population, crossed

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.arrays import Array
+from glmkit.arrays import Array, mixture
 from glmkit.engine.classes import MultinomialLikelihood, OrdinalLikelihood
-from glmkit.fitting.predict import means, mixture
+from glmkit.fitting.predict import means
 from glmkit.fitting.record import Record
 from glmkit.lazy import cached_property
 
