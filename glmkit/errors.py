@@ -5,7 +5,9 @@ import math
 import numbers
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 
@@ -58,9 +60,23 @@ def caller() -> tuple[FrameType, int]:
     return frame, depth
 
 
+_silenced: ContextVar[tuple[type[GlmkitWarning], ...]] = ContextVar("silenced", default=())
+
+
+@contextmanager
+def silenced(category: type[GlmkitWarning] = GlmkitWarning) -> Iterator[None]:
+    """Hold back glmkit's warnings in this call alone. Python's own filters are shared by all threads."""
+    token = _silenced.set((*_silenced.get(), category))
+    try:
+        yield
+    finally:
+        _silenced.reset(token)
+
+
 def warn(message: str, category: type[GlmkitWarning] = GlmkitWarning) -> None:
     """Warn, pointing at the user's own line."""
-    warnings.warn(message, category, stacklevel=caller()[1])
+    if not issubclass(category, _silenced.get()):
+        warnings.warn(message, category, stacklevel=caller()[1])
 
 
 def suggestion(name: object, known: Iterable[object]) -> str:

@@ -1,6 +1,5 @@
 """Predicts held-out rows from the other rows. Every row gets a prediction, by rules that are reported."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from glmkit.errors import (
     GlmkitError,
     GlmkitWarning,
     SeparationWarning,
+    silenced,
 )
 from glmkit.evaluation.scores import Forecast, Target, counted
 from glmkit.fitting import baseline, predict
@@ -215,8 +215,7 @@ class Contender(ABC):
 
     def _one_fold(self, held: Array, fold: int) -> Forecast:
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", GlmkitWarning)  # the whole fit has given them already
+            with silenced():  # the whole fit has given them already
                 forecast = self._with_what_varies(*self.material.split(held, fold))
         except self.survivable as error:
             self.first_error = self.first_error or error

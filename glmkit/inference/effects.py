@@ -1,13 +1,13 @@
 """Average slopes, contrasts and ratios, on the scale of the response."""
 
-import warnings
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import DataWarning, NotAvailableError, check_choice, listing
+from glmkit.errors import DataWarning, NotAvailableError, check_choice, listing, silenced
 from glmkit.fitting.record import Record
 from glmkit.formula.values import label
 from glmkit.inference.counterfactual import Averager, Change, Slope, Task
@@ -58,26 +58,24 @@ def marginal_effects(record: Record, variables: Any, scale: str) -> Table:
     """A row for each slope or contrast, and class."""
     check_choice("scale", scale, ("difference", "ratio"))
     population, ratio = Population(record, "marginal_effects()"), scale == "ratio"
-    names = sorted(population.predictors() if variables is None else population.named("variables", variables))
+    names = population.predictors() if variables is None else population.named("variables", variables)
     if not names:
         raise NotAvailableError(f"{record.formula.text} has no predictors, so it has no effects. Add one.")
     tasks, contrasts = zip(*(_plan(population, name, ratio) for name in names), strict=True)
-    with progress("Marginal effects"), warnings.catch_warnings():
-        if not ratio:  # a slope's tiny step past a spline's last knot is no extrapolation
-            warnings.simplefilter("ignore", DataWarning)
+    # A slope's tiny step past a spline's last knot is no extrapolation.
+    with progress("Marginal effects"), nullcontext() if ratio else silenced(DataWarning):
         averages = Averager(population).run(tasks)
 
     keys: list[pd.DataFrame] = []
     results = []
     for name, task, labels, average in zip(names, tasks, contrasts, averages, strict=True):
         effects = average if isinstance(task, Slope) else _against_first(average, ratio)
-        order = sorted(range(len(labels)), key=labels.__getitem__)
-        results.append([numbers[order].T.ravel() for numbers in effects.errors(record)])
+        results.append([numbers.T.ravel() for numbers in effects.errors(record)])
         outputs = effects.value.shape[1]
         columns = [
             ("variable", [name] * len(labels) * outputs),
             *class_labels(record, len(labels)).items(),
-            ("contrast", sorted(labels) * outputs),
+            ("contrast", labels * outputs),
         ]
         keys.append(pd.concat([pd.Series(values, name=heading) for heading, values in columns], axis=1))
     estimate, error, doubt = map(np.concatenate, zip(*results, strict=True))

@@ -39,8 +39,8 @@ class EffectVerbs(Fit):
         >>> fit = gk.glm("low ~ smoke + log(lwt)", gk.datasets.load("birthwt"), family="binomial")
         >>> fit.marginal_effects().to_frame()[["variable", "contrast", "estimate"]].round(3)
           variable contrast  estimate
-        0      lwt    dY/dX    -0.003
-        1    smoke    1 - 0     0.139
+        0    smoke    1 - 0     0.139
+        1      lwt    dY/dX    -0.003
         """
         return effects.marginal_effects(self._record, variables, scale)
 
