@@ -158,11 +158,17 @@ class Rows:
     def _pieces(self) -> list[tuple[slice, Outcome]]:
         count = -(-self.size // self.design.block_rows)
         if self.size > SMALL_ROWS or count > 1:
-            count += -count % threads.worker_count()  # an equal share for each thread
+            # 2, 4 or a multiple of 8 shares out evenly. The number of threads must not move the rounding.
+            count += -count % (2 if count <= 4 else threads.SHARES)
         if count <= 1:
             return [(slice(0, self.size), self.outcome)]
         ends = [self.size * i // count for i in range(count + 1)]
         return [(slice(a, b), self.outcome.take(slice(a, b))) for a, b in itertools.pairwise(ends)]
+
+    @cached_property
+    def _tiny(self) -> bool:
+        """Whether BLAS keeps to one thread unasked. On more, its rounding depends on how many."""
+        return self.size <= 10_000 and self.size * self.layout.width < 50_000
 
     @cached_property
     def _kept(self) -> dict[int, Block]:
@@ -181,15 +187,16 @@ class Rows:
         self, work: Callable[[Block], Result], combine: Callable[[Result, Result], Result] = add
     ) -> Result:
         count_pass()
-        if len(self._pieces) == 1 and self.size <= SMALL_ROWS:
-            return work(self._block(0))
+        if len(self._pieces) == 1:
+            with nullcontext() if self._tiny else threads.single_blas():
+                return work(self._block(0))
         return threads.fold(lambda position: work(self._block(position)), range(len(self._pieces)), combine)
 
     def over_partitions(
         self, work: "Callable[[Rows], Result]", combine: Callable[[Result, Result], Result] = add
     ) -> Result:
         # Once woken, BLAS's own threads spin for a long time, and would take a core from the next passes.
-        with np.errstate(all="ignore"), threads.single_blas() if self.size > 10_000 else nullcontext():
+        with np.errstate(all="ignore"), nullcontext() if self._tiny else threads.single_blas():
             return work(self)
 
     def over_outcomes(self, work: Callable[[Outcome], Result]) -> Result:

@@ -1,8 +1,9 @@
 """A progress bar that appears only once work has lasted a couple of seconds."""
 
+import os
 import sys
+import threading
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,6 +21,7 @@ class Progress:
     steps: int | None
     done: int = 0
     began: float = field(default_factory=time.monotonic)
+    thread: int = field(default_factory=threading.get_ident)
     bar: Any = None
 
     def advance(self, steps: int = 1) -> None:
@@ -27,16 +29,22 @@ class Progress:
         if self.bar is not None:
             self.bar.update(steps)
         elif time.monotonic() - self.began > DELAY_SECONDS:
-            # Without ipywidgets, tqdm warns and falls back on a bar of text, which serves as well.
-            with warnings.catch_warnings(action="ignore"):
-                from tqdm.auto import tqdm
-
             unit = " steps" if self.steps else " passes"
-            # None keeps the bar out of logs and pipes, but would also keep it out of a notebook.
-            disable = False if "ipykernel" in sys.modules else None
-            self.bar = tqdm(
-                desc=self.label, total=self.steps, initial=self.done, unit=unit, disable=disable, leave=False
-            )
+            self.bar = _bar(desc=self.label, total=self.steps, initial=self.done, unit=unit)
+
+
+def _bar(**options: Any) -> Any:
+    """A widget where one can be shown, else text. tqdm.auto would choose too, but warns without ipywidgets."""
+    from tqdm import std
+
+    kind, in_kernel = std.tqdm, "ipykernel" in sys.modules
+    if in_kernel and not any(name == "QT_API" or name.startswith("SPYDER") for name in os.environ):
+        from tqdm import notebook
+
+        kind = notebook.tqdm if notebook.IProgress else kind
+    unwatched = type("Bar", (kind,), {"monitor_interval": 0})  # tqdm warns if its monitor thread cannot start
+    # None keeps the bar out of logs and pipes, but would also keep it out of a notebook.
+    return unwatched(**options, disable=False if in_kernel else None, leave=False, miniters=1)
 
 
 _outermost: ContextVar[Progress | None] = ContextVar("progress", default=None)
@@ -60,5 +68,6 @@ def progress(label: str, steps: int | None = None) -> Iterator[Progress]:
 
 def count_pass(passes: int = 1) -> None:
     """Note a pass over the data. With 0, only let the bar appear in the middle of a long one."""
-    if (current := _outermost.get()) is not None:
+    # The pool's threads share the caller's context, and would race to open the bar.
+    if (current := _outermost.get()) is not None and current.thread == threading.get_ident():
         current.advance(0 if current.steps else passes)
