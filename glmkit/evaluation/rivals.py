@@ -1,6 +1,5 @@
 """scikit-learn estimators as rivals in cross-validation."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from glmkit.arrays import Array, weighted
 from glmkit.engine.rows import Outcome, Rows
-from glmkit.errors import DataError, GlmkitError, GlmkitWarning, NotAvailableError
+from glmkit.errors import DataError, GlmkitError, NotAvailableError, silenced
 from glmkit.evaluation.heldout import Contender, Material
 from glmkit.evaluation.scores import Forecast, Target
 from glmkit.fitting.prepare import prepare
@@ -57,7 +56,7 @@ class Rival(Contender):
             ) from None
         recipe = replace(material.recipe, class_weight=None)
         if search := recipe.selection:  # the chosen terms have seen the held-out rows
-            formula = recipe.formula.with_terms(search.upper.terms, search.upper.variables)
+            formula = recipe.formula.with_terms(search.widest.terms, search.widest.variables)
             recipe = replace(recipe.with_request(formula=formula), selection=None)
         super().__init__(replace(material, recipe=recipe), target)
         try:
@@ -104,15 +103,11 @@ class Rival(Contender):
         if new.positions is not None and not self.gives_probabilities:
             raise DataError("Some held-out rows lie outside the domain of the formula.")
         x, y, weights = self._examples(_features(rows), rows.outcome, coding.response)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            warnings.simplefilter("ignore", GlmkitWarning)
+        with silenced():
             fitted = clone(self.estimator).fit(
                 x, y, **({} if weights is None else {str(self.keyword): weights})
             )
             forecast = self._predict(fitted, _features(new.rows), coding.response)
-        if caught:
-            self.log.add("warned", str(caught[0].message).strip().partition("\n")[0])
         return replace(forecast, values=new.spread(forecast.values))
 
     def _predict(self, fitted: Any, x: Array, response: Response) -> Forecast:
