@@ -51,7 +51,8 @@ def table_text(title: Sequence[str], grid: Grid, notes: Sequence[str]) -> str:
         columns.append(["", *grid.stars])
     body = [" ".join(row).rstrip() for row in zip(*columns, strict=True)]
     legend = ["---", LEGEND] if grid.stars else []
-    return "\n".join([*title, *body, *legend, *map(_wrapped, notes)])
+    # Output sent to a file on Windows is in cp1252, which has no Greek.
+    return "\n".join([*title, *body, *legend, *map(_wrapped, notes)]).replace("ΔAIC", "dAIC")
 
 
 def _wrapped(line: str) -> str:
