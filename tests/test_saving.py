@@ -176,7 +176,7 @@ def test_a_failed_save_leaves_the_old_file_whole(path, monkeypatch):
     [
         (lambda text: text[: len(text) // 2], "damaged"),
         (lambda text: text.replace('"used":', '"used":1'), "checksum"),
-        (lambda text: text.replace('"version":1', '"version":2'), "newer"),
+        (lambda text: text.replace('"version":1', '"version":99'), "newer"),
         (lambda text: text.replace('"version":1', '"version":"1"'), "no version"),
         (lambda text: text.replace('"tol":1e-08', '"tol":NaN'), "damaged"),
         (lambda text: "", "not a glmkit model"),

@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmkit.arrays import Array
 from glmkit.errors import DataError, DataWarning, listing, suggestion, warn
-from glmkit.formula import ambiguity
+from glmkit.formula import ambiguity, arrow
 from glmkit.formula.snapshot import Snapshot, as_frame, read_values
 from glmkit.formula.values import (
     Factor,
@@ -63,12 +63,11 @@ def read_pairs(actual: Any, other: Any, name: str) -> Pairs:
 
 def _one_column(given: Any, name: str) -> Any:
     """A Series with the user's own index, or values without one."""
-    library = type(given).__module__.partition(".")[0]
-    if library == "polars":
-        frame = as_frame(given.to_frame() if hasattr(given, "to_frame") else given)
+    if arrow.is_column(given):
+        given = arrow.converted(given)
+    elif arrow.is_table(given):
+        frame = as_frame(given)
         given = frame.iloc[:, 0].array if frame.shape[1] == 1 else frame
-    elif library == "pyarrow" and hasattr(given, "type"):
-        given = given.to_pandas().array
     if isinstance(given, list | tuple):
         items = np.array(given, dtype=object)
         given = pd.Series(items).infer_objects().array if items.ndim == 1 else items

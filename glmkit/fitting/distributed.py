@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from glmkit.engine.rows import Block, Outcome, Result, Rows, add
+from glmkit.errors import DataWarning, silenced
 from glmkit.fitting.partitions import Partitioned, lazily, reduce_tasks
 from glmkit.fitting.pooling import PooledMemory, needed_columns
 from glmkit.formula.design import Design
-from glmkit.formula.frame import Census, Frame, Request, build_frame
+from glmkit.formula.frame import Census, Frame, Request, build_frame, lost_to
 from glmkit.formula.layout import Layout
 from glmkit.formula.snapshot import Snapshot
 
@@ -58,7 +59,7 @@ class DaskRows:
     def _reader(self) -> tuple[list[str], Callable[[Snapshot], Rows | None]]:
         """The columns to read, and how they become rows. A variable that is unused and costs no rows is skipped."""
         request, formula = self.request, self.request.formula
-        memory, encode, layout, gaps = self.memory, self.encode, self.layout, self.census.gaps
+        memory, encode, layout, gaps = self.memory, self.encode, self.layout, lost_to(self.census.gaps)
         if not request.impute:
             kept = {
                 name: node
@@ -70,7 +71,8 @@ class DaskRows:
 
         def read(data: Snapshot) -> Rows | None:
             # The checksums show that rows which were complete still are.
-            frame = build_frame(request, data, memory.for_partition(), complete=not gaps)
+            with silenced(DataWarning):  # the first pass has given them
+                frame = build_frame(request, data, memory.for_partition(), complete=not gaps)
             return encode(layout, frame) if frame.size else None
 
         return needed_columns(request, self.data), read

@@ -1,5 +1,6 @@
 """Reads the response for a model: its classes, its range, and the weights that go with it."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,7 +17,17 @@ from glmkit.formula import ambiguity
 from glmkit.formula.frame import Census, Frame
 from glmkit.formula.layout import used_levels
 from glmkit.formula.limits import check_limit
-from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, as_number, label
+from glmkit.formula.values import (
+    Factor,
+    Logical,
+    Matrix,
+    Value,
+    as_factor,
+    as_number,
+    collation_key,
+    label,
+    to_float,
+)
 
 MOST_CLASSES = 200
 
@@ -38,6 +49,22 @@ class Response:
 def _classes(name: str, factor: Factor, labels: tuple[str, ...]) -> Response:
     own = dict(zip(factor.levels, factor.originals or factor.levels, strict=True))
     return Response(name, labels, tuple(own[level] for level in labels), coded=True)
+
+
+def _merely_alphabetical(factor: Factor) -> bool:
+    """Whether text is in an order that sorting would give it, as pandas, R or a database sorts."""
+    texts = factor.originals or factor.levels
+    if factor.ordered or not factor.unranked or not all(isinstance(text, str) for text in texts):
+        return False
+    if all(low < high for low, high in itertools.pairwise(map(to_float, texts))):
+        return False
+    collations: tuple[Any, ...] = (
+        str,
+        str.casefold,
+        collation_key,
+        lambda text: collation_key("".join(filter(str.isalnum, text))),
+    )
+    return any(all(a <= b for a, b in itertools.pairwise(map(key, texts))) for key in collations)
 
 
 def describe_response(recipe: Recipe, census: Census) -> Response:
@@ -86,7 +113,14 @@ def describe_response(recipe: Recipe, census: Census) -> Response:
     if recipe.model == "ordinal" and not value.declared:
         raise DataError(
             f"The response {name} is text, which does not say how {listing(levels)} are ordered. "
-            f"Write ordered({name}, levels = c(...)), or make it a Categorical."
+            f"Write ordered({name}, levels = c(...)), or make it an ordered Categorical."
+        )
+    if recipe.model == "ordinal" and _merely_alphabetical(value):
+        inner = node.parts[0].text if node.is_call("factor", "as.factor", "C") else name
+        raise DataError(
+            f"The response {name} has its levels in alphabetical order ({listing(levels)}), which may not be "
+            f"their real order. Write ordered({inner}, levels = c(...)), lowest first, "
+            "or make it pd.Categorical(values, categories=[...], ordered=True)."
         )
     return _classes(name, value, levels)
 

@@ -16,11 +16,12 @@ from glmkit.arrays import quietly
 from glmkit.errors import GlmkitError, ModelFileError, NotAvailableError
 from glmkit.fitting import saved_reader, saved_schema, saved_writer
 from glmkit.fitting.record import Record
+from glmkit.fitting.saved_migration import upgrade
 from glmkit.fitting.saved_values import Damaged, require
 from glmkit.report.table import Table
 
 FORMAT = "glmkit model"
-VERSION = 1
+VERSION = 2
 
 
 def _compact(content: Any) -> str:
@@ -114,15 +115,15 @@ def load(path: Any, functions: Mapping[str, Any] | None) -> tuple[Record, Table 
         raise GlmkitError("functions must be a dict by name, such as {'squash': squash}.")
     try:
         document = _document(source)
-        version = document.get("version")
+        version: Any = document.get("version")
         require(type(version) is int and version >= 1, "it has no version")
-        if version != VERSION:
+        if version > VERSION:
             raise ModelFileError(
                 f"{source} has format version {version}, from a newer glmkit. "
                 f"This one reads up to version {VERSION}: upgrade it."
             )
         require(checksum(document.get("model")) == document.get("sha256"), "it does not match its checksum")
-        return _read(document.get("model"), functions or {})
+        return _read(upgrade(document.get("model"), version), functions or {})
     except ModelFileError:
         raise
     except (ValueError, msgspec.ValidationError, OverflowError, RecursionError) as error:

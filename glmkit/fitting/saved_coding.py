@@ -20,6 +20,7 @@ from glmkit.fitting.saved_values import (
     supplied,
 )
 from glmkit.formula import limits, terms
+from glmkit.formula.dates import read_zone, zone_key
 from glmkit.formula.evaluate import Bindings, mentions
 from glmkit.formula.frame import Request
 from glmkit.formula.impute import state_key
@@ -174,4 +175,7 @@ def read_coding(recipe: Recipe, saved: schema.Model) -> Coding:
     parts = [part for node in recipe.request.nodes() for part in node.walk() if part.text in learnt]
     state = {node.text: _learnt(node, learnt[node.text]) for node in parts}
     state |= {state_key(name): _fill(name, rule) for name, rule in saved.coding.imputation.items()}
+    for name, zone in saved.coding.zones.items():
+        read_zone(zone)  # an unknown one is refused now, not at the first prediction
+        state[zone_key(name)] = zone
     return Coding(state, _layout(recipe.formula, saved), _response(recipe, saved.coding.response))

@@ -15,7 +15,7 @@ from glmkit.families import NegativeBinomial, Poisson
 from glmkit.fitting import saved_schema as schema
 from glmkit.fitting.penalised import PenalisedRecord
 from glmkit.fitting.prepare import Tally
-from glmkit.fitting.recipe import Selection
+from glmkit.fitting.recipe import Search, Selection
 from glmkit.fitting.record import Record
 from glmkit.fitting.saved_coding import read_coding, read_recipe
 from glmkit.fitting.saved_values import read_array, require
@@ -97,7 +97,8 @@ def _likelihood(blank: Record, saved: schema.Likelihood) -> Record:
     if (
         search := saved.search
     ) is not None:  # a search is repeated only on its own rows, so its scope is idle
-        selection = Selection(recipe.formula, recipe.formula, None, search.direction, search.k)
+        stage = Search(None, None, search.direction, search.k, recipe.family)
+        selection = Selection(recipe.formula, (stage,), recipe.formula)
         recipe = replace(recipe, selection=selection)
     record = replace(blank, recipe=recipe, family=family, solution=solution, joint=joint)
     count, firth = len(solution.theta), recipe.method == "firth"

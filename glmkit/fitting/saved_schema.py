@@ -1,4 +1,4 @@
-"""Version 1 of the model file, as types. Files of this version must stay readable, so nothing here changes.
+"""The model file, as types. Older files must stay readable: `saved_migration` brings them to this form.
 
 Whatever has an order is a list, so a tool that sorts the keys of a file leaves its meaning alone.
 """
@@ -77,6 +77,7 @@ class Contrast(Part):
     matrix: list[list[float]] = []
     row_names: list[str] = []
     suffixes: list[str] = []
+    completed: bool = False
 
 
 class Numbers(Part, tag="numbers"):
@@ -175,10 +176,13 @@ class FillRegression(Part, tag="regression"):
 
 
 class Coding(Part):
+    """`zones` are the time zones of the dates that the formula reads by the calendar."""
+
     variables: dict[str, Variable]
     response: Response
     learnt: dict[str, Learnt]
     imputation: dict[str, FillValue | FillRegression]
+    zones: dict[str, Annotated[str, Meta(max_length=100)]] = {}
 
 
 class Rows(Part):

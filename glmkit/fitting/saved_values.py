@@ -147,6 +147,7 @@ def write_contrast(contrast: Contrast) -> schema.Contrast:
         [list(row) for row in contrast.matrix],
         list(contrast.row_names),
         list(contrast.suffixes),
+        contrast.completed,
     )
 
 
@@ -163,6 +164,7 @@ def read_contrast(saved: schema.Contrast) -> Contrast:
         matrix=tuple(map(tuple, saved.matrix)),
         row_names=tuple(saved.row_names),
         suffixes=tuple(saved.suffixes),
+        completed=saved.completed,
     )
 
 

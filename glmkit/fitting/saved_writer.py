@@ -20,6 +20,7 @@ from glmkit.fitting.saved_values import (
     write_label,
     write_number,
 )
+from glmkit.formula.dates import zone_key
 from glmkit.formula.impute import state_key
 from glmkit.formula.syntax import Node
 from glmkit.formula.values import cells
@@ -137,6 +138,9 @@ def _coding(record: Record) -> schema.Coding:
             for name in (*record.formula.inputs, *record.tally.filled)
             if state_key(name) in state
         },
+        zones={
+            name: state[zone_key(name)] for node in used for name in node.names() if zone_key(name) in state
+        },
     )
 
 
@@ -154,8 +158,9 @@ def _search(record: Record, steps: Table | None) -> schema.Search | None:
         (name, column.tolist() if column.dtype.kind == "i" else list(map(write_number, column)))
         for name, column in frame.items()
     ]
-    k = selection.k if isinstance(selection.k, str) else float(selection.k)
-    return schema.Search(selection.direction, k, labels, columns, list(steps._notes))
+    last = selection.searches[-1]
+    k = last.k if isinstance(last.k, str) else float(last.k)
+    return schema.Search(last.direction, k, labels, columns, list(steps._notes))
 
 
 def _likelihood(record: Record, steps: Table | None) -> schema.Likelihood:

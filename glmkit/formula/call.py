@@ -1,6 +1,6 @@
 """What a formula function is given: its call, and readers for its options."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,16 @@ from glmkit.formula.values import Factor, Logical, Matrix, as_factor, as_number
 
 @dataclass(frozen=True)
 class Call:
-    """One call in a formula. `per_row` says whether its arguments come from the data."""
+    """One call in a formula. `per_row` says whether its arguments come from the data.
+
+    In `outside`, a call of `cut` leaves the rows beyond its breaks, and the first and last break.
+    """
 
     node: Node
     memory: Memory
     counts: Array | None
     per_row: bool
+    outside: dict[str, tuple[Array, float, float]] = field(default_factory=dict)
 
     def learn(self, values: Array, learner: Learner, degree: int | None = None) -> Any:
         """What the learner made of these values in the training rows."""

@@ -1,6 +1,7 @@
 """Reads written constraints on coefficients, such as "rank2 = rank3, gre = 0"."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from glmkit.arrays import Array
@@ -19,9 +20,18 @@ def read_constraints(text: str, names: Sequence[str]) -> tuple[Array, Array]:
     if stranger := re.search(r"(?<![\w.])[^\W\d][^\s=,+*/-]*", rest):
         hint = suggestion(stranger[0], names) or f" The coefficients are {listing(names)}."
         raise FormulaError(f"There is no term or coefficient named {stranger[0]!r}.{hint}")
+    uses = Counter(names)
+    for match in re.finditer(pattern, text):
+        if uses[name := match[1] or match[2]] > 1:
+            raise FormulaError(
+                f"{uses[name]} coefficients are named {name!r}, so the constraint is ambiguous. "
+                "Rename a column or a level, or test a whole term."
+            )
     aliased = re.sub(pattern, lambda match: aliases[match[1] or match[2]], text).replace("==", "=")
     try:
-        constraint = DesignInfo(list(aliases.values())).linear_constraint(aliased)
+        constraint = DesignInfo([f"b{position}_" for position in range(len(names))]).linear_constraint(
+            aliased
+        )
     except (PatsyError, ValueError, RecursionError) as error:
         cause = getattr(error, "message", error)
         raise FormulaError(f"{text!r} is not a linear constraint such as 'a = b, c = 0': {cause}.") from None

@@ -20,6 +20,7 @@ class Contrast:
 
     `reference` is the level that treatment or sum coding leaves out; `position` stands in if no
     level has that name. One that R's `C()` set holds only while `level_count` levels occur.
+    A matrix of too few columns that is `completed` gains orthogonal ones, as it does in R's `C()`.
     """
 
     scheme: str = "treatment"
@@ -29,6 +30,7 @@ class Contrast:
     row_names: tuple[str, ...] = ()
     suffixes: tuple[str, ...] = ()
     level_count: int | None = None
+    completed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +111,8 @@ def _given_matrix(name: str, contrast: Contrast, levels: tuple[str, ...]) -> Cod
             f"{listing(levels)}. Give one row for each."
         )
     given = matrix.shape[1]
-    if given >= len(levels) - 1:
+    if given >= len(levels) - 1 or not contrast.completed:
         return Coding(contrast.suffixes or _numbered(given), matrix=matrix)
-    # As in R, too few contrasts are completed with orthogonal ones, so that the model stays the same.
     rest = np.linalg.qr(np.column_stack([np.ones(len(levels)), matrix]), mode="complete")[0][:, given + 1 :]
     return Coding(
         contrast.suffixes + _numbered(len(levels) - 1)[len(contrast.suffixes) :],

@@ -2,9 +2,7 @@
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from types import ModuleType
@@ -14,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array
-from glmkit.errors import DataError, FormulaError, GlmkitError, caller, suggestion
-from glmkit.formula import ambiguity, functions, limits, operators
+from glmkit.errors import DataError, FormulaError, GlmkitError, caller, silenced, suggestion
+from glmkit.formula import ambiguity, dates, functions, limits, operators
 from glmkit.formula.call import Call
 from glmkit.formula.factors import CONTRASTS
 from glmkit.formula.memory import Memory
@@ -190,6 +188,7 @@ class Evaluator:
     counts: Array | None = None
     unfilled: Snapshot | None = None
     generated: int = 0
+    outside: dict[str, tuple[Array, float, float]] = field(default_factory=dict)
 
     def variable(self, node: Node, declared: bool = False) -> Value:
         """An expression that has one value for each row. Text that is `declared` is taken as typed."""
@@ -230,6 +229,10 @@ class Evaluator:
         ]
         if arguments and node.is_call(*functions.DECLARATIONS, "as.character"):
             arguments[0] = self.with_dates_as_labels(node.parts[0], arguments[0])
+        elif node.kind == "chain":
+            arguments = self.in_one_zone(node, arguments)
+        elif node.is_call("as.Date") and len(arguments) == 1 and isinstance(arguments[0], np.ndarray):
+            arguments = [dates.on_the_clock(arguments[0], self.zone(node.parts[0]) or "UTC")]
         try:
             value = self.apply(node, arguments)
         except GlmkitError as error:
@@ -244,9 +247,47 @@ class Evaluator:
             limits.check_limit(self.generated, limits.SEQUENCE, "The ranges have", "numbers", remedy)
         return value
 
+    def own_zone(self, name: str) -> str | None:
+        """The zone of a column of dates in these rows."""
+        data = self.data if self.unfilled is None else self.unfilled
+        return dates.zone_of(data[name]) if name in data and name not in self.bindings.constants else None
+
+    def learnt_zone(self, name: str) -> str | None:
+        """The zone that a column of dates had at the fit."""
+        if self.memory.learning and (zone := self.own_zone(name)):
+            self.memory.state.setdefault(dates.zone_key(name), zone)
+        return self.memory.state.get(dates.zone_key(name))
+
+    def zone(self, node: Node) -> str | None:
+        """The zone of the instants in an expression. `as.Date` gives days of the calendar, which have none."""
+        if node.kind == "name" or node.is_call("Q"):
+            return next(filter(None, map(self.learnt_zone, node.names())), None)
+        return None if node.is_call("as.Date") else next(filter(None, map(self.zone, node.parts)), None)
+
+    def in_one_zone(self, node: Node, arguments: list[Any]) -> list[Any]:
+        """Beside instants, quoted dates and days of the calendar are read in the zone of those."""
+        pairs = list(zip(node.parts, arguments, strict=True))
+        if not ("as.Date" in node.text or any(isinstance(value, Factor) for value in arguments)):
+            return arguments
+        zones = [self.zone(part) if isinstance(value, np.ndarray) else None for part, value in pairs]
+        if (zone := next(filter(None, zones), "UTC")) == "UTC":
+            return arguments
+
+        def read(part: Node, value: Any, own: str | None) -> Any:
+            if isinstance(value, Factor) and not self.per_row(part):
+                return dates.spelt(value, zone)
+            is_days = isinstance(value, np.ndarray) and any(inner.is_call("as.Date") for inner in part.walk())
+            return dates.as_instants(value, zone) if is_days and own is None else value
+
+        return [read(part, value, own) for (part, value), own in zip(pairs, zones, strict=True)]
+
     def with_dates_as_labels(self, node: Node, value: Any) -> Any:
-        dates = self.data.dated(node.value, value) if node.kind == "name" else None
-        return value if dates is None else self.memory.pooled(f"dates of {node.text}", dates)
+        zone = None
+        if isinstance(value, np.ndarray) and node.kind == "name":
+            zone = self.learnt_zone(node.value) or (self.own_zone(node.value) and "UTC")
+        elif node.is_call("as.Date") and self.zone(node.parts[0]):
+            zone = "UTC"
+        return self.memory.pooled(f"dates of {node.text}", dates.as_levels(value, zone)) if zone else value
 
     def lookup(self, name: str, declared: bool) -> Any:
         if name in self.bindings.constants:
@@ -258,6 +299,8 @@ class Evaluator:
                 return _BUILT_IN[name]
         value = self.data[name]
         if isinstance(value, Factor):
+            if (own := dates.zone_of(value)) and (zone := self.learnt_zone(name) or own) != own:
+                value = dates.rezoned(value, zone)
             value = self.memory.pooled(name, value)
             if self.memory.learning and not (declared or value.declared):
                 ambiguity.check_spelling(name, value.levels)
@@ -266,7 +309,7 @@ class Evaluator:
     def apply(self, node: Node, arguments: list[Any]) -> Any:
         if node.kind == "unary":
             return operators.unary(node.value, arguments[0])
-        call = Call(node, self.memory, self.counts, any(map(self.per_row, node.parts)))
+        call = Call(node, self.memory, self.counts, any(map(self.per_row, node.parts)), self.outside)
         if node.kind == "chain":
             result = arguments[0]
             for operator, right in zip(node.labels, arguments[1:], strict=True):
@@ -309,11 +352,7 @@ class Evaluator:
                 ]
             positional = [value for keyword, value in zip(node.labels, plain, strict=True) if not keyword]
             named = {keyword: value for keyword, value in zip(node.labels, plain, strict=True) if keyword}
-            with (
-                nullcontext()
-                if from_numpy
-                else warnings.catch_warnings(action="ignore", category=RuntimeWarning)
-            ):
+            with np.errstate(all="ignore"):
                 return read_values(function(*positional, **named), node.text)
 
         if node.text in self.memory.state and not self.memory.learning:
@@ -360,7 +399,7 @@ def _works_row_by_row(run: Callable[[slice | Array], Value], values: list[Value]
     scattered = np.arange(count)[:: -max(count // 200, 2)]
     for rows in (scattered, *(np.array([row]) for row in sorted(alone))):
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with silenced():
                 part, expected = (np.ravel(_to_python(v)) for v in (run(rows), take(values[0], rows)))
         except Exception:  # the user's function may refuse few rows in any way it likes
             return False

@@ -19,14 +19,15 @@ _label_list = labels  # several functions below have an argument of R's named `l
 
 def _declared(call: Call, x: Value) -> Factor:
     made = x if isinstance(x, Factor) else call.memory.pooled(call.node.text, as_factor(x))
-    return made if made.declared else replace(made, declared=True)
+    return made if made.declared else replace(made, declared=True, unranked=True)
 
 
 def _renamed(made: Factor, names: list[str]) -> Factor:
     """Equal names merge their levels."""
     levels = tuple(dict.fromkeys(names))
     place = {level: position for position, level in enumerate(levels)}
-    return Factor(move_codes(made.codes, [place[name] for name in names]), levels, ordered=made.ordered)
+    codes = move_codes(made.codes, [place[name] for name in names])
+    return Factor(codes, levels, ordered=made.ordered, trend=made.trend)
 
 
 def add_missing(call: Call, x: Value) -> Factor:
@@ -57,6 +58,7 @@ def factor(
             if call.memory.learning
             else made.led_by(chosen)
         )
+        made = replace(made, unranked=False)
     if labels is not None:
         names = _label_list(labels)
         known = (
@@ -72,7 +74,7 @@ def factor(
             raise DataError(f"There are {len(names)} labels for the {len(known)} levels {listing(known)}.")
         made = made.led_by(known)
         made = _renamed(made, names + list(made.levels[len(known) :]))
-    return made if ordered is None else replace(made, ordered=flag(ordered, "ordered"))
+    return made if ordered is None else replace(made, ordered=flag(ordered, "ordered"), trend=True)
 
 
 def ordered(call: Call, x: Value, levels: Any = None, labels: Any = None) -> Factor:
@@ -80,7 +82,7 @@ def ordered(call: Call, x: Value, levels: Any = None, labels: Any = None) -> Fac
 
 
 def relevel(call: Call, x: Value, ref: Any) -> Factor:
-    made, wanted = _declared(call, x), labels(ref)
+    made, wanted = replace(_declared(call, x), trend=False), labels(ref)
     if not call.memory.learning:
         return made.led_by(call.memory.recall(call.node.text, list))
     if not isinstance(ref, Factor):  # as in R, a number is a position
@@ -145,19 +147,23 @@ def cut(
     if lowest:
         codes[values == edges[0 if closed_right else -1]] = 0 if closed_right else len(edges) - 2
     codes[codes >= len(edges) - 1] = -1
+    if call.per_row and (outside := (codes < 0) & ~np.isnan(values)).any():
+        call.outside[call.node.text] = outside, edges[0], edges[-1]
     if isinstance(labels, Logical) and not flag(labels, "labels"):
         return np.where(codes < 0, np.nan, codes + 1)
     names = _interval_names(edges.tolist(), closed_right, lowest, whole(dig_lab, "dig.lab", 1, 17))
     if labels is not None and len(names := _label_list(labels)) != len(edges) - 1:
         raise DataError(f"There are {len(names)} labels for {len(edges) - 1} intervals.")
-    return _renamed(Factor(codes, tuple(names), ordered=flag(ordered_result, "ordered_result")), names)
+    ranked = flag(ordered_result, "ordered_result")
+    return _renamed(Factor(codes, tuple(names), ordered=ranked, trend=True), names)
 
 
 def with_contrast(call: Call, x: Value, contrast: Any = None, levels: Any = None, base: Any = None) -> Factor:
     """R's `C`, and patsy's."""
     if levels is not None and not np.ndim(cells(levels)):
         raise DataError(
-            "Keeping only some contrasts is not supported. For a trend, use poly(as.numeric(x), 2)."
+            "Keeping only some contrasts is not supported here. Give those columns as a matrix in contrasts=, "
+            "or, for a trend, use poly(as.numeric(x), 2)."
         )
     made = factor(call, x, levels)
     if isinstance(contrast, Matrix):
@@ -170,7 +176,9 @@ def with_contrast(call: Call, x: Value, contrast: Any = None, levels: Any = None
     is_from_r = len(call.node.parts) > 1 and call.node.parts[1].text.removeprefix("contr.") in SCHEMES
     if chosen is not None and is_from_r and base is None and call.memory.learning:
         chosen = replace(chosen, level_count=len(call.memory.used(made)))
-    return made if chosen is None else replace(made, contrast=chosen)
+    if chosen is None:
+        return replace(made, trend=bool(made.trend))
+    return replace(made, contrast=replace(chosen, completed=chosen.scheme == "matrix"))
 
 
 def _leaving_out(scheme: str, level: Any) -> Contrast:

@@ -19,12 +19,32 @@ from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula
 from glmkit.formula.values import Factor, Matrix, Value, as_number, cells, is_missing, take
 
+# Ends the key under which `gaps` counts a variable's rows that have a value, but one that `cut` has no band for.
+OUTSIDE = " outside the breaks"
+
+
+def lost_to(gaps: Mapping[str, int]) -> set[str]:
+    """The variables that cost rows, for either reason."""
+    return {key.removesuffix(OUTSIDE) for key in gaps}
+
+
+def describe_gaps(gaps: Mapping[str, int]) -> str:
+    """Why rows were lost, to follow "lost to"."""
+    reasons = []
+    for outside, words in ((False, "missing values in"), (True, "values outside the breaks of")):
+        if own := [
+            f"{k.removesuffix(OUTSIDE)} ({n})" for k, n in gaps.items() if k.endswith(OUTSIDE) == outside
+        ]:
+            reasons.append(f"{words} {listing(own)}")
+    return " and ".join(reasons)
+
 
 @dataclass(frozen=True, eq=False)
 class Request:
     """What to evaluate: a formula, and the expressions given beside it.
 
     `complete` are further variables that only have to be present, such as those of a search's scope.
+    `impute_from` are the variables that an imputation by regression leans on.
     """
 
     formula: Formula
@@ -36,6 +56,7 @@ class Request:
     impute: str | Mapping[str, str] | None = None
     missing: str = "drop"
     bindings: Bindings = field(default_factory=Bindings)
+    impute_from: tuple[Node, ...] | None = None
 
     @property
     def offsets(self) -> tuple[Node, ...]:
@@ -88,6 +109,10 @@ class Census:
 
     def check_rows(self, missing: str) -> None:
         """Refuse a frame without rows, or one with gaps if those are not to be dropped."""
+        if self.dropped and (missing == "raise" or not self.size) and lost_to(self.gaps) != set(self.gaps):
+            raise DataError(
+                f"{self.dropped} rows would be lost to {describe_gaps(self.gaps)}. Widen the breaks."
+            )
         gaps = listing(f"{name} ({count})" for name, count in self.gaps.most_common())
         if self.dropped and missing == "raise":
             raise DataError(
@@ -131,7 +156,7 @@ class Frame:
 
     @property
     def index(self) -> pd.Index:
-        return self.data.frame.index if self.rows is None else self.data.frame.index[self.rows]
+        return self.data.index if self.rows is None else self.data.index[self.rows]
 
     @property
     def positions(self) -> Array:
@@ -154,7 +179,7 @@ class Frame:
 
 
 def row_name(data: Snapshot, position: int) -> str:
-    return repr(data.frame.index[[position]].tolist()[0])
+    return repr(data.index[[position]].tolist()[0])
 
 
 def _called(node: Node, role: str) -> str:
@@ -199,7 +224,26 @@ def _has_gaps(value: Value) -> bool:
     )
 
 
-def _check_finite(node: Node, value: Value, kept: Array, evaluator: Evaluator) -> None:
+def _outside_breaks(node: Node, lacking: Array, evaluator: Evaluator) -> Array:
+    """Which of the rows that lack a variable do so because of a `cut` in it. They are warned of."""
+    found = np.zeros_like(lacking)
+    fate = "are left out" if evaluator.memory.learning else "get no prediction"
+    for part in node.walk():
+        if part.text in evaluator.outside:
+            rows, low, high = evaluator.outside[part.text]
+            if (rows := rows & lacking & ~found).any():
+                found |= rows
+                warn(
+                    f"{part.text} has {rows.sum()} row{'s' * int(rows.sum() > 1)} outside its breaks, {low:g} to "
+                    f"{high:g}, the first being row {row_name(evaluator.data, int(rows.argmax()))}. "
+                    f"Such rows {fate}. Widen the breaks, as with "
+                    "-Inf and Inf, or take in a value on the open end with include.lowest = TRUE.",
+                    DataWarning,
+                )
+    return found
+
+
+def _check_finite(node: Node, value: Value, kept: Array, lacking: Array, evaluator: Evaluator) -> None:
     if isinstance(value, Factor):
         return
     array = np.atleast_2d(cells(value))
@@ -211,7 +255,7 @@ def _check_finite(node: Node, value: Value, kept: Array, evaluator: Evaluator) -
         )
     if node.kind == "name" or any(part.kind == "number" and math.isnan(part.value) for part in node.walk()):
         return
-    created = is_missing(value)
+    created = lacking.copy()
     for name in node.names():
         if name in evaluator.data:
             created &= ~is_missing(evaluator.data[name])
@@ -246,7 +290,9 @@ def build_frame(request: Request, data: Snapshot, memory: Memory, complete: bool
     evaluator, rows = _without_weightless_rows(request, Evaluator(data, request.bindings, memory))
     filled: dict[str, int] = {}
     if request.impute:
-        columns, filled = impute.fill(request.formula, request.complete, request.impute, evaluator)
+        columns, filled = impute.fill(
+            request.formula, request.complete, request.impute, evaluator, request.impute_from
+        )
         evaluator = replace(evaluator, data=evaluator.data.with_columns(columns), unfilled=evaluator.data)
     nodes, size = request.nodes(), len(evaluator.data)
     needed = {node.text for node in (request.formula.response, *request.formula.predictors.values()) if node}
@@ -261,13 +307,16 @@ def build_frame(request: Request, data: Snapshot, memory: Memory, complete: bool
     masks = {node.text: is_missing(values[node.text]) for node in doubtful}
     kept = ~np.logical_or.reduce(list(masks.values())) if masks else None
     dropped = 0 if kept is None else size - int(kept.sum())
+    for node in doubtful if evaluator.outside else ():
+        masks[node.text + OUTSIDE] = outside = _outside_breaks(node, masks[node.text], evaluator)
+        masks[node.text] = masks[node.text] & ~outside
     response = values[request.formula.response.text] if request.formula.response else None
     if isinstance(response, Matrix) and len(response.values) == 2:  # no trials is a weight of 0
         kept = (response.values != 0).any(0) & (True if kept is None else kept)
     if kept is not None:
         for node in doubtful:
             if node.text in needed:
-                _check_finite(node, values[node.text], kept, evaluator)
+                _check_finite(node, values[node.text], kept, masks[node.text], evaluator)
         if not kept.all():
             chosen = np.flatnonzero(kept)
             taken = threads.each(lambda value: take(value, chosen), evaluated, parallel=size > 100_000)

@@ -223,7 +223,8 @@ def describe_variables(
                 if value.contrast and value.contrast.level_count in (None, len(levels))
                 else None
             )
-            contrast = contrast or own or (Contrast("poly") if value.ordered else None)
+            trend = value.ordered and (len(levels) > 2 if value.trend is None else value.trend)
+            contrast = contrast or own or (Contrast("poly") if trend else None)
             variables[name] = Variable(name, "factor", levels=levels, contrast=contrast)
         elif isinstance(value, Logical):
             variables[name] = Variable(name, "logical", levels=("FALSE", "TRUE"), contrast=contrast)

@@ -8,7 +8,7 @@ import numpy as np
 
 from glmkit.arrays import Array
 from glmkit.errors import DataError, listing
-from glmkit.formula import factors, limits
+from glmkit.formula import dates, factors, limits
 from glmkit.formula.call import Call, column, labels, scalar
 from glmkit.formula.values import (
     Factor,
@@ -108,6 +108,12 @@ def binary(call: Call, operator: str, left: Value, right: Value) -> Value:
     """`left operator right`."""
     if operator in _COMPARISONS:
         left, right = _as_compared(left, right), _as_compared(right, left)
+    elif operator == "%in%" and isinstance(left, np.ndarray) and isinstance(right, Factor):
+        days = dates.spelt(right, "UTC")
+        # Noted at the fit, because models saved by the first release matched no date with text.
+        if days is not right and (call.memory.learning or call.node.text in call.memory.state):
+            call.memory.recall(call.node.text, lambda: ["dates"])
+            right = days
     has_labels = isinstance(left, Factor) or isinstance(right, Factor)
     if operator == "%in%":
         if has_labels:

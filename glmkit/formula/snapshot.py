@@ -5,7 +5,7 @@ import numbers
 import sys
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 
 from glmkit.arrays import Array
 from glmkit.errors import DataError, NotAvailableError, listing, suggestion
+from glmkit.formula import arrow, dates
 from glmkit.formula.values import Factor, Logical, Matrix, Value, from_labels, label, take, to_float, trimmed
 from glmkit.lazy import cached_property
 
@@ -40,45 +41,27 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, Mapping):
         try:
             one_row = data and all(np.isscalar(column) or column is None for column in data.values())
-            return pd.DataFrame([data] if one_row else dict(data))
+            return pd.DataFrame([data] if one_row else {key: _exact(data[key]) for key in data})
         except (ValueError, TypeError) as error:
             raise DataError(
                 f"The dict of columns is not a table: {error}. Give equally long columns."
             ) from None
     if type(data).__name__ == "LazyFrame":
         raise DataError("data is a Polars LazyFrame. Pass data.collect().")
-    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
-        return _from_arrow(data)
+    if arrow.is_table(data):
+        return arrow.Table(data).to_frame()
     raise DataError(
         f"data must be a pandas or Polars frame, an Arrow table or a dict of columns, "
         f"not {type(data).__name__}."
     )
 
 
-def _from_arrow(data: Any) -> pd.DataFrame:
-    try:
-        import pyarrow
-    except ImportError:
-        raise NotAvailableError("Polars and Arrow data need pyarrow: pip install pyarrow") from None
-    try:
-        frame = pyarrow.table(data).to_pandas(split_blocks=True, date_as_object=False)
-    except pyarrow.ArrowException as error:
-        raise DataError(
-            f"A column's type has no equal in pandas: {error}. Cast or drop that column."
-        ) from None
-    if type(data).__module__.startswith("polars"):
-        # An Enum fixes the order of its levels without asking for polynomial contrasts, and a
-        # Categorical has no order of its own.
-        for name, dtype in frame.dtypes.items():
-            if isinstance(dtype, pd.CategoricalDtype):
-                levels = (
-                    dtype.categories
-                    if dtype.ordered
-                    else from_labels(np.zeros(0, int), dtype.categories).levels
-                )
-                if len(levels) == len(dtype.categories) and set(levels) == set(dtype.categories):
-                    frame[name] = frame[name].cat.reorder_categories(levels, ordered=False)
-    return frame
+def _exact(given: Any) -> Any:
+    """A column in a form from which pandas loses neither the order of levels nor the digits of an identifier."""
+    if type(given) is list and set(map(type, given)) == {int, type(None)}:
+        large = any(item and abs(item) > 2**53 for item in given)
+        return np.array(given, dtype=object) if large else given
+    return arrow.converted(given) if arrow.is_column(given) else given
 
 
 def _listed(labels: Any) -> list[Any]:
@@ -118,14 +101,17 @@ def read_column(column: pd.Series, name: str) -> Value:
         if not column.hasnans:
             return np.asarray(column.to_numpy())
         floats = np.asarray(column.to_numpy(dtype=float, na_value=np.nan))
-        if dtype.kind != "f" and (np.abs(floats) > 2**53).any():  # identifiers, which floats would merge
+        if dtype.kind != "f" and (np.abs(floats) >= 2**53).any():  # identifiers, which floats would merge
             return read_column(column.astype("string"), name)
         return floats
     if isinstance(dtype, pd.PeriodDtype):
         return read_column(column.dt.to_timestamp(), name)
     if dtype.kind in "Mm":
         elapsed = pd.to_datetime(column, utc=True) - _EPOCH if dtype.kind == "M" else column
-        return np.asarray((elapsed / _DAY).to_numpy(dtype=float, na_value=np.nan))
+        days = np.asarray((elapsed / _DAY).to_numpy(dtype=float, na_value=np.nan))
+        if dtype.kind == "m":
+            return days
+        return dates.in_zone(days, None if str(dtype).startswith(("date32", "date64")) else column.dt.tz)
     if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
         return read_column(column.array.__arrow_array__().to_pandas(), name)
     return _read_objects(column, name)
@@ -134,10 +120,14 @@ def read_column(column: pd.Series, name: str) -> Value:
 def _read_categorical(column: pd.Categorical) -> Factor:
     originals = tuple(_listed(column.categories))
     levels = tuple(map(label, originals))
+    is_enum = column.categories.name == arrow.ENUM
     if len(set(levels)) < len(levels):  # such as 1 and "1"
         distinct = tuple(dict.fromkeys(levels))
-        return Factor(column.codes, levels).recoded(distinct)
-    return Factor(column.codes, levels, ordered=column.ordered, originals=originals)
+        return Factor(column.codes, levels, unranked=True).recoded(distinct)
+    # pd.cut and pd.qcut mark their bands as ordered without being asked.
+    trend = False if is_enum or isinstance(column.categories, pd.IntervalIndex) else None
+    ordered = column.ordered or is_enum
+    return Factor(column.codes, levels, ordered=ordered, originals=originals, trend=trend, unranked=True)
 
 
 def _is_number(item: Any) -> bool:
@@ -163,9 +153,15 @@ def _read_objects(column: pd.Series, name: str) -> Value:
             floats = table.to_numpy(dtype=float, na_value=np.nan).take(codes)
         except OverflowError:
             raise DataError(f"{name} holds a number beyond 1e308. Divide it by a constant.") from None
+        large = (np.abs(floats) >= 2**53) & (content in ("integer", "decimal"))
+        if len(np.unique(floats[large])) < len(np.unique(codes[large])):  # identifiers, which floats merge
+            return from_labels(codes, ["" if item is None else str(item) for item in items])
         return Logical(floats) if content == "boolean" else floats
     if content in ("date", "datetime", "datetime64", "timedelta", "timedelta64"):
         times = pd.to_timedelta(table) if content.startswith("timedelta") else pd.to_datetime(table, utc=True)
+        zones = {dates.zone_name(zone): zone for zone in (getattr(item, "tzinfo", None) for item in items)}
+        if len(zones) == 1 and None not in zones.values():
+            times = times.dt.tz_convert(*zones.values())
         return take(read_column(times, name), codes)
     if content == "complex":
         raise DataError(f"{name} holds complex numbers. Use its real and imaginary parts as two columns.")
@@ -184,6 +180,7 @@ def read_values(given: Any, name: str) -> Value:
     """A list, array or Series of the caller's, copied."""
     if isinstance(given, set | frozenset):
         given = sorted(given, key=str)
+    given = as_frame(given) if arrow.is_table(given) else _exact(given)
     if dimensions(given) > 2:
         raise DataError(f"{name} is not a column or a table of values. Give one value for each row.")
     if dimensions(given) == 2:
@@ -207,6 +204,15 @@ class Snapshot:
 
     frame: pd.DataFrame
     extras: dict[str, Value] = field(default_factory=dict)
+
+    @staticmethod
+    def of(data: Any) -> "Snapshot":
+        """Any table in memory, as it is now."""
+        return _Unconverted(arrow.Table(data)) if arrow.is_table(data) else Snapshot(as_frame(data))
+
+    @property
+    def index(self) -> pd.Index:
+        return self.frame.index
 
     @cached_property
     def _keys(self) -> list[Any]:
@@ -243,7 +249,7 @@ class Snapshot:
 
     @cached_property
     def _size(self) -> int:
-        return len(self.frame)
+        return len(self.index)
 
     def __contains__(self, name: str) -> bool:
         return name in self.extras or name in self.columns
@@ -255,19 +261,13 @@ class Snapshot:
             position, *twins = self._positions[self.columns[name]]
             if twins:
                 raise DataError(f"The data have {len(twins) + 1} columns named {name!r}. Rename or drop one.")
-            # Building a Series for each column would be a fifth of a small fit.
-            plain = _read_plain(self.frame._get_column_array(position))
-            self._read[name] = read_column(self.frame.iloc[:, position], name) if plain is None else plain
+            self._read[name] = self._column(position, name)
         return self._read[name]
 
-    def dated(self, name: str, days: Value) -> Factor | None:
-        """A column of dates as a factor whose levels are written as dates, or None for any other."""
-        if isinstance(days, np.ndarray) and days.dtype.kind == "f" and name in self.columns:
-            column = self.frame[self.columns[name]]
-            if column.dtype.kind in "MO" and pd.api.types.infer_dtype(column).startswith(("date", "period")):
-                moments = np.round(days * 86_400e6).astype("datetime64[us]")
-                return _read_categorical(pd.Categorical(moments))
-        return None
+    def _column(self, position: int, name: str) -> Value:
+        # Building a Series for each column would be a fifth of a small fit.
+        plain = _read_plain(self.frame._get_column_array(position))
+        return read_column(self.frame.iloc[:, position], name) if plain is None else plain
 
     def __getstate__(self) -> dict[str, Any]:
         return {"frame": self.frame, "extras": self.extras}
@@ -276,7 +276,7 @@ class Snapshot:
         """The same rows, with columns added or replaced."""
         if not columns:
             return self
-        other = replace(self, extras={**self.extras, **columns})
+        other = type(self)(**self.__getstate__() | {"extras": {**self.extras, **columns}})
         other._read.update({**self._read, **columns})
         return other
 
@@ -290,7 +290,7 @@ class Snapshot:
 
     def aligned(self, given: Any, name: str) -> Value:
         """Values given beside the frame, one for each row. A Series is matched by its index."""
-        index = self.frame.index
+        index, given = self.index, _exact(given)
         if isinstance(given, pd.Series | pd.DataFrame) and not given.index.equals(index):
             if not given.index.is_unique:
                 raise DataError(f"{name} has a repeated index that is not the data's. Pass it as an array.")
@@ -332,6 +332,33 @@ class Snapshot:
         if sum(key.replace(".", "").lstrip("-").isdigit() for key in self.names) > len(self.names) / 3:
             hint += " If the file has no header row, read it with names=."
         return DataError(start + hint)
+
+
+class _Unconverted(Snapshot):
+    """Polars or Arrow data. A column is converted when it is first read, and all only if `frame` is asked for."""
+
+    table: arrow.Table
+
+    def __init__(self, table: arrow.Table, extras: dict[str, Value] | None = None) -> None:
+        vars(self).update(table=table, extras=extras or {}, _keys=table.names)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"table": self.table, "extras": self.extras}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _keys=state["table"].names)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        return self.table.to_frame()
+
+    @property
+    def index(self) -> pd.Index:
+        return self.table.index
+
+    def _column(self, position: int, name: str) -> Value:
+        plain = _read_plain(array := arrow.converted(self.table.columns[position]))
+        return read_column(pd.Series(array, copy=False), name) if plain is None else plain
 
 
 def _split(text: str, mark: str) -> list[str]:

@@ -42,7 +42,8 @@ class Factor:
     """Labels as codes into `levels`, with -1 where missing.
 
     `declared` is false for plain text, whose meaning may be in doubt. `originals` are the levels
-    as the user holds them, where those are not text.
+    as the user holds them, where those are not text. `trend` says whether an ordered factor takes
+    polynomial contrasts, if anything shows that. `unranked` levels may have been sorted, not chosen.
     """
 
     codes: Array
@@ -51,6 +52,8 @@ class Factor:
     ordered: bool = False
     contrast: Contrast | None = None
     originals: tuple[Any, ...] | None = None
+    trend: bool | None = None
+    unranked: bool = False
 
     def lookup(self, table: Any, missing: Any) -> Array:
         """Each row's entry in a table by level."""
@@ -201,7 +204,16 @@ def cells(value: Value) -> Array:
 def with_cells(value: Value, new: Array) -> Value:
     """A value of the same kind on another array."""
     if isinstance(value, Factor):
-        return Factor(new, value.levels, value.declared, value.ordered, value.contrast, value.originals)
+        return Factor(
+            new,
+            value.levels,
+            value.declared,
+            value.ordered,
+            value.contrast,
+            value.originals,
+            value.trend,
+            value.unranked,
+        )
     return replace(value, values=new) if isinstance(value, Logical | Matrix) else new
 
 
