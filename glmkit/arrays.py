@@ -27,11 +27,6 @@ def uneven(count: int) -> Array:
     return np.arange(count) * 0.6180339887 % 1
 
 
-def mixture(vectors: Array) -> Array:
-    """One irregular combination of columns: a row is orthogonal to it only if it is to them all."""
-    return np.asarray(vectors @ (1 + uneven(vectors.shape[1])))
-
-
 def quantiles(values: Array, shares: Any, counts: Array | None = None) -> Array:
     """R's default quantiles of the values, each repeated as often as its count says."""
     if counts is None:

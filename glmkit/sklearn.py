@@ -364,10 +364,10 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
         model, family = self._model(len(classes))
         target = pd.Categorical.from_codes(codes, classes.tolist())
         if model == "ordinal" and isinstance(dtype := getattr(given, "dtype", None), pd.CategoricalDtype):
-            target = target.set_categories(dtype.categories.tolist())
+            target = target.set_categories(dtype.categories, ordered=dtype.ordered)
         elif model == "ordinal" and isinstance(classes[0], str):
             raise DataError(
-                "y is text, which does not say how its classes are ordered. Make it a Categorical."
+                "y is text, which does not say how its classes are ordered. Make it an ordered Categorical."
             )
         frame[name] = target
         arguments = {"family": family, "class_weight": self.class_weight, "method": self.method}

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 
 import glmkit as gk
 
@@ -106,7 +107,8 @@ def test_profile_bounds_are_roots(name):
     fit = fitted(name, "x + g")
     for bound in fit.confint().loc["x"]:
         held = fitted(name, f"g + offset({bound!r} * x)")
-        assert (held.deviance - fit.deviance) / fit.dispersion == pytest.approx(3.841459, abs=1e-4)
+        cut_off = 3.841459 if fit.family.fixed_dispersion else scipy.stats.f.ppf(0.95, 1, fit.df_resid)
+        assert (held.deviance - fit.deviance) / fit.dispersion == pytest.approx(cut_off, abs=1e-4)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -71,7 +71,7 @@ def test_slopes_beside_poles_corners_and_jumps(term, column, derivative):
 
 def test_an_infinite_slope_is_missing():
     table = gk.lm("bwt ~ sqrt(ftv) + age", births).marginal_effects()
-    assert np.isnan(numbers(table)).tolist() == [[False, False], [True, True]]
+    assert np.isnan(numbers(table)).tolist() == [[True, True], [False, False]]
     assert "no finite slope" in repr(table)
 
 
@@ -222,8 +222,8 @@ def test_intervals_stay_in_range():
 def test_a_ratio_is_tested_against_one():
     fit = gk.glm("ftv ~ smoke + age", births, "poisson")
     ratios, logs = fit.marginal_effects(scale="ratio").to_frame(), fit.confint(method="wald")
-    assert_allclose(ratios.p_value, fit.pvalues[["age", "smoke"]])
-    assert_allclose(ratios[["conf_low", "conf_high"]], np.exp(logs.loc[["age", "smoke"]]))
+    assert_allclose(ratios.p_value, fit.pvalues[["smoke", "age"]])
+    assert_allclose(ratios[["conf_low", "conf_high"]], np.exp(logs.loc[["smoke", "age"]]))
 
 
 @pytest.mark.parametrize("df", [1, 2.5, 10, 300, 1e6, math.inf])

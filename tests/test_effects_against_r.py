@@ -34,10 +34,13 @@ def fitted(position):
     return getattr(gk, case["model"])(case["formula"], load(case["data"]), **options)
 
 
-def check(table, expected):
+def check(table, expected, any_order=False):
     frame = table.to_frame()
     keys = frame.iloc[:, : frame.columns.get_loc("estimate")]
-    assert [list(map(label, row)) for row in keys.itertuples(index=False)] == expected["keys"]
+    labels = [list(map(label, row)) for row in keys.itertuples(index=False)]
+    assert sorted(labels) == sorted(expected["keys"])
+    assert any_order or labels == expected["keys"]
+    frame = frame.iloc[[labels.index(key) for key in expected["keys"]]]
     # R takes its slopes and its standard errors by finite differences.
     for column, tolerance in {
         "estimate": 2e-5,
@@ -56,7 +59,7 @@ def test_effects(position, scale):
     case = CASES[position]
     # R also lists a column that only the offset uses, which glmkit does when asked.
     variables = ["Holders", "District", "Group", "Age"] if "offset" in case["formula"] else None
-    check(fitted(position).marginal_effects(variables, scale), case[scale])
+    check(fitted(position).marginal_effects(variables, scale), case[scale], any_order=True)  # R sorts by name
 
 
 @pytest.mark.parametrize("position", having("means"))

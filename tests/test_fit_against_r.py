@@ -63,7 +63,12 @@ def test_numbers_residuals_and_predictions(case):
     if "prediction" in case:
         close(fit.predict(NEW, interval="prediction")[["fit", "lower", "upper"]], case["prediction"])
     if "confint" in case:
-        close(fit.confint(), case["confint"], 1e-3)
+        errors = np.tile(fit.bse, 2)  # R interpolates, to within a small share of the standard error
+        close(
+            fit.confint().to_numpy().ravel("F") / errors + 9,
+            np.array(case["confint"], float) / errors + 9,
+            1e-4,
+        )
 
 
 @each_fit

@@ -12,7 +12,8 @@ from glmkit.engine.newton import acceptable
 from glmkit.engine.problem import Point, Problem, rounding_noise
 from glmkit.engine.rank import DOUBTFUL_INFLATION
 from glmkit.engine.rows import Block, Outcome
-from glmkit.engine.solve import maximise
+from glmkit.engine.solve import SAME_DEVIANCE, maximise
+from glmkit.engine.starts import cold_start
 from glmkit.errors import DataError
 from glmkit.report.progress import count_pass
 
@@ -51,7 +52,7 @@ def evaluate_stack(
         height = max(_PREDICTOR_CELLS // (rows * likelihood.predictors), min(thetas.shape[1] // 4, 16), 1)
         alone = rows == size and len(thetas) * rows > 40_000
         count = -(-len(thetas) // height)
-        count = min(count + (-count % threads.worker_count() if alone else 0), len(thetas))
+        count = min(count + (count % 2 if alone else 0), len(thetas))
 
         def on_share(share: int) -> Sums:
             part, own = slice(len(thetas) * share // count, len(thetas) * (share + 1) // count), block
@@ -183,6 +184,23 @@ def _in_groups(count: int, size: int, fit: Callable[[slice], Refits]) -> Refits:
     return Refits(*map(np.concatenate, zip(*groups, strict=True)))
 
 
+def _other_starts(problem: Problem, theta: Array) -> list[Array]:
+    """Starts of other kinds that lie well away from `theta`, if the likelihood can have several peaks."""
+    if not problem.likelihood.multimodal:
+        return []
+    zeros, fitted = np.zeros(len(theta)), problem.evaluate(theta)
+    near = 4 * len(theta) * problem.unit(fitted.deviance)
+    starts = [cold_start(problem, zeros), *problem.likelihood.other_starts(problem, zeros)]
+    return [start for start in starts if (start - theta) @ fitted.information @ (start - theta) > near]
+
+
+def _compare_peaks(problem: Problem, refits: Refits, others: Refits) -> None:
+    """Mark as unfinished each candidate whose other start did better or failed, so that it is fitted alone."""
+    better = others.deviance < refits.deviance - SAME_DEVIANCE * problem.unit(refits.deviance)
+    doubtful = better | ~others.converged
+    refits.converged[doubtful] = refits.regular[doubtful] = False
+
+
 @quietly
 def fit_subsets(
     problem: Problem,
@@ -199,14 +217,20 @@ def fit_subsets(
         return Refits(0.0 * free, *np.zeros((2, 0), dtype=int), *np.zeros((2, 0), dtype=bool))
     if theta is None:
         theta = problem.likelihood.rough_start(problem.source)
+
+    def from_start(start: Array) -> Refits:
+        parent = problem.evaluate(start, "observed")
+
+        def fit(group: slice) -> Refits:
+            judge = None if prune is None else lambda low, high: prune(group, low, high)
+            return _iterate(problem, parent, free[group], None, judge)
+
+        return _in_groups(len(free), len(start), fit)
+
     with threads.single_blas():
-        parent = problem.evaluate(theta, "observed")
-
-    def fit(group: slice) -> Refits:
-        judge = None if prune is None else lambda low, high: prune(group, low, high)
-        return _iterate(problem, parent, free[group], None, judge)
-
-    refits = _in_groups(len(free), len(theta), fit)
+        refits = from_start(theta)
+        for start in _other_starts(problem, theta):
+            _compare_peaks(problem, refits, from_start(start))
     for candidate in np.flatnonzero(~refits.converged):
         try:
             alone = maximise(replace(problem, free=free[candidate]))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from glmkit.arrays import Array
-from glmkit.engine.exponential import Barrier, GlmLikelihood
+from glmkit.engine.likelihood import Barrier
 from glmkit.engine.newton import Summit, approach, climb, summit_at
 from glmkit.engine.problem import Problem
 from glmkit.engine.starts import clearance
@@ -12,14 +12,14 @@ from glmkit.engine.starts import clearance
 def along_barrier(problem: Problem, theta: Array, budget: int) -> Summit:
     """The maximum over all valid means, from parameters that are strictly valid."""
     likelihood = problem.likelihood
-    assert isinstance(likelihood, GlmLikelihood)
-    centre = likelihood.centre(problem.source)[0]
-    reach = min(abs(centre - edge) for edge, _ in likelihood.walls)
+    centre = likelihood.centre(problem.source)
+    assert centre is not None
+    reach = min(abs(centre - edge) for edge, _ in likelihood.edges)
 
     steps, arrived, gaps = 0, False, []
     for share in (1e-2, 1e-4, 1e-6, 1e-8, 1e-10):
         strength = share * problem.unit(problem.evaluate(theta, "none").deviance)
-        fenced = replace(problem, likelihood=likelihood.behind(Barrier(strength, reach)))
+        fenced = replace(problem, likelihood=likelihood.with_barrier(Barrier(strength, reach)))
         point, done, arrived = approach(
             fenced, fenced.evaluate(theta, "observed"), 0.02 * strength, budget, "observed"
         )

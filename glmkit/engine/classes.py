@@ -1,15 +1,18 @@
 """The likelihoods of a response with several classes: unordered (softmax) and ordered (cumulative link)."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from glmkit.arrays import Array, total, weighted
 from glmkit.engine.likelihood import NEARLY_CERTAIN, Curvature, Directions, Likelihood, Margin, Sums, assemble
+from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Block, Source
-from glmkit.families import Link
+from glmkit.engine.starts import rough_maximum
+from glmkit.families import Link, Logit
 
 
 class ClassLikelihood(Likelihood):
@@ -118,7 +121,12 @@ class OrdinalLikelihood(ClassLikelihood):
     def __init__(self, classes: int, link: Link) -> None:
         super().__init__(classes)
         self.extras, self.link = classes - 1, link
-        self.heavy_tails = link.name == "cauchit"
+        self.heavy_tails = self.multimodal = link.name == "cauchit"
+
+    def other_starts(self, problem: Problem, held: Array) -> Iterator[Array]:
+        """The logit fit, and a steeper one that writes off the rows on the wrong side."""
+        theta = rough_maximum(replace(problem, likelihood=OrdinalLikelihood(self.classes, Logit())), held)
+        return iter([theta, 3 * theta])
 
     def probabilities(self, eta: Array, extras: Array) -> Array:
         return np.asarray(np.diff(self.link.inverse(extras[:, None] - eta), axis=0, prepend=0, append=1))

@@ -1,12 +1,13 @@
 """The likelihood of a generalised linear model."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from glmkit.arrays import Array, total
+from glmkit.arrays import Array, total, weighted
 from glmkit.engine.likelihood import (
     NEARLY_CERTAIN,
     SATURATED,
@@ -16,11 +17,14 @@ from glmkit.engine.likelihood import (
     Margin,
     Sums,
 )
+from glmkit.engine.problem import Problem
+from glmkit.engine.rank import invert
 from glmkit.engine.rows import Block, Outcome, Source
-from glmkit.families import Binomial, Family, Gamma, Gaussian, InverseGaussian, Poisson
-from glmkit.families.family import Derivatives
-from glmkit.lazy import cached_property
+from glmkit.engine.starts import rough_maximum
+from glmkit.families import Binomial, Family, Gamma, Gaussian, InverseGaussian, Poisson, QuasiPoisson
+from glmkit.formula.blocks import QuadraticForm
 
+_MOST_MOVES = 10
 _CANONICAL = {
     "logit": Binomial,
     "log": Poisson,
@@ -30,50 +34,26 @@ _CANONICAL = {
 }
 
 
-@dataclass(frozen=True)
-class Barrier:
-    """A penalty that keeps the linear predictor off its edges, and fades beyond `reach`."""
-
-    strength: float
-    reach: float
+def _log_concave_relatives(family: Family, source: Source) -> list[Family]:
+    """Families with one peak that take the same response, and that weigh its large values differently."""
+    if family.means == (0, 1):
+        return [Binomial()]
+    negative, zero = source.over_outcomes(lambda outcome: ((outcome.y < 0).sum(), (outcome.y == 0).sum()))
+    if negative:
+        return [Gaussian()]
+    return [QuasiPoisson()] if zero else [QuasiPoisson(), Gamma("log")]
 
 
 class GlmLikelihood(Likelihood):
-    def __init__(self, family: Family, barrier: Barrier | None = None) -> None:
-        self.family, self.barrier = family, barrier
-        self.fixed_dispersion, self.bounded = family.fixed_dispersion, family.bounded
-        link = family.link.name
-        self.canonical = not barrier and isinstance(family, _CANONICAL.get(link, ()))
-        continuous = not self.canonical and isinstance(family, Gaussian | Gamma | InverseGaussian)
-        self.rugged = link == "cauchit" or (continuous and link != "log")
+    follows_r = True
+
+    def __init__(self, family: Family) -> None:
+        self.family, self.fixed_dispersion = family, family.fixed_dispersion
+        link, (low, high) = family.link.name, sorted(family.edges)
+        self.edges = tuple(pair for pair in ((low, 1.0), (high, -1.0)) if math.isfinite(pair[0]))
+        self.canonical = isinstance(family, _CANONICAL.get(link, ()))
+        self.multimodal = not family.log_concave
         self.steady = (type(family), link) in ((Gaussian, "identity"), (Gamma, "log"))
-
-    def behind(self, barrier: Barrier) -> "GlmLikelihood":
-        """The same likelihood, penalised near the edges."""
-        return type(self)(self.family, barrier)
-
-    @cached_property
-    def walls(self) -> list[tuple[float, float]]:
-        """Each finite edge of the linear predictor, with the sign of the way inside."""
-        low, high = sorted(self.family.edges)
-        return [(edge, inward) for edge, inward in ((low, 1.0), (high, -1.0)) if math.isfinite(edge)]
-
-    def clearance(self, eta: Array) -> Any:
-        """How near the linear predictor comes to an edge; below 0 if it is beyond one."""
-        return np.min([(inward * (eta - edge)).min(-1) for edge, inward in self.walls], axis=0)
-
-    def fenced(self, eta: Array, deviance: Any, score: Array, weights: Array) -> Derivatives:
-        """The derivatives with an infinite deviance beyond the edges, and with the barrier if there is one."""
-        if self.bounded:
-            deviance = np.where(self.clearance(eta) > 0, deviance, np.inf)
-        if self.barrier:
-            for edge, inward in self.walls:
-                near = 1 / (inward * (eta - edge))
-                far = 1 / (inward * (eta - edge) + self.barrier.reach)
-                deviance = deviance + 2 * self.barrier.strength * np.log(near / far).sum(-1)
-                score = score + self.barrier.strength * inward * (near - far)
-                weights = weights + self.barrier.strength * (near * near - far * far)
-        return deviance, score, weights
 
     def evaluate(self, block: Block, theta: Array, curvature: Curvature) -> Sums:
         eta = block.predictor(theta)
@@ -81,26 +61,82 @@ class GlmLikelihood(Likelihood):
         observed = curvature == "observed" and not self.canonical
         if observed:
             weights = self.family.curvature(eta, score, weights)
-        deviance, score, weights = self.fenced(eta, deviance, score, weights)
+        deviance, score, weights = self.within_edges(eta, deviance, score, weights)
         information = None if curvature == "none" else block.x.gram(weights, signed=observed)
         return deviance, block.x.transposed(score), information
 
-    def _at_starting_means(self, outcome: Outcome) -> tuple[Array, Any, Array, Array]:
-        eta = self.family.link(self.family.starting_mean(outcome.y, outcome.prior))
-        return eta, *self.family.derivatives(outcome, eta)
-
-    def opening(self, block: Block) -> Sums:
-        """R's first iteration, from means near the responses: its deviance, XᵀWz and XᵀWX."""
-        eta, deviance, score, weights = self._at_starting_means(block.outcome)
+    def _towards(self, block: Block, means: Array) -> Sums:
+        """The deviance at these means, and XᵀWz and XᵀWX of one scoring step from them."""
+        eta = self.family.link(means)
+        deviance, score, weights = self.family.derivatives(block.outcome, eta)
         working = eta if block.outcome.offset is None else eta - block.outcome.offset
         return deviance, block.x.transposed(weights * working + score), block.x.gram(weights)
+
+    def first_iteration(self, block: Block) -> Sums:
+        return self._towards(block, self.family.starting_mean(block.outcome.y, block.outcome.prior))
+
+    def other_starts(self, problem: Problem, held: Array) -> Iterator[Array]:
+        """A scoring step from the responses, and one from the means of each related model with a single peak."""
+        towards = [self.first_iteration]
+        for family in _log_concave_relatives(self.family, problem.source):
+            simpler = replace(problem, likelihood=GlmLikelihood(family))
+            towards.append(partial(self._from_fit, family, rough_maximum(simpler, held)))
+        for sums in towards:
+            _, right, information = problem.reduce(sums)
+            yield held + invert(information, problem.free).solve(right - information @ held)
+
+    def starts_near(self, problem: Problem, theta: Array, root: Array, unit: float) -> Iterator[Array]:
+        """Starts that move one decisive row's linear predictor, at the least cost to the other rows."""
+        form = QuadraticForm(root * math.sqrt(unit))
+
+        def promising(block: Block) -> list[tuple[float, Array]]:
+            eta, variance = self._predictor(block, theta), block.x.quadratic(form)
+            change, promise = self._trial_moves(block, eta, variance, unit)
+            moves, rows = np.nonzero(promise > 0)
+            best = np.argsort(-promise[moves, rows], kind="stable")[:_MOST_MOVES]
+            return [
+                (
+                    promise[move, row],
+                    block.x.transposed(1.0 * (np.arange(len(eta)) == row))
+                    * change[move, row]
+                    / variance[row],
+                )
+                for move, row in zip(moves[best], rows[best], strict=True)
+            ]
+
+        found = sorted(problem.reduce(promising), key=lambda pair: -pair[0])[:_MOST_MOVES]
+        return (theta + unit * root @ (shift @ root) for _, shift in found)
+
+    def _trial_moves(self, block: Block, eta: Array, variance: Array, unit: float) -> tuple[Array, Array]:
+        """Changes to each row's linear predictor, as (moves, rows), and a promise that is above 0 if worth a try.
+
+        A row that fits badly may be better fitted. One whose weight would change within a few standard
+        errors may be holding the fit back.
+        """
+        family, outcome, error = self.family, block.outcome, np.sqrt(variance)
+        fitted = family.link(family.starting_mean(outcome.y, outcome.prior)) - eta
+        loss = weighted(family.row_deviance(outcome.y, eta), outcome.weights) / unit
+        reach = error / family.room(eta) - 0.2
+        changes = [fitted, *(count * error for count in (-4, 4, -12, 12))]
+        return np.array(changes), np.array(
+            [np.minimum(loss - 4, loss - fitted**2 / variance / 4), *[reach] * 4]
+        )
+
+    def _from_fit(self, family: Family, theta: Array, block: Block) -> Sums:
+        return self._towards(block, family.link.inverse(block.predictor(theta)))
+
+    def working_weights(self, block: Block, theta: Array) -> Array:
+        return self.family.derivatives(block.outcome, self._predictor(block, theta))[2]
 
     def rank_weights(self, outcome: Outcome) -> Array:
         # Working weights show the conditioning that the fit will meet, but only a count's are tame enough.
         plain = super().rank_weights(outcome)
         return plain * (outcome.y + 0.1) if isinstance(self.family, Poisson) and self.canonical else plain
 
-    def centre(self, source: Source) -> tuple[float, float]:
+    def centre(self, source: Source) -> float:
+        return self.baseline(source)[0]
+
+    def baseline(self, source: Source) -> tuple[float, float]:
         """The linear predictor of the mean response, and a typical offset."""
         log = self.family.link.name == "log"
 
@@ -121,7 +157,7 @@ class GlmLikelihood(Likelihood):
 
     def rough_start(self, source: Source) -> Array:
         theta = np.zeros(source.layout.width)
-        eta, offset = self.centre(source)
+        eta, offset = self.baseline(source)
         theta[: source.layout.intercept] = eta - offset
         return theta
 

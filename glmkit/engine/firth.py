@@ -1,5 +1,8 @@
 """Firth's logistic regression: the likelihood times the root determinant of the information."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -7,8 +10,10 @@ import numpy as np
 from glmkit.arrays import Array
 from glmkit.engine.exponential import GlmLikelihood
 from glmkit.engine.likelihood import Curvature, Margin, Pass, Sums
+from glmkit.engine.problem import Problem
 from glmkit.engine.rank import invert
 from glmkit.engine.rows import Block
+from glmkit.engine.starts import rough_maximum
 from glmkit.families import Family
 from glmkit.formula.blocks import QuadraticForm
 
@@ -18,7 +23,23 @@ class FirthLikelihood(GlmLikelihood):
 
     def __init__(self, family: Family, penalised: Array | None = None) -> None:
         super().__init__(family)
-        self.penalised, self.canonical = penalised, False
+        self.penalised, self.canonical, self.multimodal, self.follows_r = penalised, False, True, False
+
+    def other_starts(self, problem: Problem, held: Array) -> Iterator[Array]:
+        """The unpenalised fit, where a far-out row has no weight left, and that fit shrunk while that helps."""
+        step = rough_maximum(replace(problem, likelihood=GlmLikelihood(self.family)), held, 1e-9) - held
+        least, share = math.inf, 1.0
+        while share > 1e-12 and not (deviance := problem.evaluate(held + share * step).deviance) > least:
+            least, share = deviance, share / 2
+        yield held + step
+        if share < 0.5:
+            yield held + 2 * share * step
+
+    def _trial_moves(self, block: Block, eta: Array, variance: Array, unit: float) -> tuple[Array, Array]:
+        """The penalty rewards giving weight to a far-out row, so each row that could repay that is tried."""
+        change = eta.clip(-2, 2) - eta
+        gain = np.where(np.abs(eta) > 4, np.log1p(variance / 4) - change**2 / variance, 0)
+        return change[None], gain[None] - 1
 
     def on_columns(self, estimable: Array) -> Self:
         return self if self.penalised is not None else type(self)(self.family, estimable)

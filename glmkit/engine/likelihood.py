@@ -5,16 +5,20 @@ any extras, such as thresholds. The deviance is −2 log-likelihood up to a cons
 the information are those of the log-likelihood.
 """
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import scipy
 
 from glmkit.arrays import Array
 from glmkit.engine.rows import Block, Outcome, Source
+
+if TYPE_CHECKING:
+    from glmkit.engine.problem import Problem
 
 Curvature = Literal["none", "expected", "observed"]
 Sums = tuple[Any, Array, Array | None]
@@ -31,6 +35,17 @@ class Directions:
 
     predictors: Array
     extras: Array
+
+    @classmethod
+    def of_design(cls, block: Block, signs: Array | None = None) -> "Directions":
+        """The design's own rows, each times its sign."""
+        size = len(block.outcome.y)
+        return cls(np.ones((1, size)) if signs is None else signs[None], np.zeros((0, size)))
+
+    def transposed(self, block: Block, values: Array) -> Array:
+        """The sum of the rows' vectors times their values: from (stack, rows) to (stack, parameters)."""
+        slopes = block.x.transposed(values[:, None] * self.predictors).reshape(len(values), -1)
+        return np.hstack([slopes, values @ self.extras.T])
 
     def along(self, block: Block, vectors: Array) -> Array:
         """Each row's product with each of the vectors, as (vectors, rows)."""
@@ -74,21 +89,32 @@ def assemble(
     return np.block([[main, side.T], [side, corner]])
 
 
+@dataclass(frozen=True)
+class Barrier:
+    """A penalty that keeps the linear predictor off its edges, and fades beyond `reach`."""
+
+    strength: float
+    reach: float
+
+
 class Likelihood(ABC):
     """A model, as the engine sees it."""
 
     predictors = 1
     extras = 0
-    # Whether the dispersion is 1, whether the expected information is the observed, whether it is
-    # the same at all parameters, and whether the linear predictor has a finite edge.
     fixed_dispersion = True
+    # Whether the expected information equals the observed one, and whether it is the same at all parameters.
     canonical = True
     steady = False
-    bounded = False
     # Whether a row's weight fades only as a power of its linear predictor.
     heavy_tails = False
-    # Whether badly fitting data can give the likelihood more than one peak.
-    rugged = False
+    # Whether the likelihood can have more than one peak. If so, it offers `other_starts`.
+    multimodal = False
+    # Whether a small fit repeats R's iterations, from `first_iteration`.
+    follows_r = False
+    # Each finite edge of the linear predictor, with the sign of the way inside.
+    edges: tuple[tuple[float, float], ...] = ()
+    barrier: Barrier | None = None
 
     @abstractmethod
     def evaluate(self, block: Block, theta: Array, curvature: Curvature) -> Sums:
@@ -105,6 +131,52 @@ class Likelihood(ABC):
     @abstractmethod
     def row_scores(self, block: Block, theta: Array) -> Directions:
         """Each row's share of the score."""
+
+    def first_iteration(self, block: Block) -> Sums:
+        """R's first iteration, from means near the responses: its deviance, XᵀWz and XᵀWX."""
+        raise NotImplementedError
+
+    def centre(self, source: Source) -> float | None:
+        """The one linear predictor that suits the mean response, if a start has to aim for it."""
+        return None
+
+    def other_starts(self, problem: "Problem", held: Array) -> Iterator[Array]:
+        """Starts of another kind than the null model, which may lead to another peak."""
+        return iter(())
+
+    def starts_near(self, problem: "Problem", theta: Array, root: Array, unit: float) -> Iterator[Array]:
+        """Starts that may lead from this peak, whose covariance is unit · root · rootᵀ, to a neighbouring one."""
+        return iter(())
+
+    def working_weights(self, block: Block, theta: Array) -> Array:
+        """About how much each row adds to the information."""
+        uncertain = sum(margin.present & ~margin.suspect for margin in self.margins(block, theta))
+        return np.asarray(self.rank_weights(block.outcome) * uncertain)
+
+    def with_barrier(self, barrier: Barrier) -> Self:
+        """The same likelihood, penalised near the edges."""
+        other = copy.copy(self)
+        other.barrier, other.canonical = barrier, False
+        return other
+
+    def clearance(self, eta: Array) -> Any:
+        """How near the linear predictor comes to an edge; below 0 if it is beyond one."""
+        return np.min([(inward * (eta - edge)).min(-1) for edge, inward in self.edges], axis=0)
+
+    def within_edges(
+        self, eta: Array, deviance: Any, score: Array, weights: Array
+    ) -> tuple[Any, Array, Array]:
+        """The derivatives with an infinite deviance beyond the edges, and with the barrier if there is one."""
+        if self.edges:
+            deviance = np.where(self.clearance(eta) > 0, deviance, np.inf)
+        if self.barrier:
+            for edge, inward in self.edges:
+                near = 1 / (inward * (eta - edge))
+                far = 1 / (inward * (eta - edge) + self.barrier.reach)
+                deviance = deviance + 2 * self.barrier.strength * np.log(near / far).sum(-1)
+                score = score + self.barrier.strength * inward * (near - far)
+                weights = weights + self.barrier.strength * (near * near - far * far)
+        return deviance, score, weights
 
     def completed(self, over_blocks: Pass, theta: Array, sums: Sums) -> Sums:
         """The sums after whatever cannot be done block by block."""

@@ -1,13 +1,19 @@
 """The negative binomial likelihood with log θ as one more parameter, so that every refit estimates θ again."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 import scipy
 
 from glmkit.arrays import Array, total, weighted
-from glmkit.engine.exponential import Barrier, GlmLikelihood
+from glmkit.engine.exponential import GlmLikelihood
 from glmkit.engine.likelihood import Curvature, Pass, Sums
+from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Block, Source
-from glmkit.families import Family
+from glmkit.engine.starts import rough_maximum
+from glmkit.families import Family, NegativeBinomial, Poisson
 
 
 def _rising_factorial(y: Array, theta: Array) -> tuple[Array, Array, Array]:
@@ -37,9 +43,31 @@ class NegativeBinomialLikelihood(GlmLikelihood):
 
     extras = 1
 
-    def __init__(self, family: Family, barrier: Barrier | None = None) -> None:
-        super().__init__(family, barrier)
-        self.canonical = False
+    def __init__(self, family: Family) -> None:
+        super().__init__(family)
+        self.canonical, self.multimodal, self.follows_r = False, True, False
+
+    def other_starts(self, problem: Problem, held: Array) -> Iterator[Array]:
+        """The Poisson fit, which is the limit as θ grows, with the θ that its residuals suggest."""
+        link = self.family.link
+        poisson = replace(problem, likelihood=GlmLikelihood(Poisson(link)), free=problem.free[:-1])
+        beta = rough_maximum(poisson, held[:-1])
+
+        def moments(block: Block) -> Array:
+            y, mu = block.outcome.y, link.inverse(block.predictor(beta))
+            return np.asarray(total(np.array([mu * mu, (y - mu) ** 2 - y]), block.outcome.weights))
+
+        squares, excess = problem.reduce(moments)
+        # Without any excess variance, the Poisson is a peak of its own.
+        yield np.r_[beta, np.log(squares / excess if excess > 0 else 1e12 * (1 + squares))]
+
+    def starts_near(self, problem: Problem, theta: Array, root: Array, unit: float) -> Iterator[Array]:
+        at_estimate = GlmLikelihood(NegativeBinomial(math.exp(min(theta[-1], 30)), self.family.link))
+        if at_estimate.multimodal:
+            yield from (
+                np.r_[beta, theta[-1]]
+                for beta in at_estimate.starts_near(problem, theta[:-1], root[:-1], unit)
+            )
 
     def evaluate(self, block: Block, theta: Array, curvature: Curvature) -> Sums:
         outcome, link = block.outcome, self.family.link
@@ -64,7 +92,7 @@ class NegativeBinomialLikelihood(GlmLikelihood):
                     link.derivative(at) / link.inverse(at) for at in (eta * (1 + 1e-5), eta * (1 - 1e-5))
                 )
                 bend = bend - (y - mu) * rest * (above - below) / (2e-5 * eta)
-        deviance, score, bend = self.fenced(
+        deviance, score, bend = self.within_edges(
             eta, -2 * loglik, weighted((y - mu) * rest * growth, weights), weighted(bend, weights)
         )
         size_score = rising[1] + total(pull - size * spread, weights)

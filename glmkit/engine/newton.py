@@ -49,7 +49,7 @@ def _shorter_steps(problem: Problem, point: Point, step: Array) -> Iterator[Arra
     """A step, and then ever more cautious ones."""
     yield step
     yield from (step / 2**cuts for cuts in (1, 2, 3))
-    if not problem.likelihood.bounded:
+    if not problem.likelihood.edges:
         # Rows thrown far to the wrong side have lost their weight, so the step for them is boundless and
         # halving would stall all else. Some of the null model's information bounds it (Levenberg–Marquardt).
         own = _expected(problem, point.theta) if point.information is None else point.information
@@ -97,7 +97,14 @@ def fisher_scoring(
     step, noise = inverse.solve(point.score), rounding_noise(point.theta, anchor.information)
     if not step @ point.score < 1e-6 * problem.unit(point.deviance) + noise:
         return problem.evaluate(point.theta), done
-    still = problem.movement(point.theta, step) < (0.005 if problem.likelihood.bounded else 0.05)
+    movement = problem.movement(point.theta, step)
+    still = movement < (0.005 if problem.likelihood.edges else 0.05)
+    if still and movement > 1e-4:  # a far-out row can leave the last weights well behind
+        current = problem.evaluate(point.theta)
+        assert current.information is not None
+        ratios = np.vecdot(inverse.root.T @ current.information, inverse.root.T)
+        if np.abs(ratios - 1).max() > 0.02:
+            return current, done
     return Summit(point.theta, point.deviance, anchor.theta, inverse, done, still and inverse.definite)
 
 
@@ -216,7 +223,7 @@ def climb(
             following = problem.evaluate(point.theta, kind)
         elif cuts and following.information is None:
             following = problem.evaluate(following.theta, kind)
-        blocked += likelihood.bounded and cuts > 0
+        blocked += bool(likelihood.edges) and cuts > 0
         secants.learn(following.theta - point.theta, point.score - following.score)
         point, previous, done = following, gain, done + 1
     theta, deviance = (

@@ -11,6 +11,7 @@ from glmkit.arrays import EPSILON, Array
 from glmkit.engine.likelihood import Curvature, Likelihood
 from glmkit.engine.rows import SMALL_ROWS, Block, Source, add
 from glmkit.formula.blocks import DesignBlock, QuadraticForm
+from glmkit.lazy import cached_property
 
 
 class Point(NamedTuple):
@@ -91,6 +92,11 @@ class Problem:
     @property
     def small(self) -> bool:
         return self.source.size <= SMALL_ROWS
+
+    @cached_property
+    def lift(self) -> Array | None:
+        """The map from the problem's parameters to those of the design's own basis, if the two differ."""
+        return None if self.shear is None else self.likelihood.lift(self.shear.matrix())
 
     def reduce(self, work: Callable[[Block], Any], combine: Callable[[Any, Any], Any] = add) -> Any:
         """One pass over the blocks, in the problem's own basis."""

@@ -10,7 +10,7 @@ from glmkit import threads
 from glmkit.arrays import Array, quietly
 from glmkit.engine.batch import MATRIX_CELLS, evaluate_stack, invert_stack
 from glmkit.engine.problem import Problem
-from glmkit.engine.rank import analyse
+from glmkit.engine.rank import conditioning_shear
 from glmkit.engine.solve import Solution, maximise
 from glmkit.errors import DataError
 
@@ -111,7 +111,7 @@ def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: 
 def _conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Solution, Array]:
     """The problem and its exact least in a well-conditioned basis, and the map back to the design's."""
     lift = np.eye(len(solution.theta))
-    if solution.delicate and (shear := analyse(problem).shear):
+    if solution.delicate and (shear := conditioning_shear(problem, solution.theta)):
         problem, lift = replace(problem, shear=shear), problem.likelihood.lift(shear.matrix())
         theta, root = (np.linalg.solve(lift, part) for part in (solution.theta, solution.root))
         solution = replace(solution, theta=theta, root=root)
@@ -136,7 +136,7 @@ def profile_bounds(problem: Problem, solution: Solution, which: Array, rise: flo
         else solution.divergence.signs[targets] == 0
     )
     with threads.single_blas():
-        if not solution.on_boundary:
+        if not (solution.on_boundary or solution.several_peaks):
             sheared, centre, lift = _conditioned(problem, solution)
             height, quick = max(MATRIX_CELLS // len(lift) ** 2, 64), np.flatnonzero(finite)
             for start in range(0, len(quick), height):

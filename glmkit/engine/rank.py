@@ -5,12 +5,14 @@ residuals, computed from the rows, until the rest is well-conditioned. That is a
 of the design, keeps factors as codes, and needs only sums from each partition.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import scipy
 
-from glmkit.arrays import EPSILON, Array, mixture
+from glmkit.arrays import EPSILON, Array
+from glmkit.engine.likelihood import Directions
 from glmkit.engine.problem import Problem, Shear
 from glmkit.engine.rows import Block
 from glmkit.errors import DataError
@@ -19,6 +21,8 @@ from glmkit.errors import DataError
 DOUBTFUL_INFLATION = 1e7
 # As in R, a column is aliased if this share of its length is all that earlier columns leave.
 _ALIASED_SHARE = 1e-11
+# How many combinations of columns are evaluated on a block at once.
+_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,103 @@ def invert(information: Array, free: Array, ridge: float = 0.0) -> Inverse:
 
 
 @dataclass(frozen=True)
+class Dependence:
+    """Which columns of a matrix are `independent` of those before them.
+
+    Column j of `basis` is the combination that is left of column j once earlier ones are taken out of
+    it, if it was `changed`. For a dependent column that is a null vector. `lengths` are the columns' own.
+    """
+
+    independent: Array
+    changed: Array
+    basis: Array
+    lengths: Array
+
+    def null_vectors(self, among: Array) -> Array:
+        """A vector for each dependent column, without the entries that are only rounding error."""
+        vectors = self.basis[:, among & ~self.independent]
+        scaled = np.abs(vectors) * self.lengths[:, None]
+        vectors[(scaled < 1e-14 * scaled.max(0, initial=0)) & (scaled > 0)] = 0
+        return vectors
+
+    def shear(self) -> Shear | None:
+        places = np.flatnonzero(self.changed & self.independent)
+        return Shear(places, self.basis[:, places].T) if len(places) else None
+
+
+# The rows of a matrix on one block, in groups: each has the rows' vectors and their weights.
+WeightedRows = Callable[[Block], list[tuple[Directions, Array]]]
+
+
+def _squared_lengths(problem: Problem, rows: WeightedRows, vectors: Array) -> Array:
+    """The squared length of the matrix times each vector, computed from the rows."""
+    pieces = np.array_split(vectors, len(vectors) // _AT_ONCE + 1)
+
+    def on_block(block: Block) -> Array:
+        groups = rows(block)
+        return np.concatenate([sum(d.along(block, piece) ** 2 @ w for d, w in groups) for piece in pieces])
+
+    return np.asarray(problem.reduce(on_block))
+
+
+def _products(problem: Problem, rows: WeightedRows, places: Array, vectors: Array) -> Array:
+    """The cross-products of some combinations with all columns, once they have replaced those at `places`."""
+
+    def on_block(block: Block) -> Array:
+        cross = np.zeros(vectors.shape)
+        for directions, weights in rows(block):
+            values = directions.along(block, vectors)
+            own = directions.transposed(block, values * weights)
+            own[:, places] = (values * weights) @ values.T
+            cross += own
+        return cross
+
+    return np.asarray(problem.reduce(on_block))
+
+
+def find_dependence(problem: Problem, rows: WeightedRows, wanted: Array) -> Dependence:
+    """Decide which of the `wanted` columns depend on earlier ones.
+
+    Cross-products only raise the suspicion. A column is dependent once the rows themselves show that
+    well-conditioned earlier columns reproduce it, so one verdict never rests on another doubtful column.
+    """
+    gram = problem.reduce(lambda block: sum(d.outer(block, weights) for d, weights in rows(block)))
+    if not np.isfinite(gram).all():
+        names = problem.source.layout.names
+        name = names[int(np.argmax(~np.isfinite(gram.diagonal()))) % len(names)]
+        raise DataError(
+            f"{name} holds values too large to square, beyond about 1e150. Divide it by a constant."
+        )
+    lengths, basis = np.sqrt(gram.diagonal()), np.eye(len(gram))
+    independent, changed = wanted & (lengths > 0), np.zeros(len(gram), dtype=bool)
+    negligible = _ALIASED_SHARE * lengths
+    for _ in range(len(gram) + 2):
+        columns = np.flatnonzero(independent)
+        root = invert(gram, independent, ridge=EPSILON * max(len(columns), 16)).root
+        left = 1 / root[columns, np.arange(len(columns))]
+        inflated = gram.diagonal() @ root**2 > DOUBTFUL_INFLATION / 100
+        if not len(suspects := columns[inflated | (left <= negligible[columns])]):
+            break
+        sound = independent.copy()
+        sound[suspects] = False
+        root = invert(gram, sound, ridge=EPSILON).root
+        earlier = np.flatnonzero(sound)[:, None] < suspects
+        slopes = root @ (root.T @ gram[:, suspects] * earlier)
+        basis[:, suspects] -= slopes + (basis[:, changed] - np.eye(len(gram))[:, changed]) @ slopes[changed]
+        changed[suspects] = True
+        # A residual cannot be told from 0 below the rounding error of the terms that cancel in it.
+        rounding = 16 * EPSILON * (lengths @ np.abs(basis[:, suspects]))
+        negligible[suspects] = np.maximum(_ALIASED_SHARE * lengths[suspects], rounding)
+        residuals = np.sqrt(_squared_lengths(problem, rows, basis[:, suspects].T))
+        independent[suspects] = residuals > negligible[suspects]
+        if independent[suspects].any():
+            places = np.flatnonzero(changed & independent)
+            cross = _products(problem, rows, places, basis[:, places].T)
+            gram[places], gram[:, places] = cross, cross.T
+    return Dependence(independent, changed, basis, lengths)
+
+
+@dataclass(frozen=True)
 class Rank:
     """The design's `estimable` columns, the shear that conditions them, and a null vector for each other one.
 
@@ -106,58 +207,32 @@ class Rank:
     lengths: Array
 
 
+def _design_dependence(problem: Problem, weights: Callable[[Block], Array]) -> Dependence:
+    def rows(block: Block) -> list[tuple[Directions, Array]]:
+        return [(Directions.of_design(block), weights(block))]
+
+    return find_dependence(problem, rows, problem.likelihood.columns(problem.free))
+
+
 def analyse(problem: Problem) -> Rank:
     """Decide the rank of a problem's free columns, aliasing later ones as R does."""
     likelihood = problem.likelihood
-    wanted = likelihood.columns(problem.free)
-
-    def sums(block: Block) -> tuple[Array, float]:
-        weights = likelihood.rank_weights(block.outcome)
-        return block.x.gram(weights), weights.sum()
-
-    gram, weight = problem.reduce(sums)
-    if not np.isfinite(gram).all():
-        name = problem.source.layout.names[int(np.argmax(~np.isfinite(gram.diagonal())))]
-        raise DataError(
-            f"{name} holds values too large to square, beyond about 1e150. Divide it by a constant."
-        )
-    lengths = np.sqrt(gram.diagonal())
-    estimable, basis = wanted & (lengths > 0), np.eye(len(gram))
-    changed = np.zeros(len(gram), dtype=bool)
-
-    def negligible(columns: Array) -> Array:
-        """The residual length below which each of these columns is aliased; never below its rounding error."""
-        rounding = 16 * EPSILON * (lengths @ np.abs(basis[:, columns]))
-        return np.asarray(np.maximum(_ALIASED_SHARE * lengths[columns], rounding))
-
-    def shear() -> Shear | None:
-        places = np.flatnonzero(changed & estimable)
-        return Shear(places, basis[:, places].T) if len(places) else None
-
-    for _ in range(12):
-        columns = np.flatnonzero(estimable)
-        root = invert(gram, estimable, ridge=EPSILON * max(len(columns), 16)).root
-        pivots = root[columns, np.arange(len(columns))]
-        doubtful = gram.diagonal() @ root**2 > DOUBTFUL_INFLATION / 100
-        if not doubtful.any():
-            break
-        suspects = columns[doubtful]
-        basis[:, suspects] = basis @ (root[:, doubtful] / pivots[doubtful])
-        changed[suspects] = True
-        if _all_vanish(problem, basis[:, suspects].T / negligible(suspects)[:, None]):
-            estimable[suspects] = False
-            continue
-        gram = replace(problem, shear=shear()).reduce(sums)[0]
-        estimable[suspects] = np.sqrt(gram.diagonal()[suspects]) > negligible(suspects)
-    null_vectors = basis[:, wanted & ~estimable]
-    scaled = np.abs(null_vectors) * lengths[:, None]
+    found = _design_dependence(problem, lambda block: likelihood.rank_weights(block.outcome))
+    null_vectors = found.null_vectors(likelihood.columns(problem.free))
+    scaled = np.abs(null_vectors) * found.lengths[:, None]
     null_vectors[(scaled < 1e-10 * scaled.max(0, initial=0)) & (scaled > 0)] = 0
-    return Rank(estimable, shear(), null_vectors, lengths / np.sqrt(weight))
+    weight = problem.source.over_outcomes(lambda outcome: likelihood.rank_weights(outcome).sum())
+    return Rank(found.independent, found.shear(), null_vectors, found.lengths / np.sqrt(weight))
 
 
-def _all_vanish(problem: Problem, combinations: Array) -> bool:
-    """Whether many combinations of columns all have a length below 1, from one irregular mixture of them."""
-    likelihood = problem.likelihood
-    mixed = mixture(combinations.T)
-    squared = problem.reduce(lambda block: block.x.times(mixed) ** 2 @ likelihood.rank_weights(block.outcome))
-    return bool(squared < len(combinations))
+def conditioning_shear(problem: Problem, theta: Array) -> Shear | None:
+    """The change of the design's own basis that makes the information well-conditioned at these parameters.
+
+    A miscoded row can hide that two columns are nearly alike, until the fit takes its weight away.
+    """
+    likelihood, shear = problem.likelihood, problem.shear
+
+    def weights(block: Block) -> Array:
+        return likelihood.working_weights(block if shear is None else shear.apply(block), theta)
+
+    return _design_dependence(Problem(problem.source, likelihood, problem.free), weights).shear()

@@ -12,12 +12,20 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import Array
-from glmkit.engine.likelihood import SATURATED
+from glmkit.engine.likelihood import SATURATED, Directions
 from glmkit.engine.problem import Problem
+from glmkit.engine.rank import find_dependence
 from glmkit.engine.rows import Block
 
 _ZERO = 1e-7
 _WORKING_ROWS = 2000
+# While the separated rows become certain, no other linear predictor may move by more than this.
+_HARMLESS = 1e-2
+_SOLVERS: tuple[tuple[str, dict[str, Any]], ...] = (
+    ("highs", {"primal_feasibility_tolerance": 1e-10}),
+    ("highs-ds", {"primal_feasibility_tolerance": 1e-9, "presolve": False}),
+    ("highs-ipm", {}),
+)
 
 
 @dataclass(frozen=True)
@@ -46,12 +54,26 @@ def _echelon(basis: Array) -> tuple[Array, Array]:
     """The same span, as the identity at some rows. A diverging dummy then has a vector to itself."""
     pivots = scipy.linalg.qr(basis.T, mode="r", pivoting=True)[1][: basis.shape[1]]
     reduced = np.linalg.solve(basis[pivots].T, basis.T).T
-    return np.where(np.abs(reduced) < 1e-10, 0, reduced), pivots
+    return np.where(np.abs(reduced) < 1e-14, 0, reduced), pivots
 
 
 def _distinct(rows: Array) -> Array:
-    probe = np.sqrt(np.arange(2.0, rows.shape[1] + 2))
-    return rows[np.unique(np.round(rows @ probe, 12), return_index=True)[1]]
+    return rows[np.unique(np.round(rows, 12) + 0.0, axis=0, return_index=True)[1]]
+
+
+class Undecided(Exception):
+    """No linear programme could be solved, so separation is neither shown nor ruled out."""
+
+
+def _furthest_point(objective: Array, rows: Array) -> Array:
+    """The u in the unit box, with rows · u ≥ 0, that goes furthest along a vector."""
+    for method, options in _SOLVERS:
+        result = scipy.optimize.linprog(
+            -objective, -rows, np.zeros(len(rows)), bounds=(-1, 1), method=method, options=options
+        )
+        if result.success:
+            return np.asarray(result.x)
+    raise Undecided
 
 
 class _Cone:
@@ -90,17 +112,13 @@ class _Cone:
     def furthest(self, objective: Array) -> Array:
         """The point of the cone, within the unit box, that goes furthest along a vector."""
         objective = objective / max(np.abs(objective).max(), 1e-300)
-        options = {"primal_feasibility_tolerance": 1e-10}
         for _ in range(100):
-            floor = np.zeros(len(self.working))
-            result = scipy.optimize.linprog(-objective, -self.working, floor, bounds=(-1, 1), options=options)
-            if result.x is None:
-                break
-            violated = () if self.complete else self._tightest(result.x, -1e-9)[0]
+            point = _furthest_point(objective, self.working)
+            violated = () if self.complete else self._tightest(point, -_ZERO / 10)[0]
             if not len(violated):
-                return np.asarray(result.x)
+                return point
             self.working = np.concatenate([self.working, violated])
-        return np.zeros(len(objective))
+        raise Undecided
 
     def interior(self, hint: Array) -> tuple[Array, float]:
         """A point that separates every row that can be separated, and the margin that counts as separated."""
@@ -142,24 +160,27 @@ def find_divergence(problem: Problem, theta: Array, lift: Array | None) -> Diver
     """The separation that a fit has run into, if any. Only `signs` is mapped through `lift` to the design's basis."""
     likelihood, free = problem.likelihood, problem.free
 
-    def grams(block: Block) -> tuple[Array, Array, int]:
+    def suspects(block: Block) -> tuple[Array, int]:
         margins = likelihood.margins(block, theta)
-        uncertain = sum(m.directions.outer(block, 1.0 * (m.present & ~m.suspect)) for m in margins)
-        suspect = sum(m.directions.outer(block, 1.0 * m.suspect).diagonal() for m in margins)
-        return np.asarray(uncertain), np.asarray(suspect), sum(int(m.suspect.sum()) for m in margins)
+        squares = sum(m.directions.outer(block, 1.0 * m.suspect).diagonal() for m in margins)
+        return np.asarray(squares), sum(int(m.suspect.sum()) for m in margins)
 
-    uncertain, suspect, suspects = problem.reduce(grams)
-    # A far-out row must not set the scale on which the others are judged.
-    squares = np.where(uncertain.diagonal() > 0, uncertain.diagonal(), suspect)
-    free = free & (squares > 0)
-    if not suspects or not free.any():
+    def uncertain(block: Block) -> list[tuple[Directions, Array]]:
+        return [(m.directions, 1.0 * (m.present & ~m.suspect)) for m in likelihood.margins(block, theta)]
+
+    squares, count = problem.reduce(suspects)
+    if not count:
         return None
-    lengths = np.sqrt(squares[free])
-    null = _null_space(uncertain[np.ix_(free, free)] / np.outer(lengths, lengths))
-    if not null.shape[1]:
+    # The same routine and tolerance as for the design's rank, so that the two never disagree.
+    dependence = find_dependence(problem, uncertain, free)
+    # A far-out row must not set the scale on which the others are judged.
+    squares = np.where(dependence.lengths > 0, dependence.lengths**2, squares)
+    free = free & (squares > 0)
+    if not (null := dependence.null_vectors(free)[free]).shape[1]:
         return None
     scales = np.sqrt(np.where(free, squares, 1) / problem.source.size)
-    null, pivots = _echelon(null)
+    null = null * scales[free, None]
+    null, pivots = _echelon(null / np.abs(null).max(0))
     basis = np.zeros((len(theta), null.shape[1]))
     basis[free] = null / scales[free, None]
     hint = (theta * scales)[free][pivots]
@@ -188,9 +209,24 @@ def find_divergence(problem: Problem, theta: Array, lift: Array | None) -> Diver
     signs = np.zeros(len(theta))
     signs[diverging] = cone.signs(functionals / np.linalg.norm(functionals, axis=1, keepdims=True), inside)
     direction = open_basis @ (null @ inside)[pivots]
-    return Divergence(
-        direction, open_basis, signs, scales, np.flatnonzero(free)[pivots], 1.2 * SATURATED / least
-    )
+    push = 1.2 * SATURATED / least
+    if _worst_loss(problem, theta, push * direction) > _HARMLESS:
+        return None
+    return Divergence(direction, open_basis, signs, scales, np.flatnonzero(free)[pivots], push)
+
+
+def _worst_loss(problem: Problem, theta: Array, step: Array) -> float:
+    """The most that a step moves an uncertain row either way, or a nearly certain one the wrong way."""
+    likelihood = problem.likelihood
+
+    def on_block(block: Block) -> float:
+        moves = [(m, m.directions.along(block, step[None])[0]) for m in likelihood.margins(block, theta)]
+        return max(
+            float(np.where(m.suspect, -move, np.abs(move)).max(where=m.present, initial=0))
+            for m, move in moves
+        )
+
+    return float(problem.reduce(on_block, max))
 
 
 def lifted(divergence: Divergence, lift: Array) -> Divergence:

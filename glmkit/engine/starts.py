@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmkit.arrays import Array
-from glmkit.engine.exponential import GlmLikelihood
-from glmkit.engine.newton import improves
+from glmkit.engine.newton import approach, improves
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.rank import Inverse, invert
 from glmkit.engine.rows import Block, Rows
@@ -18,33 +17,30 @@ def cold_start(problem: Problem, held: Array) -> Array:
     """Valid parameters near the constant-mean fit, if any can be found, with `held` where they are not free."""
     likelihood, source = problem.likelihood, problem.source
     theta = np.where(problem.free, likelihood.rough_start(source), held)
-    if not isinstance(likelihood, GlmLikelihood):
-        return theta
     centred = source.layout.intercept and problem.free[0] and not held[~problem.free].any()
-    if centred and not likelihood.bounded:
+    if (centred and not likelihood.edges) or (centre := likelihood.centre(source)) is None:
         return theta
-    centre = likelihood.centre(source)[0]
     if not centred:
         theta = _towards(problem, theta, centre, centre)
-    if not likelihood.bounded:
-        return theta
-    for share in (0.5, 1e-2, 1e-4, 1e-6):
+    for share in (0.5, 1e-2, 1e-4, 1e-6) if likelihood.edges else ():
         # Aim for an interval that leaves this share of the centre's distance to each edge.
-        low, high = (
-            edge + share * (centre - edge) if math.isfinite(edge) else edge
-            for edge in sorted(likelihood.family.edges)
-        )
+        aims = {inward: edge + share * (centre - edge) for edge, inward in likelihood.edges}
         for _ in range(12):
             if clearance(problem, theta) > 0:
                 return theta
-            theta = _towards(problem, theta, low, high)
+            theta = _towards(problem, theta, aims.get(1, -math.inf), aims.get(-1, math.inf))
     return theta
+
+
+def rough_maximum(problem: Problem, held: Array, enough: float = 1e-2) -> Array:
+    """Parameters near the maximum of a likelihood with one peak, as a start for a harder one."""
+    point = problem.evaluate(cold_start(problem, held))
+    return approach(problem, point, enough * problem.unit(point.deviance), 30)[0].theta
 
 
 def clearance(problem: Problem, theta: Array) -> float:
     """How near any row's linear predictor comes to an edge; below 0 if one is beyond it."""
     likelihood, beta = problem.likelihood, theta[: len(theta) - problem.likelihood.extras]
-    assert isinstance(likelihood, GlmLikelihood)
     return float(problem.reduce(lambda block: likelihood.clearance(block.predictor(beta)), min))
 
 
@@ -119,7 +115,7 @@ def _rough_fit(sample: Problem, point: Point) -> tuple[Array, Inverse] | None:
     ridge = np.zeros(len(point.theta))
     if layout.intercept:
         per_row = point.information.diagonal()[0] / sample.source.size
-        plain = likelihood.fixed_dispersion and not likelihood.bounded
+        plain = likelihood.fixed_dispersion and not likelihood.edges
         strength = max(2 * per_row, sample.unit(1.0) if plain else 0)
         ridge[: len(ridge) - likelihood.extras] = (
             np.tile(layout.factor_columns, likelihood.predictors) * strength

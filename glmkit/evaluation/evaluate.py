@@ -16,7 +16,7 @@ from glmkit.evaluation.roc import Roc
 from glmkit.evaluation.scores import Forecast, Target, counted
 from glmkit.fitting import baseline, predict
 from glmkit.fitting.record import Record
-from glmkit.formula.snapshot import Snapshot, as_frame
+from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.values import label
 from glmkit.lazy import cached_property
 from glmkit.plots import classification, regression
@@ -79,7 +79,7 @@ def scored_rows(record: Record, data: Snapshot | None, offset: Any, verb: str) -
 
 
 def read_data(record: Record, data: Any) -> Snapshot | None:
-    return None if data is None else _with_given_values(record, Snapshot(as_frame(data)))
+    return None if data is None else _with_given_values(record, Snapshot.of(data))
 
 
 def _fingerprints(rows: Rows, target: Target) -> Array:

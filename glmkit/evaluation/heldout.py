@@ -28,12 +28,11 @@ from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
 from glmkit.formula.design import Design, conform
 from glmkit.formula.evaluate import Evaluator
-from glmkit.formula.frame import build_frame
+from glmkit.formula.frame import Request, build_frame
 from glmkit.formula.functions import DECLARATIONS
 from glmkit.formula.memory import Memory
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
-from glmkit.formula.terms import Formula
 from glmkit.formula.values import cells, is_missing
 from glmkit.lazy import cached_property
 from glmkit.report.progress import Progress
@@ -68,7 +67,6 @@ _RULES: dict[str, tuple[str, type[GlmkitWarning]]] = {
         "some held-out rows lay outside the model's domain, so the baseline predicted them.",
         DataWarning,
     ),
-    "warned": ("the estimator warned: {}", GlmkitWarning),
 }
 
 
@@ -91,23 +89,10 @@ class Log:
         ]
 
 
-def _each_formula(recipe: Recipe, change: Callable[[Formula], Formula]) -> Recipe:
-    """The recipe with its formula changed, and those of its stepwise search."""
-    recipe = recipe.with_request(formula=change(recipe.formula))
-    if (search := recipe.selection) is None:
-        return recipe
-    lower = search.lower and change(search.lower)
-    return replace(
-        recipe, selection=replace(search, start=change(search.start), upper=change(search.upper), lower=lower)
-    )
-
-
-def _without(formula: Formula, names: list[str]) -> Formula:
-    """The formula as it stands when some variables are constants."""
-    terms = dict.fromkeys(tuple(name for name in term if name not in names) for term in formula.terms)
-    return replace(formula, intercept=formula.intercept or () in terms).with_terms(
-        term for term in terms if term
-    )
+def _without(recipe: Recipe, names: list[str]) -> Recipe:
+    """The recipe as it stands when some variables are constants."""
+    selection = recipe.selection and replace(recipe.selection, left_out=tuple(names))
+    return replace(recipe.with_request(formula=recipe.formula.without(names)), selection=selection)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,14 +119,14 @@ class Material:
         if any(part.text in state for part in response.walk()):  # every fold must predict the same thing
             value = Evaluator(data, recipe.request.bindings, Memory(state, learning=False)).variable(response)
             data, node = data.with_columns({response.text: value}), Node("name", response.text, response.text)
-            recipe = _each_formula(recipe, lambda formula: replace(formula, response=node))
+            recipe = recipe.with_request(formula=replace(recipe.formula, response=node))
         if copies:
             recipe = recipe.with_request(
                 frequencies=None, weights=None if recipe.has_classes else recipe.request.weights
             )
-        nodes = recipe.request.nodes()
-        if search := recipe.selection:
-            nodes += [*search.start.variables.values(), *search.upper.variables.values()]
+        nodes = [*recipe.request.nodes(), *(recipe.request.impute_from or ())]
+        if selection := recipe.selection:
+            nodes += [*Request(selection.start).nodes(), *selection.widest.variables.values()]
         names = [name for node in nodes for name in node.names()]
         if isinstance(inner := recipe.options.get("folds"), str):  # an elastic net's own fold labels
             names.append(inner)
@@ -166,7 +151,7 @@ class Material:
 
     def constants(self, recipe: Recipe, training: Snapshot) -> list[str]:
         """The predictors whose inputs do not vary in these rows."""
-        formula = recipe.selection.upper if recipe.selection else recipe.formula
+        formula = recipe.selection.widest if recipe.selection else recipe.formula
         evaluator = Evaluator(training, recipe.request.bindings, Memory(dict(self.record.coding.state)))
         values = {name: evaluator.variable(node, True) for name, node in formula.predictors.items()}
         present = {name: cells(value)[..., ~is_missing(value)] for name, value in values.items()}
@@ -233,7 +218,7 @@ class Contender(ABC):
         except GlmkitError:
             if not (names := self.material.constants(recipe, training)):
                 raise
-        forecast = self.trial(_each_formula(recipe, lambda formula: _without(formula, names)), training, held)
+        forecast = self.trial(_without(recipe, names), training, held)
         self.log.add("constant", names[0])
         return forecast
 
@@ -276,7 +261,7 @@ def learns_only_coefficients(record: Record) -> bool:
     plain = (
         recipe.model in ("glm", "lm") and type(record.likelihood) is GlmLikelihood and record.joint is None
     )
-    if not (plain and record.solution.regular and record.solution.rank):
+    if not (plain and record.solution.regular and record.solution.rank) or record.likelihood.multimodal:
         return False
     if recipe.selection or recipe.class_weight == "balanced" or any(record.tally.filled.values()):
         return False

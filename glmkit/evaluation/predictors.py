@@ -10,7 +10,7 @@ from glmkit.errors import DataError, FormulaError, listing, warn
 from glmkit.formula import terms
 from glmkit.formula.evaluate import Bindings, Evaluator, capture
 from glmkit.formula.memory import Memory
-from glmkit.formula.snapshot import Snapshot, as_frame
+from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node, name_node
 from glmkit.formula.values import Factor, Matrix, Value, as_factor, as_number, is_missing, move_codes, take
 from glmkit.plots.exploration import Variable, predictors_figure
@@ -129,7 +129,7 @@ def plot_predictors(formula: str, data: Any) -> "Figure":
     >>> len(figure.axes)
     3
     """
-    snapshot = Snapshot(as_frame(data))
+    snapshot = Snapshot.of(data)
     model = terms.read(formula, snapshot.names)
     nodes = list(model.predictors.values())
     if model.response is None or not nodes:

@@ -29,6 +29,7 @@ class Gaussian(Family):
     """Normal errors, on the identity link by default."""
 
     name = "gaussian"
+    _variance_power = 0
 
     def variance(self, mu: Array) -> Array:
         return np.ones_like(mu)
@@ -62,6 +63,10 @@ class Binomial(Family):
     default_link = "logit"
     mean_range = (0.0, 1.0)
     fixed_dispersion = True
+
+    @property
+    def log_concave(self) -> bool:
+        return self.link.name in ("logit", "probit", "cloglog", "log", "identity")
 
     def variance(self, mu: Array) -> Array:
         return np.asarray(mu * (1 - mu))
@@ -131,6 +136,7 @@ class Poisson(Family):
     """Counts, on the log link by default."""
 
     name = "poisson"
+    _variance_power = 1
     default_link = "log"
     mean_range = (0.0, math.inf)
     fixed_dispersion = True
@@ -173,6 +179,7 @@ class Gamma(Family):
     """Positive responses with a constant coefficient of variation, on the inverse link by default."""
 
     name = "Gamma"
+    _variance_power = 2
     default_link = "inverse"
     mean_range = (0.0, math.inf)
     includes_ends = False
@@ -213,6 +220,7 @@ class InverseGaussian(Family):
     """Positive responses with variance μ³, on the link 1/μ² by default."""
 
     name = "inverse.gaussian"
+    _variance_power = 3
     default_link = "1/mu^2"
     mean_range = (0.0, math.inf)
     includes_ends = False
@@ -263,6 +271,10 @@ class NegativeBinomial(Family):
         self.theta = math.nan if theta is None else float(theta)
         self.name = "Negative Binomial" + ("" if theta is None else f"({round(theta, 4):.15g})")
 
+    @property
+    def log_concave(self) -> bool:
+        return self.link.name == "log"
+
     def variance(self, mu: Array) -> Array:
         return np.asarray(mu + mu * mu / self.theta)
 
@@ -312,7 +324,7 @@ class Tweedie(Family):
         check_number("power", power)
         if power < 1:
             raise GlmkitError(f"Tweedie power={power!r} must be at least 1. For 0, use family='gaussian'.")
-        self.power = float(power)
+        self.power = self._variance_power = float(power)
         self.name = f"Tweedie({power:g})"
         self.includes_ends = power < 2
 

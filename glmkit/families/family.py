@@ -81,6 +81,7 @@ class Family(ABC):
     mean_range = (-math.inf, math.inf)
     includes_ends = True
     fixed_dispersion = False
+    _variance_power = math.nan
 
     def __init__(self, link: str | Link | None = None) -> None:
         self.link = as_link(self.default_link if link is None else link)
@@ -185,6 +186,12 @@ class Family(ABC):
         """The linear predictor at the lowest and at the highest mean; finite where a fit can run into it."""
         low, high = self.link(np.array(self.means))
         return (float(low), float(high)) if low < high or low > high else (-math.inf, math.inf)
+
+    @property
+    def log_concave(self) -> bool:
+        """Whether the likelihood is known to be concave in the linear predictor, and so has one peak."""
+        power = 0.0 if self.link.name == "log" else getattr(self.link, "power", math.nan)
+        return 1 - self._variance_power <= power <= 2 - self._variance_power
 
     @property
     def bounded(self) -> bool:

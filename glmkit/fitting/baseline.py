@@ -15,7 +15,7 @@ from glmkit.fitting.response import Response, class_totals
 def learn(recipe: Recipe, response: Response, family: Family, source: Source) -> Array:
     """Each class's share without the class weights; or the mean's linear predictor and a typical offset."""
     if not response.labels:
-        return np.array(GlmLikelihood(family).centre(source))
+        return np.array(GlmLikelihood(family).baseline(source))
     count = functools.partial(class_totals, recipe, len(response.labels))
     totals = source.over_partitions(lambda rows: count(rows.outcome)) / np.array(response.class_weights or 1)
     return np.asarray(totals / totals.sum())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array, mixture, quietly
+from glmkit.arrays import Array, quietly
 from glmkit.engine.classes import ClassLikelihood
 from glmkit.engine.rows import Block, Outcome, Rows
 from glmkit.errors import (
@@ -29,7 +29,7 @@ from glmkit.formula.design import Design, conform
 from glmkit.formula.evaluate import Evaluator
 from glmkit.formula.frame import Frame, build_frame
 from glmkit.formula.memory import Memory
-from glmkit.formula.snapshot import Snapshot, as_frame, is_dask
+from glmkit.formula.snapshot import Snapshot, is_dask
 from glmkit.formula.values import Factor, as_factor, as_number
 
 _ZERO = 1e-7
@@ -76,7 +76,7 @@ def encode_new(
 
     With `response`, the outcome is read too, with its weights but not the class weights.
     """
-    data = data if isinstance(data, Snapshot) else Snapshot(as_frame(data))
+    data = data if isinstance(data, Snapshot) else Snapshot.of(data)
     request = record.recipe.request.for_new_rows(response)
     if offset is not None:
         node, data = role_node(
@@ -101,12 +101,17 @@ def encode_new(
     rows, positions = Rows(design, outcome), frame.rows
     if (seen := _seen(record, frame, arrays, unseen)) is not None:
         rows, positions = rows.take(seen), frame.positions[seen]
-    return NewRows(rows, data.frame.index, positions)
+    return NewRows(rows, data.index, positions)
 
 
 def training_rows(record: Record, verb: str) -> NewRows:
     """The rows that the model was fitted to."""
     return NewRows(record.trained(verb).in_memory(verb)[1], record.index(verb), None)
+
+
+def _moved(block: Block, directions: Array) -> Array:
+    """Which rows' linear predictors move along any of these directions of the coefficients."""
+    return QuadraticForm(directions).through_root(block.x) > _ZERO**2
 
 
 def not_estimable(record: Record, block: Block) -> Array | None:
@@ -115,7 +120,7 @@ def not_estimable(record: Record, block: Block) -> Array | None:
     if vectors is None or lengths is None:
         return None
     sizes = lengths @ np.abs(vectors)
-    return np.asarray(np.abs(block.x.times(mixture(vectors / np.where(sizes > 0, sizes, 1e-100)))) > _ZERO)
+    return _moved(block, vectors / np.where(sizes > 0, sizes, 1e-100))
 
 
 def linear_predictors(record: Record, block: Block, reported: bool = False) -> Array:
@@ -145,7 +150,7 @@ def link_errors(record: Record, block: Block, form: QuadraticForm) -> Array:
     """The standard error of a GLM's linear predictor; NaN where it rests on a diverging coefficient."""
     errors = np.sqrt(block.x.quadratic(form))
     if (divergence := record.solution.divergence) is not None:
-        errors[np.abs(block.x.times(mixture(divergence.basis))) > _ZERO] = np.nan
+        errors[_moved(block, divergence.basis)] = np.nan
     return np.asarray(errors)
 
 
@@ -236,7 +241,7 @@ def _with_weights(record: Record, new: NewRows, data: Any) -> NewRows:
     request = record.recipe.request
     if request.weights is None or data is None:
         return new
-    snapshot = Snapshot(as_frame(data))
+    snapshot = Snapshot.of(data)
     if not all(name in snapshot or name in request.bindings.constants for name in request.weights.names()):
         raise DataError(
             f"A prediction interval depends on the row's weight. Add {request.weights.text} to the data."

@@ -1,6 +1,6 @@
 """A recipe: everything that says how to fit a model, apart from its data."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -16,10 +16,10 @@ from glmkit.formula.contrasts import Contrast, as_contrast
 from glmkit.formula.evaluate import capture
 from glmkit.formula.frame import Request
 from glmkit.formula.layout import check_contrasts
-from glmkit.formula.snapshot import Snapshot, as_frame, is_dask
+from glmkit.formula.snapshot import Snapshot, is_dask
 from glmkit.formula.syntax import Node, name_node, parse
 from glmkit.formula.terms import Formula
-from glmkit.formula.values import take
+from glmkit.formula.values import Factor, cells, take
 
 Model = Literal["glm", "lm", "multinomial", "ordinal", "elastic_net"]
 COVARIANCES = ("model", "HC0", "HC1", "HC2", "HC3")
@@ -28,14 +28,37 @@ ROLES = {"weights": "weights", "freq_weights": "frequencies", "offset": "offset"
 
 
 @dataclass(frozen=True, eq=False)
-class Selection:
-    """How a stepwise search chose a model, so that cross-validation can search again."""
+class Search:
+    """The arguments of one `step`, and the family that it ran under. In a scope, `.` is the model at that time."""
 
-    start: Formula
-    upper: Formula
-    lower: Formula | None
+    scope: str | None
+    lower: str | None
     direction: str
     k: float | str
+    family: Family
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """How a model's terms were chosen, so that cross-validation can choose them again.
+
+    From the `start`, each of the `stages` is a search or the formula of an `update`. `widest` has every
+    term that was considered. A repetition treats the variables `left_out` as constants.
+    """
+
+    start: Formula
+    stages: tuple[Search | str, ...]
+    widest: Formula
+    left_out: tuple[str, ...] = ()
+
+    def then(self, stage: Search | str, considered: Formula) -> "Selection":
+        new = [term for term in considered.terms if self.widest.find(term) is None]
+        widest = self.widest.with_terms([*self.widest.terms, *new], considered.variables)
+        return replace(self, stages=(*self.stages, stage), widest=widest)
+
+    @property
+    def searches(self) -> list[Search]:
+        return [stage for stage in self.stages if isinstance(stage, Search)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +103,7 @@ class Recipe:
 
 def snapshot(data: Any, partitions: bool = False) -> Snapshot:
     """The data as they are now. A Dask frame is taken only where `partitions` allows it."""
-    return Partitioned.of(data) if partitions and is_dask(data) else Snapshot(as_frame(data))
+    return Partitioned.of(data) if partitions and is_dask(data) else Snapshot.of(data)
 
 
 def role_node(argument: str, given: Any, data: Snapshot) -> tuple[Node | None, Snapshot]:
@@ -123,10 +146,29 @@ def _same_rows(old: Snapshot, new: Snapshot, rows: Array | None) -> bool:
     return 2 * sum(agreed) >= len(agreed)
 
 
+def _shares_rows(old: Snapshot, new: Snapshot, names: Collection[str]) -> bool:
+    """Whether most rows of the smaller table are in the other too, or may be."""
+    if isinstance(old, Partitioned) or isinstance(new, Partitioned):
+        return True
+    if not (shared := [name for name in names if name in old and name in new]):
+        return False
+
+    def hashes(data: Snapshot) -> Any:
+        columns = [
+            value.lookup(np.array(value.levels, dtype=object), "") if isinstance(value, Factor) else column
+            for value in map(data.__getitem__, shared)
+            for column in np.atleast_2d(cells(value)).astype(float)
+        ]
+        return pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), index=False)
+
+    fewer, more = sorted(map(hashes, (old, new)), key=len)
+    return bool(fewer.isin(more).mean() > 0.5)
+
+
 def _start(given: Any) -> Mapping[str, float] | tuple[float, ...] | None:
     if given is None:
         return None
-    named = isinstance(given, pd.Series | Mapping)
+    named = isinstance(given, Mapping) or (isinstance(given, pd.Series) and given.index.is_unique)
     try:
         values = np.array(list(dict(given).values()) if named else given, dtype=float, ndmin=1)
     except (TypeError, ValueError):
@@ -188,6 +230,7 @@ def revise(
     if "impute" in given:
         impute.check_strategies(strategies := given.pop("impute"), formula, data)
         changes["impute"] = dict(strategies) if isinstance(strategies, Mapping) else strategies
+        changes["impute_from"] = tuple(formula.predictors.values()) if strategies else None
     if "missing" in given:
         changes["missing"] = given.pop("missing")
     request = replace(recipe.request, formula=formula, **changes)
@@ -226,11 +269,15 @@ def new_recipe(
 def updated(
     recipe: Recipe, data: Snapshot, formula: str | None, arguments: Mapping[str, Any]
 ) -> tuple[Recipe, Snapshot]:
-    """R's `update`. A stepwise search is remembered as long as its formula and its data stand."""
-    arguments = dict(arguments)
+    """R's `update`. Searches are remembered while the terms follow from them and the data share their rows."""
+    arguments, selection, old = dict(arguments), recipe.selection, data
     new = recipe.formula if formula is None else terms.update(recipe.formula, formula)
-    if "data" in arguments:
+    if formula is not None or "data" in arguments:
         recipe = recipe.with_request(complete=())
+    if selection and formula is not None:
+        follows = any(node.text == "." for node in terms.sides(formula)[1].walk())
+        selection = selection.then(formula, new) if follows else None
+    if "data" in arguments:
         replaced: dict[str, Any] = {ROLES[name]: None for name in ROLES if name in arguments}
         kept = replace(recipe.request, formula=new, **replaced)
         wanted = {name for node in kept.nodes() for name in node.names()}
@@ -240,7 +287,6 @@ def updated(
                 raise DataError(
                     f"The values given for {name} were not saved with the model. Pass {name}= again."
                 )
-        recipe = replace(recipe, selection=None)
-    if formula is not None:
-        recipe = replace(recipe, selection=None)
-    return revise(recipe, data, new, arguments)
+        if selection and not _shares_rows(old, data, [*wanted, *selection.widest.inputs]):
+            selection = None
+    return revise(replace(recipe, selection=selection), data, new, arguments)

@@ -19,7 +19,7 @@ from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Source
 from glmkit.engine.solve import Solution, maximise
 from glmkit.errors import NotAvailableError
-from glmkit.families import Family
+from glmkit.families import Binomial, Family
 from glmkit.fitting import baseline, statistics
 from glmkit.fitting.prepare import Coding, Tally, Training
 from glmkit.fitting.recipe import Recipe
@@ -40,6 +40,7 @@ FROM_ROWS = (
     "cluster_count",
     "residual_quartiles",
     "column_means",
+    "ungrouped",
     "naive",
     "penalised_statistics",
     "penalised_overall",
@@ -318,6 +319,16 @@ class Record:
     def column_means(self) -> Array:
         totals = self.source.reduce(lambda b: b.x.transposed(b.outcome.counts * np.ones(len(b.outcome.y))))
         return np.asarray(totals / self.nobs)
+
+    @cached_property
+    def ungrouped(self) -> Array:
+        """How many single trials or cases the rows hold, and the log of the number of ways to arrange them."""
+        ways, family = 0.0, self.family
+        if isinstance(family, Binomial) and not self.recipe.has_classes:
+            ways = self._saturated_loglik - self.source.over_outcomes(
+                lambda outcome: outcome.saturated_binomial
+            )
+        return np.array([self.source.totals[1], ways])
 
     @cached_property
     def naive(self) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from glmkit import threads
 from glmkit.arrays import Array, quietly
 from glmkit.engine.exponential import GlmLikelihood
 from glmkit.engine.likelihood import Directions, Likelihood
@@ -129,6 +130,7 @@ def _clustered(problem: Problem, solution: Solution, cov_type: str, cluster: Nod
 
 
 @quietly
+@threads.single_blas()
 def sandwich_root(
     problem: Problem, solution: Solution, cov_type: str, cluster: Node | None
 ) -> tuple[Array, int]:

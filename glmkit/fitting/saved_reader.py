@@ -182,7 +182,9 @@ def read(saved: schema.Model, functions: Mapping[str, Any]) -> tuple[Record, Tab
         record = _likelihood(blank, inference)
         steps = None if inference.search is None else _steps(inference.search)
         require(record.solution.rank <= rows.nobs * max(others, 1) + 1, "it has more coefficients than rows")
+    counts = getattr(inference, "ungrouped", None)
     vars(record).update(
+        ungrouped=np.array([rows.nobs, 0]) if counts is None else read_array(counts, "the trials", 2),
         nobs=int(rows.nobs) if rows.nobs.is_integer() and rows.nobs < 2**63 else rows.nobs,
         deviance=deviance,
         null_deviance=float(estimates.null_deviance),

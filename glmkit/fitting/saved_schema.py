@@ -257,6 +257,7 @@ class Likelihood(Part, tag="likelihood"):
     residual_quartiles: Array | None = None
     sandwich_root: Array | None = None
     clusters: Count | None = None
+    ungrouped: Array | None = None
     firth_statistics: Array | None = None
     firth_overall: Number | None = None
     aliasing: Aliasing | None = None

@@ -196,6 +196,7 @@ def _likelihood(record: Record, steps: Table | None) -> schema.Likelihood:
         firth_statistics=_optional(record.penalised_statistics),
         firth_overall=None if record.penalised_overall is None else write_number(record.penalised_overall),
         aliasing=aliasing,
+        ungrouped=write_array(record.ungrouped),
         separation=separation,
         theta=theta,
         search=_search(record, steps),

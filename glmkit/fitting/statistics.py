@@ -90,7 +90,7 @@ def working(block: Block, family: Family, solution: Solution) -> tuple[Array, Ar
     """Each row's working residual, and its working weight as of the covariance."""
     _, score, weights = family.derivatives(block.outcome, block.predictor(solution.theta))
     residuals = np.divide(score, weights, out=np.zeros_like(score), where=weights > 0)
-    if solution.anchor is not solution.theta and len(score) <= SMALL_ROWS:
+    if solution.anchor is not solution.theta:
         weights = family.derivatives(block.outcome, block.predictor(solution.anchor))[2]
     return residuals, weights
 

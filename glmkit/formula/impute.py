@@ -44,21 +44,30 @@ def state_key(name: str) -> str:
     return f"impute {name}"
 
 
+def _declared(variables: Sequence[Node]) -> set[str]:
+    """The columns that the formula itself makes into factors."""
+    calls = (part for node in variables for part in node.walk() if part.is_call(*DECLARATIONS, "relevel"))
+    return {call.parts[0].value for call in calls if call.parts and call.parts[0].kind == "name"}
+
+
 def fill(
-    formula: Formula, others: Sequence[Node], impute: str | Mapping[str, str], evaluator: Evaluator
+    formula: Formula,
+    others: Sequence[Node],
+    impute: str | Mapping[str, str],
+    evaluator: Evaluator,
+    basis: Sequence[Node] | None = None,
 ) -> tuple[dict[str, Value], dict[str, int]]:
-    """The predictors' columns with their gaps filled, and how many gaps each had."""
+    """The predictors' columns with their gaps filled, and how many gaps each had.
+
+    A regression leans on the `basis`, which outlasts changes of the formula so that the models stay nested.
+    """
     data, memory = evaluator.data, evaluator.memory
     variables = [*formula.variables.values(), *others]
     observed = formula.response.names() if formula.response else ()  # a response is never made up
     named = dict.fromkeys(name for node in variables for name in node.names())
     inputs = [name for name in named if name in data and name not in observed]
-    nodes = [part for node in variables for part in node.walk()]
-    declared = {
-        n.parts[0].value
-        for n in nodes
-        if n.is_call(*DECLARATIONS, "relevel") and n.parts and n.parts[0].kind == "name"
-    }
+    basis = tuple(formula.predictors.values()) if basis is None else basis
+    declared = _declared([*variables, *basis])
     columns = dict(zip(inputs, memory.gather(lambda name: evaluator.lookup(name, True), inputs), strict=True))
     columns = {name: value for name, value in columns.items() if cells(value).ndim == 1}
     categories = {n for n, value in columns.items() if n in declared or isinstance(value, Factor | Logical)}
@@ -72,13 +81,13 @@ def fill(
         if not memory.learning:
             return memory.state.get(state_key(name))
         strategy = _suited(name, wanted[name], name in categories, isinstance(impute, str))
-        # New data hold the model's predictors only, so a regression may lean on nothing else.
-        own = (
-            {n: columns[n] for n in (name, *formula.inputs) if n in columns}
-            if strategy == "regression"
-            else columns
-        )
-        return strategy and _learn(name, strategy, categories, own, evaluator)
+        if strategy != "regression" or (name in categories and _too_many_levels(columns[name])):
+            return strategy and _fixed(name, strategy.replace("regression", "mode"), columns[name], evaluator)
+        names = dict.fromkeys(n for node in basis for n in node.names() if n in data and n not in observed)
+        others = {n: value for n in names if cells(value := evaluator.lookup(n, True)).ndim == 1}
+        factors = {n for n in others if n in _declared(basis) or isinstance(others[n], Factor | Logical)}
+        kinds, own = factors | categories & {name}, others | {name: columns[name]}
+        return memory.recall(state_key(name), lambda: _regress(name, kinds, own, evaluator))
 
     rules = {name: found for name, found in zip(wanted, memory.gather(rule, wanted), strict=True) if found}
     gaps = {name: missing for name in rules if (missing := is_missing(columns[name])).any()}
@@ -131,20 +140,13 @@ def _typical(name: str, column: Value, strategy: str, evaluator: Evaluator) -> A
         raise DataError(f"{name} cannot be imputed. {error}") from None
 
 
-def _learn(
-    name: str, strategy: str, categories: Collection[str], columns: dict[str, Value], evaluator: Evaluator
-) -> Any:
-    if (
-        strategy == "regression"
-        and name in categories
-        and len(as_factor(columns[name]).levels) > _MOST_DUMMIES
-    ):
-        strategy = "mode"
-    if strategy == "regression":
-        return evaluator.memory.recall(
-            state_key(name), lambda: _regress(name, categories, columns, evaluator)
-        )
-    value = MISSING_LEVEL if strategy == "level" else _typical(name, columns[name], strategy, evaluator)
+def _too_many_levels(column: Value) -> bool:
+    return len(as_factor(column).levels) > _MOST_DUMMIES
+
+
+def _fixed(name: str, strategy: str, column: Value, evaluator: Evaluator) -> Any:
+    """The rule that fills every gap with one value."""
+    value = MISSING_LEVEL if strategy == "level" else _typical(name, column, strategy, evaluator)
     return evaluator.memory.state.setdefault(state_key(name), {"strategy": strategy, "value": value})
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from glmkit.errors import FormulaError
 from glmkit.formula import limits
@@ -55,6 +55,13 @@ class Formula:
         text = _write(self.response, ordered, self.intercept, self.offsets, known)
         used = {name: known[name] for term in ordered for name in term}
         return Formula(self.response, _arrange(ordered, used), self.intercept, self.offsets, used, text, text)
+
+    def without(self, names: Collection[str]) -> "Formula":
+        """The formula as it stands when some variables are constants."""
+        if not names:
+            return self
+        terms = dict.fromkeys(tuple(name for name in term if name not in names) for term in self.terms)
+        return replace(self, intercept=self.intercept or () in terms).with_terms(filter(None, terms))
 
     def find(self, term: Collection[str]) -> int | None:
         """The position of a term, in whatever order its variables are given."""

@@ -15,6 +15,7 @@ from glmkit.families import Gaussian
 from glmkit.fitting.prepare import prepare
 from glmkit.fitting.record import Record
 from glmkit.formula.design import Design
+from glmkit.formula.frame import lost_to
 from glmkit.formula.layout import CodedTerm, Layout, Variable
 from glmkit.inference import tables
 from glmkit.inference.anova import sequence_columns
@@ -37,7 +38,7 @@ def _fingerprint(source: Source) -> Array:
 
 def difference_in_data(first: Record, second: Record) -> str | None:
     """Why two fits' likelihoods do not compare, with the remedy, or None if they do."""
-    gaps = sorted({*first.tally.gaps, *second.tally.gaps})
+    gaps = sorted(lost_to(first.tally.gaps) | lost_to(second.tally.gaps))
     remedy = "Fit both to the same rows" + (
         f", such as those where none of {listing(gaps)} is missing: data.dropna(subset=[...])."
         if gaps

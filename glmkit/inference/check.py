@@ -9,6 +9,7 @@ from glmkit.errors import ConvergenceWarning, GlmkitWarning, SeparationWarning, 
 from glmkit.families import NegativeBinomial
 from glmkit.fitting.estimate import caveats
 from glmkit.fitting.record import Record
+from glmkit.formula.frame import describe_gaps, lost_to
 from glmkit.inference import check_counts
 from glmkit.inference.check_curvature import curvature, straight_terms
 from glmkit.inference.check_finding import Audit, Finding, count_text
@@ -114,12 +115,12 @@ def _dropped_rows(record: Record) -> Finding | None:
     tally = record.tally
     if not tally.dropped:
         return None
-    whole, gaps = tally.size + tally.dropped, listing(f"{name} ({n:,})" for name, n in tally.gaps.items())
+    whole = tally.size + tally.dropped
     return Finding(
         "dropped rows",
-        tuple(tally.gaps),
+        tuple(sorted(lost_to(tally.gaps))),
         f"The fit leaves out {tally.dropped:,} of {count_text(whole, 'row')} "
-        f"({format_number(100 * tally.dropped / whole, 2)}%) for missing values in {gaps}.",
+        f"({format_number(100 * tally.dropped / whole, 2)}%) for {describe_gaps(tally.gaps)}.",
         "See whether those rows differ from the rest. Fill in predictors with impute=, or leave them out.",
     )
 
@@ -165,7 +166,7 @@ def check(record: Record) -> Audit:
                     no_residuals,
                 )
             run("excess zeros", lambda: sums and check_counts.excess_zeros(record, sums), no_residuals)
-        run("collinearity", lambda: _collinearity(record), unsettled)
+        run("collinearity", lambda: _collinearity(record), unsettled or (on_edge and no_rows))
         if not recipe.has_classes:
             run(
                 "influential rows",

@@ -7,6 +7,7 @@ import pandas as pd
 import scipy
 
 from glmkit.arrays import Array, quietly
+from glmkit.engine.rank import invert
 from glmkit.errors import NotAvailableError, listing
 from glmkit.fitting.record import Record
 from glmkit.report.table import Table
@@ -34,6 +35,15 @@ def _inverse_root(columns: Array) -> Array:
     return np.asarray(scipy.linalg.solve_triangular(triangle, np.eye(len(triangle)), check_finite=False))
 
 
+def _covariance_root(record: Record) -> Array:
+    """A row on the boundary has a boundless working weight, so there the prior weights serve instead."""
+    if not record.solution.on_boundary:
+        return record.solution.root
+    likelihood, source = record.likelihood, record.trained("vif() of a fit on the boundary").source
+    gram = source.reduce(lambda block: block.x.gram(likelihood.rank_weights(block.outcome)))
+    return invert(gram, record.finite).root
+
+
 def log_inflation(record: Record, groups: Sequence[Array], base: Array) -> tuple[Array, Array]:
     """Each group's log GVIF and its size, in a model of only these groups of parameters and the `base`.
 
@@ -45,7 +55,7 @@ def log_inflation(record: Record, groups: Sequence[Array], base: Array) -> tuple
     logs = np.full(len(groups), np.nan)
     if not sizes.any():
         return logs, sizes
-    columns = _inverse_root(record.solution.root[finite].T).T
+    columns = _inverse_root(_covariance_root(record)[finite].T).T
     fixed = columns[:, base[finite]]
     bases = [
         np.linalg.qr(np.hstack([fixed, columns[:, group[finite]]]))[0][:, fixed.shape[1] :]

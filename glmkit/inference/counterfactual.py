@@ -8,8 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
+import scipy
 
-from glmkit.arrays import Array, mixture, total, weighted
+from glmkit.arrays import Array, total, weighted
 from glmkit.engine.rows import Block
 from glmkit.formula.blocks import DesignBlock
 from glmkit.formula.values import take
@@ -19,12 +21,19 @@ from glmkit.inference.effects_delta import Doubt, Estimates, Prediction
 from glmkit.lazy import cached_property
 
 _ZERO = 1e-7
+# Beyond this many open directions, a row's position is told by this many random combinations of them.
+_KEY_SIZE = 8
+
+
+def _distinct(keys: Array) -> Array:
+    """The distinct keys, as rows."""
+    return np.asarray(pd.DataFrame(np.nan_to_num(keys.T).round(9)).drop_duplicates())
 
 
 class Averager:
     """What all blocks share.
 
-    Under separation the coefficients `beta` have a further row, which gives each row of data a key: its
+    Under separation the coefficients `beta` have further rows, which give each row of data a key: its
     position along the directions that the data leave open. Rows with one key diverge together.
     """
 
@@ -34,19 +43,24 @@ class Averager:
         self.predictors, self.separated = likelihood.predictors, divergence is not None
         self.beta = likelihood.split(self.record.solution.theta)[0]
         if divergence is not None:
-            directions, thresholds = likelihood.split(mixture(divergence.basis))
-            self.beta = np.vstack([self.beta, np.sqrt(np.arange(1, self.predictors + 1)) @ directions])
+            directions, thresholds = likelihood.split(divergence.basis.T)
+            directions = directions.reshape(-1, directions.shape[-1])
+            if len(directions) > _KEY_SIZE:
+                directions = np.random.default_rng(0).normal(size=(_KEY_SIZE, len(directions))) @ directions
+            self.beta = np.vstack([self.beta, directions])
             self.zero_is_finite = bool((np.abs(thresholds) <= _ZERO).all())
-            self.keys = np.unique(population.rows.per_row(lambda block: block.x.times(self.beta[-1])))
+            keys = population.rows.per_row(lambda block: block.x.times(directions))
+            self.keys = scipy.spatial.KDTree(_distinct(keys))
 
-    def doubt(self, keys: Array, observed: Array) -> Doubt:
+    def doubt(self, eta: Array, observed: Array) -> Doubt:
         """A changed row has a known limit only if it diverges as some observed row does."""
-        moved = np.abs(keys - observed) > _ZERO
-        keys = keys[moved & (np.abs(keys) > _ZERO) if self.zero_is_finite else moved]
-        if not len(keys):
+        keys = eta[self.predictors :]
+        moved = (np.abs(keys - observed[self.predictors :]) > _ZERO).any(0)
+        keys = keys[:, moved & (np.abs(keys) > _ZERO).any(0) if self.zero_is_finite else moved]
+        if not keys.size:
             return Doubt.NONE
-        nearest = self.keys.take(np.searchsorted(self.keys, keys - _ZERO), mode="clip")
-        return Doubt.LIMIT if (np.abs(nearest - keys) <= _ZERO).all() else Doubt.DIVERGES
+        distances = self.keys.query(_distinct(keys), distance_upper_bound=10 * _ZERO)[0]
+        return Doubt.LIMIT if np.isfinite(distances).all() else Doubt.DIVERGES
 
     def run(self, tasks: Sequence["Task"]) -> list[Estimates]:
         """Each task's average."""
@@ -171,7 +185,7 @@ class Change:
         by_column[..., self.constant.places] = totals[:, :predictors, None] * self.constants[setting]
         if varying is not None:
             by_column[..., self.varying.places] = varying.transposed(jacobian[:, :predictors])
-        doubt = averager.doubt(eta[-1], piece.observed[-1]) if averager.separated else Doubt.NONE
+        doubt = averager.doubt(eta, piece.observed) if averager.separated else Doubt.NONE
         doubt = Doubt.UNDEFINED if undefined else doubt
         return _summed(piece.total(prediction.mean), by_column, totals[:, predictors:], doubt)
 
@@ -211,7 +225,7 @@ class Slope:
         by_column = piece.block.x.transposed(bend[:, :predictors])
         for places, design in designs:
             by_column[..., places] += design.transposed(jacobian)
-        diverges = averager.separated and (np.abs(change[-1]) * self.spread > _ZERO).any()
+        diverges = averager.separated and (np.abs(change[predictors:]) * self.spread > _ZERO).any()
         doubt = Doubt.DIVERGES if diverges else Doubt.NONE
         sums = _summed(piece.total(rate), by_column, bend[:, predictors:].sum(-1), doubt)
         return Estimates(*(entry[None] for entry in sums))

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.arrays import Array, mixture
+from glmkit.arrays import Array
 from glmkit.engine.classes import MultinomialLikelihood, OrdinalLikelihood
+from glmkit.errors import ConvergenceWarning
+from glmkit.fitting.estimate import caveats
 from glmkit.fitting.predict import means
 from glmkit.fitting.record import Record
 from glmkit.lazy import cached_property
@@ -48,23 +50,23 @@ class Estimates:
     def errors(self, record: Record) -> tuple[Array, Array, Array]:
         """The estimates, their standard errors and their doubts, with NaN for what is not determined."""
         shift, allowed = aliased_share(record, self.gradient)
-        doubt = np.maximum(self.doubt, Doubt.ALIASED * (np.abs(shift) > allowed))
+        doubt = np.maximum(self.doubt, Doubt.ALIASED * (np.linalg.norm(shift, axis=-1) > allowed))
         doubt = np.where(np.isfinite(self.value) | (doubt > Doubt.LIMIT), doubt, Doubt.UNDEFINED)
         errors = np.linalg.norm(self.gradient @ record.covariance_root, axis=-1)
         return np.where(doubt > Doubt.LIMIT, np.nan, self.value), np.where(doubt, np.nan, errors), doubt
 
 
 def _share(gradient: Array, vectors: Array, units: Array) -> tuple[Array, Array]:
-    """How far estimates move along some directions of the parameters, and how far rounding could explain."""
-    direction = mixture(vectors / np.linalg.norm(vectors * units[:, None], axis=0))
-    return gradient @ direction, _ZERO * np.linalg.norm(gradient / units, axis=-1)
+    """How far estimates move along each of some directions (the last axis), and how far rounding could explain."""
+    directions = vectors / np.linalg.norm(vectors * units[:, None], axis=0)
+    return gradient @ directions, _ZERO * np.linalg.norm(gradient / units, axis=-1)
 
 
 def aliased_share(record: Record, gradient: Array) -> tuple[Array, Array]:
     """An estimate is estimable if it does not move along the directions that leave the fit as it is."""
     vectors, lengths, likelihood = record.solution.null_vectors, record.solution.lengths, record.likelihood
     if vectors is None or lengths is None:
-        return np.zeros(gradient.shape[:-1]), np.zeros(gradient.shape[:-1])
+        return np.zeros((*gradient.shape[:-1], 0)), np.zeros(gradient.shape[:-1])
     lengths = np.where(lengths > 0, lengths, 1e-100)
     if extras := likelihood.extras:  # the thresholds take up whatever the idle intercept would
         vectors = np.vstack([0 * vectors[:1], vectors[1:], -vectors[[0] * extras]])
@@ -76,7 +78,7 @@ def aliased_share(record: Record, gradient: Array) -> tuple[Array, Array]:
 def diverging_share(record: Record, gradient: Array) -> tuple[Array, Array]:
     """The same, for a linear function and the directions that separation leaves open."""
     if (divergence := record.solution.divergence) is None:
-        return np.zeros(gradient.shape[:-1]), np.zeros(gradient.shape[:-1])
+        return np.zeros((*gradient.shape[:-1], 0)), np.zeros(gradient.shape[:-1])
     return _share(gradient, divergence.basis, divergence.scales)
 
 
@@ -162,4 +164,5 @@ def inference_notes(record: Record, doubt: Array) -> list[str]:
     return [
         f"Delta-method standard errors{source}; inference by {reference}.",
         *(reason for kind_of_doubt, reason in _REASONS.items() if (doubt == kind_of_doubt).any()),
+        *(f"Warning: {message}" for message, kind in caveats(record) if kind is ConvergenceWarning),
     ]

@@ -60,7 +60,7 @@ def linear_fit(record: Record) -> dict[str, float]:
 def glance(record: Record) -> pd.DataFrame:
     """The pseudo-R² are NaN without a likelihood, and for densities, whose values depend on the units."""
     row = linear_fit(record) if record.recipe.model == "lm" else {}
-    llf, llnull, count = np.float64(record.llf), np.float64(record.llnull), record.nobs
+    count = record.nobs
     row |= {
         "null_deviance": record.null_deviance,
         "df_null": record.df_null,
@@ -73,8 +73,12 @@ def glance(record: Record) -> pd.DataFrame:
     }
     if record.recipe.model != "lm":
         discrete = 1.0 if record.family.fixed_dispersion else np.nan
+        trials, ways = record.ungrouped  # so that grouping the same rows changes nothing
+        llf, llnull = record.llf - ways, record.llnull - ways
         row["mcfadden_r2"] = discrete * (1 - llf / llnull)
-        row["nagelkerke_r2"] = discrete * np.expm1(2 * (llnull - llf) / count) / np.expm1(2 * llnull / count)
+        row["nagelkerke_r2"] = (
+            discrete * np.expm1(2 * (llnull - llf) / trials) / np.expm1(2 * llnull / trials)
+        )
     if record.theta is not None:
         row["theta"] = record.theta
     return pd.DataFrame([row])

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from glmkit.arrays import Array, quietly
 from glmkit.engine.profile import profile_bounds
@@ -21,10 +20,8 @@ def interval_bounds(record: Record, level: float = 0.95, method: str | None = No
     """The lower and the upper bound of every reported parameter."""
     check_number("level", level, 0, 1)
     check_choice("method", method, (None, "profile", "wald"))
-    # R's confint uses t for lm, and the normal for glm whatever the family.
-    reach = (
-        record.critical_value(level) if record.recipe.model == "lm" else scipy.special.ndtri((1 + level) / 2)
-    )
+    # With an estimated dispersion this is t, whose square is the F cut-off of the profile.
+    reach = record.critical_value(level)
     likelihood, solution = record.likelihood, record.solution
     quadratic = (likelihood.steady and likelihood.canonical) or record.exact
     if (method or default_method(record)) == "wald" or (quadratic and not record.recipe.robust):

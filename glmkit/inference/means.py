@@ -107,7 +107,7 @@ def _balanced(record: Record, grid: BalancedGrid) -> Estimates:
     size = prediction.jacobian.shape[1]
     linear = np.eye(size)[: len(beta)] if size == len(beta) else np.c_[-np.ones(size - 1), np.eye(size - 1)]
     shift, allowed = diverging_share(record, gradient(linear[..., None].repeat(len(grid.design), -1)))
-    doubt = Doubt.DIVERGES * (np.abs(shift) > allowed).any(1, keepdims=True)
+    doubt = Doubt.DIVERGES * (np.linalg.norm(shift, axis=-1) > allowed).any(1, keepdims=True)
     return Estimates(prediction.mean.T, gradient(prediction.jacobian), doubt.repeat(len(prediction.mean), 1))
 
 

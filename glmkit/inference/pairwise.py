@@ -34,6 +34,11 @@ def _level_names(name: str, levels: Choices) -> list[str]:
     return [f"({level})" if re.search(r"[-+*/]", level) else level for level in names]
 
 
+def _distances(rows: Array) -> Array:
+    """The distance between each row and each later one."""
+    return np.concatenate([np.linalg.norm(rows[i + 1 :] - rows[i], axis=1) for i in range(len(rows))])
+
+
 def _differences(record: Record, gradient: Array, offset: Array, first: Array, second: Array) -> list[Array]:
     """The estimates, errors and doubts of differences between linear functions of the parameters."""
     undefined = ~np.isfinite(gradient.sum(1))
@@ -42,12 +47,9 @@ def _differences(record: Record, gradient: Array, offset: Array, first: Array, s
     doubt = np.zeros(len(first), dtype=int)
     for kind, share in ((Doubt.DIVERGES, diverging_share), (Doubt.ALIASED, aliased_share)):
         shift, allowed = share(record, gradient)
-        doubt[np.abs(shift[first] - shift[second]) > np.minimum(allowed[first] + allowed[second], 1e50)] = (
-            kind
-        )
+        doubt[_distances(shift) > np.minimum(allowed[first] + allowed[second], 1e50)] = kind
     doubt[undefined[first] | undefined[second]] = Doubt.UNDEFINED
-    values, roots = gradient @ record.solution.theta + offset, gradient @ record.covariance_root
-    errors = np.concatenate([np.linalg.norm(roots[i + 1 :] - roots[i], axis=1) for i in range(len(roots))])
+    values, errors = gradient @ record.solution.theta + offset, _distances(gradient @ record.covariance_root)
     return [np.where(doubt, np.nan, values[first] - values[second]), np.where(doubt, np.nan, errors), doubt]
 
 

@@ -11,19 +11,25 @@ from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
 from glmkit.formula import terms
 from glmkit.formula.evaluate import capture
+from glmkit.formula.frame import describe_gaps, lost_to
 from glmkit.formula.layout import Variable, lay_out
 from glmkit.formula.terms import Formula, Term
 
 
 def read_scope(formula: Formula, scope: Any) -> Formula:
-    """A formula in which `.` is the model's own, a list of terms, or another fit."""
+    """The scope as a formula, in which `.` has become the model's own terms."""
+    return terms.substitute(formula, scope_text(scope))
+
+
+def scope_text(scope: Any) -> Any:
+    """A formula, a list of terms or another fit, as the text of a formula."""
     if isinstance(scope, Mapping):
         raise FormulaError("A scope is one formula, not a dict. Write step(upper, lower=...) for two.")
     if isinstance(record := getattr(scope, "_record", None), Record):
         scope = record.formula.labels
     if isinstance(scope, Iterable) and not isinstance(scope, str):
         scope = " + ".join(map(str, scope)) or "1"
-    return terms.substitute(formula, scope)
+    return scope
 
 
 def find_terms(formula: Formula, scope: Formula) -> list[int]:
@@ -59,9 +65,7 @@ def addable(formula: Formula, upper: Formula) -> list[Term]:
     return chosen
 
 
-def on_common_rows(
-    record: Record, upper: Formula, verb: str, quiet: bool = False
-) -> tuple[Record, dict[str, Variable]]:
+def on_common_rows(record: Record, upper: Formula, verb: str) -> tuple[Record, dict[str, Variable]]:
     """The fit on the rows where the whole scope is present, and the scope's variables on those rows.
 
     The recipe of the fit returned keeps to those rows whatever terms it is given.
@@ -81,14 +85,13 @@ def on_common_rows(
             replace(coding, layout=layout),
             replace(training, source=training.source.with_layout(layout)),
         )
-        if (lost := record.tally.size - tally.size) and not quiet:
+        if lost := record.tally.size - tally.size:
+            gaps = {name: n for name, n in tally.gaps.items() if lost_to({name: n}) <= set(new)}
             warn(
                 f"{verb} compares all models on the {tally.size} rows where the whole scope is present: "
-                f"{lost} rows are lost to missing values in "
-                f"{listing(name for name in tally.gaps if name in new)}. Narrow the scope, or use impute=.",
+                f"{lost} rows are lost to {describe_gaps(gaps)}. Narrow the scope, or use impute=.",
                 DataWarning,
             )
-        if lost or recipe.request.impute:
             record = estimate(replace(recipe, start=None), coding, tally, training)
         else:
             record = replace(record, coding=coding, training=training)
@@ -96,5 +99,5 @@ def on_common_rows(
 
 
 def _keeping_rows(recipe: Recipe, nodes: Sequence[Any], record: Record) -> Recipe:
-    costly = [node for node in nodes if node.text in record.tally.gaps or recipe.request.impute]
+    costly = [node for node in nodes if node.text in lost_to(record.tally.gaps)]
     return recipe.with_request(complete=tuple(dict.fromkeys([*recipe.request.complete, *costly])))

@@ -12,9 +12,12 @@ from glmkit.engine.problem import Problem
 from glmkit.engine.solve import maximise
 from glmkit.errors import ConvergenceWarning, NotAvailableError, check_choice, listing, warn
 from glmkit.fitting.estimate import fit
-from glmkit.fitting.recipe import Selection
+from glmkit.fitting.recipe import Recipe, Search, Selection
 from glmkit.fitting.record import Record
+from glmkit.formula import terms
 from glmkit.formula.layout import Layout, Variable, lay_out
+from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula, Term
 from glmkit.inference import scope as scopes
 from glmkit.inference import tables
@@ -46,7 +49,9 @@ class _Move:
 @dataclass
 class _Search:
     record: Record
-    selection: Selection
+    direction: str
+    upper: Formula
+    lower: Formula | None
     variables: dict[str, Variable]
     cost: float
     trace: bool
@@ -61,9 +66,9 @@ class _Search:
 
     def moves(self, formula: Formula, parent: Parent, current: float) -> list[_Move]:
         """Every move that the scope allows. Without a trace, a clear loser is not fitted to the end."""
-        direction = self.selection.direction
-        drops = [] if direction == "forward" else scopes.droppable(formula, self.selection.lower)
-        additions = [] if direction == "backward" else scopes.addable(formula, self.selection.upper)
+        direction = self.direction
+        drops = [] if direction == "forward" else scopes.droppable(formula, self.lower)
+        additions = [] if direction == "backward" else scopes.addable(formula, self.upper)
         moves: list[_Move] = []
         for batch in in_batches(parent, additions, self.variables):
             wide, masks = parent.widened(batch, self.variables) if batch else (parent, stacked(parent, []))
@@ -84,7 +89,7 @@ class _Search:
     def after(self, formula: Formula, parent: Parent, move: _Move) -> tuple[Formula, Parent]:
         """The model after a move, coded afresh."""
         kept = [term for term in formula.terms if move.sign == "+" or term != move.term]
-        formula = formula.with_terms(kept + [move.term] * (move.sign == "+"), self.selection.upper.variables)
+        formula = formula.with_terms(kept + [move.term] * (move.sign == "+"), self.upper.variables)
         formula = formula.with_terms(formula.terms, {})  # spells a new term in the model's order of variables
         layout, likelihood = lay_out(formula, self.variables), parent.problem.likelihood
         problem = Problem.of(parent.problem.source.with_layout(layout), likelihood)
@@ -139,11 +144,11 @@ def _path_table(record: Record, path: list[tuple[str, float, int, float]], faile
 
 
 @quietly
-def search(
-    record: Record, selection: Selection, trace: bool = False, quiet: bool = False
+def _search(
+    record: Record, search: Search, upper: Formula, lower: Formula | None, trace: bool = False
 ) -> tuple[Record, Table]:
-    """The model that a search from `record` ends at, and the path to it. `quiet` holds back its warnings."""
-    cost = tables.penalty(record, selection.k)
+    """The model that a search from `record` ends at, and the path to it."""
+    cost = tables.penalty(record, search.k)
     if record.recipe.method == "firth":
         raise NotAvailableError(
             "step() needs an AIC, and Firth's penalised likelihoods do not compare. Use drop1()."
@@ -156,13 +161,13 @@ def search(
         raise NotAvailableError(
             f"The model fits all {record.nobs} rows exactly, so its AIC is -Inf. Start step() from a smaller one."
         )
-    if record.exact and not quiet:
+    if record.exact:
         warn(f"{tables.EXACT} Rounding decides what step() chooses. Is the response among the predictors?")
-    size, upper = record.tally.size, record.formula if selection.direction == "backward" else selection.upper
-    record, variables = scopes.on_common_rows(record, upper, "step()", quiet)
-    cost = cost if record.tally.size == size else tables.penalty(record, selection.k)
+    size, upper = record.tally.size, record.formula if search.direction == "backward" else upper
+    record, variables = scopes.on_common_rows(record, upper, "step()")
+    cost = cost if record.tally.size == size else tables.penalty(record, search.k)
     walk, formula, parent = (
-        _Search(record, selection, variables, cost, trace),
+        _Search(record, search.direction, upper, lower, variables, cost, trace),
         record.formula,
         Parent.of(record, "step()"),
     )
@@ -192,14 +197,25 @@ def search(
                 break
             formula, parent = following, child
             path.append((best.label, parent.deviance, parent.rank, reached))
-    if failed and not quiet:
+    if failed:
         warn(
             f"step() left out {listing(failed)}, whose models did not converge. Simplify the scope.",
             ConvergenceWarning,
         )
-    recipe = replace(record.recipe.with_request(formula=formula), selection=selection, start=None)
+    recipe = replace(record.recipe.with_request(formula=formula), start=None)
     final = replace(record, recipe=recipe) if len(path) == 1 else fit(recipe, record.trained("step()").data)
     return final, _path_table(record, path, list(failed))
+
+
+def _including(formula: Formula, other: Formula) -> Formula:
+    missing = [term for term in other.terms if formula.find(term) is None]
+    return formula.with_terms([*formula.terms, *missing], other.variables) if missing else formula
+
+
+def _scopes(formula: Formula, search: Search) -> tuple[Formula, Formula | None]:
+    """The upper and the lower scope of a search from this formula."""
+    upper = formula if search.scope is None else _including(terms.substitute(formula, search.scope), formula)
+    return upper, None if search.lower is None else terms.substitute(formula, search.lower)
 
 
 def step(
@@ -213,14 +229,41 @@ def step(
     """Search between a lower and an upper scope. The upper one always takes in the model's own terms."""
     check_choice("direction", direction, ("both", "backward", "forward"))
     formula = record.formula
-    upper, floor = formula if scope is None else scopes.read_scope(formula, scope), None
-    if missing := [term for term in formula.terms if upper.find(term) is None]:
-        upper = upper.with_terms([*upper.terms, *missing], formula.variables)
+    search = Search(scopes.scope_text(scope), scopes.scope_text(lower), direction, k, record.recipe.family)
+    upper, floor = _scopes(formula, search)
     if scope is not None and not upper.terms:
         warn(
             f"The scope {scope!r} has no terms: in a scope, '.' is the model's own. To search all columns, "
             "pass the full fit, such as step(gk.glm('y ~ .', ...))."
         )
-    if lower is not None:
-        scopes.find_terms(formula, floor := scopes.read_scope(formula, lower))
-    return search(record, Selection(formula, upper, floor, direction, k), trace)
+    if floor is not None:
+        scopes.find_terms(formula, floor)
+    selection = (record.recipe.selection or Selection(formula, (), formula)).then(search, upper)
+    chosen, steps = _search(record, search, upper, floor, trace)
+    return replace(chosen, recipe=replace(chosen.recipe, selection=selection)), steps
+
+
+def select_again(recipe: Recipe, data: Snapshot) -> Record:
+    """Fit a recipe with the terms that its searches and updates choose on these data."""
+    selection, record = recipe.selection, None
+    if selection is None:
+        return fit(recipe, data)
+    formula, complete = selection.start.without(selection.left_out), tuple[Node, ...]()
+    for stage in selection.stages:
+        if isinstance(stage, str):
+            formula, complete, record = terms.update(formula, stage).without(selection.left_out), (), None
+            continue
+        upper, lower = (each and each.without(selection.left_out) for each in _scopes(formula, stage))
+        assert upper is not None
+        if record is None or record.recipe.family is not stage.family or lower:
+            # An earlier search may have dropped here what this one has to keep.
+            formula = _including(formula, lower) if lower else formula
+            own = recipe.with_request(formula=formula, complete=complete)
+            record = fit(replace(own, family=stage.family, method="ml"), data)
+        record = _search(record, stage, upper, lower)[0]
+        formula, complete = record.formula, record.recipe.request.complete
+    same = record and (record.recipe.family, record.recipe.method) == (recipe.family, recipe.method)
+    if record and same and formula.response is recipe.formula.response:
+        return record
+    formula = replace(formula, response=recipe.formula.response)
+    return fit(recipe.with_request(formula=formula, complete=complete), data)

@@ -7,11 +7,13 @@ import pandas as pd
 
 from glmkit.arrays import quietly
 from glmkit.engine.rows import Rows
+from glmkit.errors import listing
 from glmkit.families import Binomial, NegativeBinomial
 from glmkit.fitting.estimate import caveats
 from glmkit.fitting.recipe import ROLES
 from glmkit.fitting.record import Record
 from glmkit.fitting.residuals import residuals
+from glmkit.formula.frame import describe_gaps, lost_to
 from glmkit.formula.impute import state_key
 from glmkit.inference.frames import linear_fit
 from glmkit.inference.tables import EXACT, chi_squared, code_lines
@@ -73,6 +75,25 @@ def _weight(label: str, weight: float) -> str:
     return f"{label}: {format_number(weight, 4)}"
 
 
+def _criterion_name(k: float | str) -> str:
+    return k.upper() if isinstance(k, str) else "AIC" if k == 2 else f"k = {k:g}"
+
+
+def _polynomial_note(record: Record) -> list[str]:
+    """Readers take every coefficient of a factor for a comparison of levels."""
+    variables, layout = record.layout.variables, record.layout
+    coded = {
+        name for term in layout.terms for name, full in zip(term.names, term.full, strict=True) if not full
+    }
+    names = [n for n, v in variables.items() if n in coded and v.contrast and v.contrast.scheme == "poly"]
+    if not names:
+        return []
+    return [
+        f"The coefficients of {listing(names)} are polynomial trends (.L, .Q, ...), not levels. "
+        f"To compare levels, use contrasts={{{names[0]!r}: 'treatment'}}."
+    ]
+
+
 def notes(record: Record) -> list[str]:
     """What R's summary leaves unsaid: the event, the rows lost and filled, the covariance, and any caveat."""
     recipe, response, tally, lines = record.recipe, record.coding.response, record.tally, []
@@ -84,7 +105,9 @@ def notes(record: Record) -> list[str]:
         counted = record.formula.response is not None and record.formula.response.is_call("cbind")
         subject = "" if counted else f"{response.name} = "
         lines.append(f"Event: {subject}{response.labels[1]} (against {response.labels[0]})")
-    if tally.dropped:
+    if lost_to(tally.gaps) != set(tally.gaps):
+        lines.append(f"Rows lost to {describe_gaps(tally.gaps)}")
+    elif tally.dropped:
         lines.append(
             "Rows lost to missing values in: " + ", ".join(f"{name} ({n})" for name, n in tally.gaps.items())
         )
@@ -92,6 +115,7 @@ def notes(record: Record) -> list[str]:
         lines.append(
             "Imputed: " + ", ".join(_imputed(record, name, count) for name, count in tally.filled.items())
         )
+    lines += _polynomial_note(record)
     if recipe.robust and recipe.model != "elastic_net":
         cluster = recipe.request.cluster
         by = f", clustered by {cluster.text} ({record.cluster_count} clusters)" if cluster else ""
@@ -102,13 +126,7 @@ def notes(record: Record) -> list[str]:
     if recipe.method == "firth":
         lines.append("Firth's penalised likelihood: p-values are from penalised likelihood-ratio tests.")
     if (selection := recipe.selection) is not None:
-        rule = (
-            selection.k.upper()
-            if isinstance(selection.k, str)
-            else "AIC"
-            if selection.k == 2
-            else f"k = {selection.k:g}"
-        )
+        rule = ", then ".join(_criterion_name(search.k) for search in selection.searches)
         lines.append(f"Terms chosen stepwise by {rule}: the p-values and intervals ignore that selection.")
     if recipe.model != "elastic_net" and record.df_resid and record.exact:
         lines.append(EXACT)

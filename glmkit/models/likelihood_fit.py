@@ -1,7 +1,6 @@
 """The numbers and verbs of every model that is fitted by its likelihood."""
 
 import math
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -33,15 +32,8 @@ class LikelihoodFit(DiagnosticVerbs, EffectVerbs, ScoringVerbs, StorageVerbs, Fi
 
     @classmethod
     def _fitted(cls, instructions: Recipe, data: Snapshot, quiet: bool = False) -> Self:
-        steps = None
-        if (selection := instructions.selection) is None:
-            record = estimate.fit(instructions, data)
-        else:
-            first = estimate.fit(
-                replace(instructions.with_request(formula=selection.start), selection=None), data
-            )
-            record, steps = stepwise.search(first, selection, quiet=quiet)
-        return cls(record if quiet else estimate.announce(record), steps)
+        record = stepwise.select_again(instructions, data)
+        return cls(record if quiet else estimate.announce(record))
 
     def _updated(self, instructions: Recipe, data: Snapshot) -> Self:
         """The chosen terms stand; the search is not run again."""

@@ -10,7 +10,7 @@ from glmkit.formula.evaluate import Bindings, capture
 from glmkit.formula.frame import Request, build_frame
 from glmkit.formula.layout import describe_variables, lay_out
 from glmkit.formula.memory import Memory
-from glmkit.formula.snapshot import Snapshot, as_frame
+from glmkit.formula.snapshot import Snapshot
 
 
 def model_matrix(formula: str, data: Any) -> pd.DataFrame:
@@ -31,7 +31,7 @@ def model_matrix(formula: str, data: Any) -> pd.DataFrame:
     1          1.0  2.0  1.0   2.0
     2          1.0  3.0  1.0   3.0
     """
-    snapshot = Snapshot(as_frame(data))
+    snapshot = Snapshot.of(data)
     parsed = terms.read(formula, snapshot.names)
     snapshot, bindings = capture(Request(parsed).nodes(), snapshot, Bindings())
     frame = build_frame(Request(parsed, bindings=bindings), snapshot, Memory())

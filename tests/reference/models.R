@@ -1,6 +1,11 @@
 # Printouts and numbers of glm, lm, glm.nb, multinom, polr and logistf on simulated data.
 # Usage, from the project's root: Rscript tests/reference/models.R
 suppressMessages({library(MASS); library(nnet); library(car); library(sandwich); library(logistf)})
+
+# The level at which R's normal cut-off is the F cut-off at 95%, where the dispersion is estimated.
+f_level <- function(fit) {
+  if (fit$family$family %in% c("binomial", "poisson")) 0.95 else 2 * pnorm(qt(0.975, fit$df.residual)) - 1
+}
 options(useFancyQuotes = FALSE, width = 80, warn = -1)
 set.seed(as.integer(Sys.getenv("SEED", 1)))
 n <- 48
@@ -59,7 +64,7 @@ case <- function(model, formula, ..., rows = n) {
                            simplify = FALSE)),
     prediction = if (linear)
       values(predict(fit, new, interval = "prediction", weights = if (is.null(given$weights)) 1 else new$w)),
-    confint = values(suppressMessages(if (linear) confint(fit) else confint(profile(exact, del = 0.1, maxsteps = 60)))),
+    confint = values(suppressMessages(if (linear) confint(fit) else confint(profile(exact, del = 0.1, maxsteps = 60), level = f_level(exact)))),
     hc = errors(function(type) vcovHC(fit, type = type)),
     clustered = errors(function(type) vcovCL(fit, cluster = d[names(fitted(fit)), "id"], type = type)),
     tables = tables))
