@@ -1,4 +1,4 @@
-from . import datasets, families
+from . import datasets, extend, families
 from .errors import (
     ConvergenceWarning,
     DataError,
@@ -16,15 +16,16 @@ from .evaluation.predictors import plot_predictors
 from .evaluation.roc import roc
 from .evaluation.screen import screen
 from .evaluation.split import split
-from .models.classes import multinomial, ordinal
-from .models.comparison import compare
-from .models.elastic_net import elastic_net
-from .models.glm import glm, lm
-from .models.likelihood_fit import anova
-from .models.matrix import model_matrix
-from .models.storage import load
-from .models.validation import cross_validate
+from .models.elastic_net.fit import elastic_net
+from .models.glm.fit import glm
+from .models.lm.fit import lm
+from .models.loading import load
+from .models.multinomial.fit import multinomial
+from .models.ordinal.fit import ordinal
 from .report.table import Table
+from .results.comparison import anova, compare
+from .results.matrix import model_matrix
+from .results.validation import cross_validate
 
 __version__: str
 
@@ -46,6 +47,7 @@ __all__ = [
     "cross_validate",
     "datasets",
     "elastic_net",
+    "extend",
     "families",
     "glm",
     "lm",

@@ -51,6 +51,10 @@ class DataWarning(GlmkitWarning):
     """The data were usable, but perhaps not as the user expects."""
 
 
+# A doubt about a result, with the warning that carries it.
+Caveat = tuple[str, type[GlmkitWarning]]
+
+
 def caller() -> tuple[FrameType, int]:
     """The nearest stack frame outside glmkit, and how many frames up it lies."""
     frame, depth = sys._getframe(1), 1

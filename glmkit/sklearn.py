@@ -17,17 +17,22 @@ from glmkit.errors import (
     check_number,
     warn,
 )
-from glmkit.families import FAMILIES, Binomial, as_family
+from glmkit.families import FAMILIES, Binomial, Categorical, as_family
 from glmkit.fitting import predict
-from glmkit.fitting.recipe import Model, Recipe, revise
+from glmkit.fitting.model import Model
+from glmkit.fitting.recipe import new_recipe
 from glmkit.fitting.record import Record
 from glmkit.formula import terms
 from glmkit.formula.evaluate import Bindings
-from glmkit.formula.frame import Request, row_name
+from glmkit.formula.frame import row_name
 from glmkit.formula.snapshot import Snapshot, as_frame
 from glmkit.formula.syntax import name_node
-from glmkit.models.base import Fit
-from glmkit.models.storage import FIT_CLASSES
+from glmkit.models.elastic_net.model import ElasticNetModel
+from glmkit.models.glm.model import Glm
+from glmkit.models.loading import BUILT_IN
+from glmkit.models.multinomial.model import Multinomial
+from glmkit.models.ordinal.model import Ordinal
+from glmkit.results.fit import Fit
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -109,14 +114,15 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
                 )
             check_number("penalty", self.penalty, 0, closed=True)
         if self.penalty:
-            if model != "glm" or arguments.get("method", "ml") != "ml":
+            if not isinstance(model, Glm) or arguments.get("method", "ml") != "ml":
                 raise NotAvailableError(
                     "A penalty needs a gaussian, Poisson or two-class binomial model with method='ml'. "
                     "Use penalty=0 or, for several classes, sklearn.multiclass.OneVsRestClassifier."
                 )
-            model, penalty = "elastic_net", None if self.penalty == "cv" else self.penalty
+            arguments.pop("method", None)
+            model, penalty = ElasticNetModel(model.family), None if self.penalty == "cv" else self.penalty
             arguments |= {"penalty": penalty, "l1_ratio": self.l1_ratio, "seed": self.seed}
-            arguments |= {"folds": 10, "rule": "min"}
+
         if not isinstance(self.offset, str | None):
             raise GlmkitError(
                 "offset must be a column name or an expression, so that it follows the rows of X."
@@ -127,17 +133,16 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
             weights = np.full(len(frame), weights) if np.isscalar(weights) else np.asarray(weights)
             if not weights.any():
                 raise DataError("Every sample_weight is zero. Give at least one row a weight above zero.")
-        arguments |= {"weights": weights, "offset": self.offset, "missing": "drop"}
+        arguments |= {"weights": weights, "offset": self.offset}
         arguments |= {"impute": self.impute, "contrasts": self.contrasts}
-        request = Request(terms.expand("y ~ 1"), bindings=Bindings(functions=dict(self.functions or {})))
-        blank = Recipe(model, request, FAMILIES["binomial"])
-        self.fit_ = FIT_CLASSES[model]._fitted(*revise(blank, Snapshot(frame), formula, arguments))
+        recipe = new_recipe(model, formula, frame, arguments, Bindings(functions=dict(self.functions or {})))
+        self.fit_ = BUILT_IN[type(model)]._fitted(*recipe)
 
     def _means(self, X: Any) -> Array:
         """A row of means, or a row of probabilities for each class. An estimator may not leave gaps."""
         validation.check_is_fitted(self, "fit_")
         record, data = self.fit_._record, Snapshot(self._frame(X, reset=False))
-        new = predict.encode_new(record, data)
+        new = predict.encode_new(record.recipe, record.coding, data)
         if new.positions is not None and len(new.positions) < len(data):
             first = row_name(data, int(np.setdiff1d(np.arange(len(data)), new.positions)[0]))
             raise DataError(f"Row {first} of X has a missing value (NaN). Fill it in, or set impute=.")
@@ -160,7 +165,7 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
         validation.check_is_fitted(self, "fit_")
         record = self.fit_._record
         rows = np.atleast_2d(record.likelihood.split(record.estimates)[0])
-        if record.recipe.model == "ordinal" or not record.layout.intercept:
+        if 0 not in record.shown or not record.layout.intercept:
             return np.zeros(len(rows)), rows[:, int(record.layout.intercept) :].copy()
         return rows[:, 0].copy(), rows[:, 1:].copy()
 
@@ -237,7 +242,9 @@ class GLMRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
         y = validation.column_or_1d(validation.check_array(y, ensure_2d=False, input_name="y"), warn=True)
         validation.check_consistent_length(frame, y)
         frame[name] = y
-        self._fit("glm", formula, frame, sample_weight, family=self.family, link=self.link)
+        self._fit(
+            Glm(FAMILIES["gaussian"]), formula, frame, sample_weight, family=self.family, link=self.link
+        )
         return self
 
     def predict(self, X: Any) -> Array:
@@ -321,7 +328,7 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
         self.method = method
         self.functions = functions
 
-    def _model(self, class_count: int) -> tuple[Model, Any]:
+    def _model(self, class_count: int) -> Model:
         ordinal = isinstance(self.family, str) and self.family == "ordinal"
         family = as_family("binomial" if ordinal else self.family, self.link)
         if not isinstance(family, Binomial):
@@ -329,7 +336,7 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
                 f"The {family.name} family has no classes. Use GLMRegressor, or family='binomial'."
             )
         if not ordinal and class_count == 2:
-            return "glm", family
+            return Glm(family)
         if (
             self.method != "ml"
             or type(family) is not Binomial
@@ -339,7 +346,7 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
                 f"y has {class_count} classes, and this family, link or method is for two. "
                 "Leave them at their defaults, or use family='ordinal'."
             )
-        return "ordinal" if ordinal else "multinomial", family
+        return Ordinal(Categorical(family.link)) if ordinal else Multinomial()
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. `y` may be left out if the formula names a column of X; weights are prior weights.
@@ -361,16 +368,20 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise DataError(f"y has only one class, {classes.tolist()[0]!r}. A classifier needs two.")
-        model, family = self._model(len(classes))
+        model = self._model(len(classes))
         target = pd.Categorical.from_codes(codes, classes.tolist())
-        if model == "ordinal" and isinstance(dtype := getattr(given, "dtype", None), pd.CategoricalDtype):
+        if model.response_kind == "ordered" and isinstance(
+            dtype := getattr(given, "dtype", None), pd.CategoricalDtype
+        ):
             target = target.set_categories(dtype.categories, ordered=dtype.ordered)
-        elif model == "ordinal" and isinstance(classes[0], str):
+        elif model.response_kind == "ordered" and isinstance(classes[0], str):
             raise DataError(
                 "y is text, which does not say how its classes are ordered. Make it an ordered Categorical."
             )
         frame[name] = target
-        arguments = {"family": family, "class_weight": self.class_weight, "method": self.method}
+        arguments = {"class_weight": self.class_weight} | (
+            {"method": self.method} if isinstance(model, Glm) else {}
+        )
         self._fit(model, formula, frame, sample_weight, **arguments)
         self.classes_ = classes
         return self
@@ -387,7 +398,7 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
         [[0.51, 0.49]]
         """
         means = self._means(X)
-        fitted = list(self.fit_._record.coding.response.values)
+        fitted = list(self.fit_._record.response.values)
         # A class whose rows were all dropped, or had no weight, keeps its column.
         probabilities = np.zeros((means.shape[1], len(self.classes_)))
         places = pd.Index(self.classes_.tolist()).get_indexer(fitted)

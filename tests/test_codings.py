@@ -135,7 +135,7 @@ def test_rows_outside_the_breaks(term):
     with pytest.warns(gk.DataWarning, match="2 rows outside its breaks, 0 to 6.*row 0.*left out") as caught:
         fit = gk.lm(f"y ~ {term}", data)
     assert len(caught) == 1
-    assert fit._record.tally.gaps == {term: 1, f"{term} outside the breaks": 2}
+    assert fit._record.counts.gaps == {term: 1, f"{term} outside the breaks": 2}
     with pytest.warns(gk.DataWarning, match="1 row outside its breaks.*no prediction"):
         assert_allclose(fit.predict({"x": [1, 7, 5]}), [2, np.nan, 6])
     with pytest.warns(gk.DataWarning), pytest.raises(gk.DataError, match="values outside the breaks of"):

@@ -1,5 +1,6 @@
 """Every verb on every model: a well-formed result that agrees with the other verbs, or a stated refusal."""
 
+import contextlib
 import functools
 import pickle
 
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose
 
 import glmkit as gk
 from glmkit.errors import NotAvailableError
+from glmkit.models.loading import BUILT_IN
 
 ESTIMATES = ["estimate", "std_error", "statistic", "p_value"]
 BOUNDS = ["conf_low", "conf_high"]
@@ -75,11 +77,11 @@ FORMS = {
 VERBS = {}
 
 
-def verb(attribute, refused=""):
+def verb(refused=""):
     """Register a verb's promises, with the models and the forms that are without it."""
 
     def register(promises):
-        VERBS[promises.__name__] = attribute, set(refused.split()), promises
+        VERBS[promises.__name__] = set(refused.split()), promises
         return promises
 
     return register
@@ -114,7 +116,7 @@ def pvalues(frame):
     return frame.filter(like="Pr(").iloc[:, 0].dropna()
 
 
-@verb("summary")
+@verb()
 def summary(fit):
     shown = exported(printed(fit).summary()).iloc[:, 0]
     assert_allclose(
@@ -125,24 +127,24 @@ def summary(fit):
     assert fit.deviance < fit.null_deviance
 
 
-@verb("tidy")
+@verb()
 def tidy(fit):
     assert fit.tidy().term.tolist() == fit.params.index.tolist()
     assert_allclose(fit.tidy(exponentiate=True).estimate, np.exp(fit.params))
     assert fit.glance()[["deviance", "nobs"]].to_numpy().tolist() == [[fit.deviance, fit.nobs]]
 
 
-@verb("cov_params", "elastic_net")
+@verb("elastic_net")
 def errors(fit):
-    assert_allclose(fit.tidy()[ESTIMATES].T, [fit.params, fit.bse, fit.tvalues, fit.pvalues])
     assert_allclose(np.diag(fit.cov_params()), fit.bse**2)
+    assert_allclose(fit.tidy()[ESTIMATES].T, [fit.params, fit.bse, fit.tvalues, fit.pvalues])
     assert_allclose(fit.glance()[["log_lik", "aic", "bic"]].iloc[0], [fit.llf, fit.aic, fit.bic])
     assert fit.df_resid == fit.nobs - len(fit.params)
     assert not fit.llf < fit.llnull
     assert_allclose(fit.confint(method="wald").mean(axis=1), fit.params)
 
 
-@verb("predict")
+@verb()
 def predict(fit):
     predicted = fit.predict(DATA)
     assert predicted.index.equals(DATA.index)
@@ -157,42 +159,42 @@ def predict(fit):
         assert_allclose(fit.family.link.inverse(fit.predict(DATA, type="link").to_numpy()), predicted)
 
 
-@verb("predict", "multinomial ordinal elastic_net")
+@verb("multinomial ordinal elastic_net")
 def predict_with_interval(fit):
     ordered(fit.predict(USED, interval="confidence"), "lower", "fit", "upper")
 
 
-@verb("predict", "loaded")
+@verb("loaded")
 def fittedvalues(fit):
     assert_allclose(dask.compute(fit.fittedvalues)[0].dropna().loc[USED.index], fit.predict(USED))
 
 
-@verb("update")
+@verb()
 def update(fit):
     assert_allclose(fit.update(data=DATA).params, fit.params, rtol=1e-5)
     assert "x" not in fit.update(". ~ . - x", data=DATA).terms
 
 
-@verb("residuals", "multinomial ordinal elastic_net loaded dask")
+@verb("multinomial ordinal loaded dask")
 def residuals(fit):
     assert_allclose((fit.residuals("deviance") ** 2).sum(), fit.deviance)
     for kind in ("pearson", "working", "response"):
         assert fit.residuals(kind).dropna().index.equals(USED.index)
 
 
-@verb("influence", "multinomial ordinal elastic_net loaded dask")
+@verb("multinomial ordinal elastic_net loaded dask")
 def influence(fit):
     measures = fit.influence()
     assert measures.columns.tolist() == ["leverage", "cooks_distance", "std_resid", "student_resid"]
     assert_allclose(measures.leverage.sum(), len(fit.params), rtol=1e-6)
 
 
-@verb("to_statsmodels", "firth multinomial ordinal elastic_net loaded dask")
+@verb("firth multinomial ordinal elastic_net loaded dask")
 def to_statsmodels(fit):
     assert_allclose(fit.to_statsmodels().params, fit.params, rtol=1e-4)
 
 
-@verb("anova", "elastic_net loaded")
+@verb("elastic_net loaded")
 def anova_drop1_add1(fit):
     sequential, partial, dropped = (pvalues(exported(t)) for t in (fit.anova(), fit.anova(2), fit.drop1()))
     assert sequential.index.tolist() == partial.index.tolist() == dropped.index.tolist() == list(fit.terms)
@@ -205,13 +207,13 @@ def anova_drop1_add1(fit):
         assert_allclose(added.AIC, [smaller.aic, fit.aic])
 
 
-@verb("step", "quasibinomial quasipoisson tweedie firth elastic_net loaded")
+@verb("quasibinomial quasipoisson tweedie firth elastic_net loaded")
 def step(fit):
     chosen = fit.step()
     assert_allclose(exported(chosen.steps, "Step", "Df").AIC.iloc[[0, -1]], [fit.aic, chosen.aic])
 
 
-@verb("wald_test", "elastic_net")
+@verb("elastic_net")
 def wald_test(fit):
     name = next(name for name in fit.params.index if name.endswith("x"))
     result = printed(fit.wald_test(f"`{name}` = 0"))
@@ -219,7 +221,7 @@ def wald_test(fit):
     assert is_firth(fit) or result.pvalue == pytest.approx(fit.pvalues[name])
 
 
-@verb("confint", "elastic_net loaded")
+@verb("elastic_net loaded")
 def profile(fit):
     bounds = fit.confint(method="profile")
     assert bounds.columns.tolist() == ["2.5 %", "97.5 %"]
@@ -227,28 +229,28 @@ def profile(fit):
     assert_allclose(fit.tidy(conf_int=True)[BOUNDS], fit.confint())
 
 
-@verb("params")
+@verb()
 def compare(fit):
     assert exported(gk.compare({"one": fit, "two": fit})).shape[1] >= 2
 
 
-@verb("vif", "elastic_net")
+@verb("elastic_net")
 def vif(fit):
     assert (exported(fit.vif(), "GVIF", "Df", "GVIF^(1/(2*Df))").GVIF > 0.999).all()
 
 
-@verb("check", "elastic_net")
+@verb("elastic_net")
 def check(fit):
     assert fit.formula in repr(printed(fit.check()))
 
 
-@verb("augment", "elastic_net loaded dask")
+@verb("loaded dask")
 def augment(fit):
     assert fit.augment().index.equals(USED.index)
     assert fit.augment(DATA).index.equals(DATA.index)
 
 
-@verb("marginal_effects", "elastic_net loaded dask")
+@verb("elastic_net loaded dask")
 def effects(fit):
     changes = exported(fit.marginal_effects("g"), "variable", "contrast", *ESTIMATES, *BOUNDS)
     means = exported(fit.marginal_means("g"), "g", "estimate", "std_error", *BOUNDS)
@@ -262,19 +264,19 @@ def effects(fit):
         assert_allclose(pairs[["estimate", "std_error"]].iloc[0], [-fit.params["gb"], fit.bse["gb"]])
 
 
-@verb("importance")
+@verb()
 def importance(fit):
     ranked = exported(fit.importance("permutation", data=USED, seed=1), "importance")
     assert ranked.importance.is_monotonic_decreasing
 
 
-@verb("evaluate")
+@verb()
 def evaluate(fit):
     metrics = printed(fit.evaluate(USED)).metrics
     assert np.isfinite(metrics["log_loss" if "log_loss" in metrics else "rmse"])
 
 
-@verb("params", "loaded dask")
+@verb("loaded dask")
 def cross_validate(fit):
     scores = printed(gk.cross_validate(fit, folds=2, seed=1)).scores
     assert scores.columns[:3].tolist() == ["model", "repeat", "fold"]
@@ -302,12 +304,12 @@ def build(tmp_path_factory):
 @pytest.mark.parametrize("name", VERBS)
 @pytest.mark.parametrize(("model", "form"), [(m, form) for form in FORMS for m in MODELS if m in FORMS[form]])
 def test_verb(build, model, form, name):
-    attribute, refused, promises = VERBS[name]
+    refused, promises = VERBS[name]
     fit = build(model, form)
     # Least squares has its profile in closed form, which needs no rows.
     if not refused & {model, form} or (name == "profile" and model in ("lm", "gaussian")):
         promises(fit)
-    elif hasattr(type(fit), attribute):
+    else:  # a verb that is simply absent fails here
         with pytest.raises(NotAvailableError):
             promises(fit)
 
@@ -316,6 +318,19 @@ def test_verb(build, model, form, name):
 def test_plots_have_labelled_axes(build, model):
     fit = build(model, "weighted")
     drawn = [fit.plot_coefficients(), fit.marginal_means("g").plot(), fit.importance().plot()]
-    drawn += [fit.evaluate().plot(), *([fit.plot()] if hasattr(fit, "plot") else [])]
+    drawn += [fit.evaluate().plot(), *([fit.plot()] if fit.fittedvalues.ndim == 1 else [])]
     assert all(any(axes.get_xlabel() for axes in each.figure.axes) for each in drawn)
     pyplot.close("all")
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_no_public_name_of_any_fit_is_simply_absent(build, model):
+    names = {name for kind in set(BUILT_IN.values()) for name in dir(kind) if not name.startswith("_")}
+    for name in names:
+        with contextlib.suppress(NotAvailableError):
+            getattr(build(model, "plain"), name)
+    assert len(names) > 50
+
+
+def test_every_built_in_model_is_under_this_contract(build):
+    assert {type(build(model, "plain")._record.model) for model in MODELS} == set(BUILT_IN)

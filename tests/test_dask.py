@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 from simulated import PAIRS, arguments, assert_same_fit, simulate
 
 import glmkit as gk
-from glmkit.fitting import partitions
+from glmkit.fitting.dask import partitions
 
 FORMULA = "y ~ x + z + g + h"
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import glmkit as gk
-from glmkit.inference.pairwise_adjust import studentised_range_tail
+from glmkit.inference.effects.tukey import studentised_range_tail
 
 births = gk.datasets.load("birthwt")
 housing = gk.datasets.load("housing")

@@ -68,7 +68,9 @@ def test_fold_labels_follow_their_rows_and_are_no_predictor():
 
 def test_it_offers_no_inference():
     fit = gk.elastic_net("mpg ~ wt + hp", CARS, penalty=1)
-    assert not any(hasattr(fit, name) for name in ("bse", "pvalues", "confint", "anova", "aic", "cov_params"))
+    for name in ("bse", "pvalues", "confint", "anova", "aic", "cov_params"):
+        with pytest.raises(gk.NotAvailableError, match=r"gk\.glm"):
+            getattr(fit, name)()
     assert fit.penalty_min is None
     for call in (lambda: fit.predict(CARS, se_fit=True), fit.plot_validation):
         with pytest.raises(gk.NotAvailableError):

@@ -71,3 +71,32 @@ def test_a_summary_says_how_to_compare_the_levels_of_an_ordered_factor():
     fit = gk.glm("Claims ~ Age", gk.datasets.load("insurance"), "quasipoisson")
     assert "contrasts={'Age': 'treatment'}" in " ".join(repr(fit.summary()).split())
     assert "polynomial" not in repr(fit.update(contrasts={"Age": "treatment"}).summary())
+
+
+@pytest.mark.parametrize("origin", [0, 19_000, 1.7e6])
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_separation_does_not_depend_on_a_columns_origin(origin, family):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.repeat(list("abc"), 30), "day": origin + rng.integers(0, 30, 90)})
+    data["y"] = rng.integers(0, 2, 90) * (data.g != "c")
+    with pytest.warns(gk.SeparationWarning):
+        fit = gk.glm("y ~ g * day", data, family)
+    assert fit.converged
+    rest = gk.glm("y ~ g * day", data[data.g != "c"], family).params
+    assert_allclose(fit.params[np.isfinite(fit.params)], rest, rtol=1e-3)
+
+
+def test_a_row_off_the_relation_between_large_columns_is_not_estimable():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"start": 1.7e9 + rng.integers(0, 10**6, 120), "length": rng.integers(1, 60, 120)})
+    data = data.assign(end=data.start + data.length, y=rng.normal(size=120))
+    fit = gk.lm("y ~ start + end + length", data)
+    assert fit.predict(data).notna().all()
+    assert fit.predict(data.assign(length=data.length + 1)).isna().all()
+
+
+def test_fits_with_the_same_terms_are_not_nested_under_fewer_contrasts():
+    data = gk.datasets.load("warpbreaks").assign(x=np.arange(54), z=np.arange(54) ** 2)
+    trend = gk.lm("breaks ~ tension + x + z", data, contrasts={"tension": [[1], [2], [4]]})
+    with pytest.raises(gk.GlmkitError, match="not nested"):
+        gk.anova(gk.lm("breaks ~ tension", data), trend)

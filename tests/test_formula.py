@@ -39,13 +39,16 @@ def test_an_updated_formula_can_be_read_again():
     pd.testing.assert_series_equal(fit.update(fit.formula).params, fit.params)
 
 
-@pytest.mark.parametrize("operator", ":*/")
-def test_large_products_follow_patsy(operator):
-    pool = [frozenset(term) for size in (1, 2) for term in itertools.combinations("abcd", size)]
+@pytest.mark.parametrize("operator", ":*/+-")
+def test_terms_are_patsys_in_the_order_of_their_degree(operator):
+    pool = [":".join(term) for size in (1, 2) for term in itertools.combinations("abcd", size)]
     rng = np.random.default_rng(0)
     for _ in range(20):
-        left, right = ([pool[i] for i in rng.permutation(len(pool))[: rng.integers(1, 5)]] for _ in "lr")
-        assert terms._large_product(left, operator, right) == terms._product(left, operator, right)
+        source = operator.join(f"({' + '.join(rng.permutation(pool)[: rng.integers(1, 5)])})" for _ in "lr")
+        expected = [
+            {f.code for f in term.factors} for term in patsy.ModelDesc.from_formula(source).rhs_termlist
+        ]
+        assert list(map(set, terms.expand(source).terms)) == sorted(expected[1:], key=len)
 
 
 @pytest.mark.parametrize(

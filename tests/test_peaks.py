@@ -91,3 +91,25 @@ def test_a_failed_linear_programme_is_not_taken_for_convergence(monkeypatch):
     )
     with pytest.warns(gk.ConvergenceWarning):
         assert not gk.glm("y ~ a + b", data, "binomial").converged
+
+
+@pytest.mark.parametrize("size", [500, 25_000])
+def test_a_miscoded_value_does_not_flatten_the_slope(size):
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=size)
+    data = pd.DataFrame({"x": np.r_[-1e5, x[1:]], "y": np.exp(x / 2) + 0.3 * rng.normal(size=size)})
+    data["grade"] = np.digitize(1.5 * x + rng.logistic(size=size), [-1, 1])
+    # The far row costs these likelihoods a bounded or a logarithmic amount, so the best fit writes it off.
+    assert gk.glm("y ~ x", data, link="log").params["x"] == pytest.approx(0.5, abs=0.05)
+    assert gk.ordinal("grade ~ x", data, link="cauchit").params["x"] > 1
+
+
+@pytest.mark.parametrize("digits", [1, 3, 6])
+def test_near_twins_with_a_miscoded_row_in_other_models(digits):
+    rng = np.random.default_rng(3)
+    kg = rng.normal(75, 12, 400).round(1)
+    data = pd.DataFrame({"kg": np.r_[999, kg[1:]], "lb": (kg * 2.20462262).round(digits)})
+    data["count"] = rng.poisson(np.exp((kg - 75) / 24) * rng.gamma(2, 0.5, 400))
+    fit = gk.glm("count ~ kg + lb", data, "negative_binomial")
+    same_span = gk.glm("count ~ I(kg - lb / 2.20462262) + lb", data, "negative_binomial")
+    assert fit.llf == pytest.approx(same_span.llf, abs=1e-3)

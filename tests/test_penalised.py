@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from glmkit.engine.penalised import ElasticNet
 from glmkit.errors import DataError, GlmkitError
 from glmkit.families import Binomial, as_family
 from glmkit.families.family import Observed
+from glmkit.models.elastic_net.path import ElasticNet
 from glmkit.plots.paths import plot_paths, plot_validation
 
 GLMNET = json.loads((Path(__file__).parent / "reference" / "penalised.json").read_text())

@@ -13,7 +13,6 @@ import pytest
 from saved_models import FUNCTIONS, MODELS, calls, fitted, mutated, outcome, rewrite, sample
 
 import glmkit as gk
-from glmkit.fitting.record import FROM_ROWS
 
 DATA, NEW = sample(), sample(40, seed=1)
 SAVED = Path(__file__).parent / "saved"
@@ -56,7 +55,8 @@ def test_loaded_pickled_and_copied_fits_are_the_same_to_the_bit(name, path):
 
 def test_a_loaded_fit_knows_every_number_that_comes_from_the_rows(path):
     fitted("clustered", DATA).save(path)
-    assert set(FROM_ROWS) <= set(vars(gk.load(path)._record))
+    record = gk.load(path)._record
+    assert {statistic.name for statistic in record.model.statistics} <= set(vars(record))
 
 
 def test_a_new_process_prints_and_predicts_the_same(path):

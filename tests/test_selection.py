@@ -33,11 +33,20 @@ def test_cross_validation_repeats_the_whole_history(history):
     assert CAVEAT in repr(chosen(NOISE).summary())
 
 
-def test_the_caveat_lasts_while_the_terms_and_the_rows_come_from_the_search():
+def test_the_search_is_remembered_while_the_terms_follow_from_it(tmp_path):
     chosen = gk.glm("y ~ .", NOISE, "binomial").step(k=1)
-    assert CAVEAT in repr(chosen.update(data=NOISE.iloc[20:].reset_index(drop=True)).summary())
-    assert CAVEAT not in repr(chosen.update(data=NOISE.apply(RNG.permutation)).summary())
-    assert CAVEAT not in repr(chosen.update("y ~ x1").summary())
+    rescaled = chosen.update(data=NOISE.assign(x7=10 * NOISE.x7))
+    assert CAVEAT in repr(rescaled.summary())
+    assert_allclose(*(gk.cross_validate(fit, folds=FOLDS).scores.log_loss for fit in (chosen, rescaled)))
+    assert CAVEAT not in repr(chosen.update(chosen.formula).summary())
+    chosen.save(tmp_path / "model.json")
+    for fit in (
+        gk.load(tmp_path / "model.json").update(data=NOISE),
+        chosen.update(data=NOISE[["y", *chosen.terms]]),
+    ):
+        assert CAVEAT in repr(fit.summary())
+        with pytest.raises(gk.NotAvailableError, match="Run step"):
+            gk.cross_validate(fit)
 
 
 def test_a_new_formula_gets_back_the_rows_that_only_the_scope_cost():
@@ -47,7 +56,7 @@ def test_a_new_formula_gets_back_the_rows_that_only_the_scope_cost():
     assert chosen.update(". ~ . - Age").nobs == 891
 
 
-def test_regression_imputation_keeps_models_nested():
+def test_regression_imputation_keeps_models_nested(tmp_path):
     fit = gk.glm("Survived ~ Sex + Age + Pclass + SibSp + Parch", TITANIC, "binomial", impute="regression")
     ages = gk.lm("Age ~ Sex + Pclass + SibSp + Parch", TITANIC).predict(TITANIC)
     filled = TITANIC.assign(Age=TITANIC.Age.fillna(ages.clip(TITANIC.Age.min(), TITANIC.Age.max())))
@@ -57,3 +66,5 @@ def test_regression_imputation_keeps_models_nested():
         assert_allclose(other.predict(TITANIC), plain.predict(filled), rtol=1e-6)
     with pytest.raises(gk.DataError, match=r"Age cannot be imputed.*Parch"):
         fit.update(". ~ . - Parch").predict(TITANIC.drop(columns="Parch"))
+    (smaller := fit.update(". ~ . - Parch")).save(tmp_path / "model.json")
+    assert_allclose(gk.load(tmp_path / "model.json").update(data=TITANIC).params, smaller.params)

@@ -1,0 +1,1 @@
+"""Solvers and linear algebra. They know likelihoods only by their interface."""

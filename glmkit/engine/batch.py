@@ -8,18 +8,22 @@ import numpy as np
 from glmkit import threads
 from glmkit.arrays import Array, quietly, weighted
 from glmkit.engine.likelihood import Curvature, Sums
-from glmkit.engine.newton import acceptable
+from glmkit.engine.newton import SLOW_RATE, acceptable
 from glmkit.engine.problem import Point, Problem, rounding_noise
 from glmkit.engine.rank import DOUBTFUL_INFLATION
 from glmkit.engine.rows import Block, Outcome
 from glmkit.engine.solve import SAME_DEVIANCE, maximise
-from glmkit.engine.starts import cold_start
+from glmkit.engine.starts import default_start, of_other_kinds
 from glmkit.errors import DataError
 from glmkit.report.progress import count_pass
 
 # The most numbers in one stack of information matrices, and in one stack of linear predictors.
 MATRIX_CELLS = 16_000_000
 _PREDICTOR_CELLS = 65_536
+# In squared standard errors: what a refit may leave of the deviance on small data, and of the error on large.
+_DEVIANCE_TOLERANCE, _SQUARED_ERROR_TOLERANCE = 1e-9, 5e-7
+# A candidate that needs more passes than the first may be separated, and past the second it is fitted alone.
+_REGULAR_PASSES, _MOST_PASSES = 12, 60
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Refits:
     was pruned has a deviance that is too high, but still loses.
     """
 
-    theta: Array
+    params: Array
     deviance: Array
     rank: Array
     converged: Array
@@ -38,29 +42,29 @@ class Refits:
 
 
 def evaluate_stack(
-    problem: Problem, thetas: Array, curvature: Curvature, included: Array | None = None
+    problem: Problem, candidates: Array, curvature: Curvature, included: Array | None = None
 ) -> Sums:
     """The sums at a stack of parameters, in one pass. `included` gives each its own rows, as booleans."""
     likelihood, size = problem.likelihood, problem.source.size
 
     # At one set of parameters, the weights alone make the stack.
-    alike = included is not None and bool((thetas == thetas[0]).all())
+    alike = included is not None and bool((candidates == candidates[0]).all())
 
     def on_block(block: Block) -> Sums:
         rows = block.rows.stop - block.rows.start
         # Wide designs need a taller stack for the matrix product to run at speed.
-        height = max(_PREDICTOR_CELLS // (rows * likelihood.predictors), min(thetas.shape[1] // 4, 16), 1)
-        alone = rows == size and len(thetas) * rows > 40_000
-        count = -(-len(thetas) // height)
-        count = min(count + (count % 2 if alone else 0), len(thetas))
+        height = max(_PREDICTOR_CELLS // (rows * likelihood.predictors), min(candidates.shape[1] // 4, 16), 1)
+        alone = rows == size and len(candidates) * rows > 40_000
+        count = -(-len(candidates) // height)
+        count = min(count + (count % 2 if alone else 0), len(candidates))
 
         def on_share(share: int) -> Sums:
-            part, own = slice(len(thetas) * share // count, len(thetas) * (share + 1) // count), block
+            part, own = slice(len(candidates) * share // count, len(candidates) * (share + 1) // count), block
             count_pass(0)
             if included is not None:
                 weights = weighted(included[part, block.rows].astype(float), block.outcome.weights)
                 own = replace(block, outcome=Outcome(block.outcome.y, weights, block.outcome.offset))
-            return likelihood.evaluate(own, thetas[0] if alike else thetas[part], curvature)
+            return likelihood.evaluate(own, candidates[0] if alike else candidates[part], curvature)
 
         deviance, score, information = zip(*threads.each(on_share, range(count), alone), strict=True)
         return (
@@ -69,7 +73,7 @@ def evaluate_stack(
             None if information[0] is None else np.concatenate(information),
         )
 
-    return likelihood.completed(problem.reduce, thetas, problem.reduce(on_block))
+    return likelihood.completed(problem.reduce, candidates, problem.reduce(on_block))
 
 
 def invert_stack(information: Array, free: Array) -> tuple[Array, Array]:
@@ -111,7 +115,7 @@ def _iterate(
     """Quasi-Newton steps from the parent's quadratic model; a slow candidate gets its own information."""
     assert parent.information is not None
     count, information = len(free), parent.information
-    shift = np.where(free, 0, -parent.theta)
+    shift = np.where(free, 0, -parent.params)
     if included is None:
         inverse, abandoned = invert_stack(information, free)
         step = _apply(inverse, parent.score - shift @ information)
@@ -122,56 +126,58 @@ def _iterate(
             0 * shift,
         )
     step += shift
-    gain = np.vecdot(step, step @ information)
-    theta, score, deviance = np.tile(parent.theta, (count, 1)), np.zeros(free.shape), np.full(count, np.inf)
+    decrement = np.vecdot(step, step @ information)
+    params, score, deviance = np.tile(parent.params, (count, 1)), np.zeros(free.shape), np.full(count, np.inf)
     active, converged, regular = ~abandoned, np.zeros(count, dtype=bool), np.ones(count, dtype=bool)
-    wants, noise = np.full(count, included is not None), rounding_noise(parent.theta, information)
-    tolerance = 1e-9 if problem.small else 5e-7
-    for passes in range(60):
+    slow, noise = np.full(count, included is not None), rounding_noise(parent.params, information)
+    tolerance = _DEVIANCE_TOLERANCE if problem.small else _SQUARED_ERROR_TOLERANCE
+    for passes in range(_MOST_PASSES):
         # One pass has one kind of curvature, so the slow wait until they are most of those left.
-        refresh = wants[active].sum() * 2 > active.sum()
+        refresh = slow[active].sum() * 2 > active.sum()
         if not len(now := np.flatnonzero(active)):
             break
         rows = None if included is None else included[now]
         new_deviance, new_score, curvature = evaluate_stack(
-            problem, theta[now] + step[now], "observed" if refresh else "none", rows
+            problem, params[now] + step[now], "observed" if refresh else "none", rows
         )
         unit = problem.unit(new_deviance) + np.zeros(len(now))
         rise, slope = new_deviance - deviance[now], np.vecdot(new_score, step[now])
-        better = np.isfinite(new_deviance + slope) & acceptable(rise, slope, gain[now], unit, new_deviance)
+        better = np.isfinite(new_deviance + slope) & acceptable(
+            rise, slope, decrement[now], unit, new_deviance
+        )
         worse, moved = now[~better], now[better]
         step[worse] /= 3
-        wants[worse] = True
+        slow[worse] = True
         active[worse] &= passes > 0  # an invalid first point has nothing to fall back to
         if curvature is not None:
             inverse[moved], doubtful = invert_stack(curvature[better], free[moved])
             active[moved[doubtful]] = False
         elif passes:
             inverse[moved] = _secant_update(inverse[moved], step[moved], score[moved] - new_score[better])
-        theta[moved] += step[moved]
+        params[moved] += step[moved]
         deviance[moved], score[moved] = new_deviance[better], new_score[better]
         step[moved] = _apply(inverse[moved], score[moved])
-        previous, gain[moved] = gain[moved], np.vecdot(step[moved], score[moved])
-        active[moved[~(gain[moved] >= 0)]] = False
-        rate = np.where(previous > 0, gain[moved] / previous, 0)
-        wants[moved] = rate > 0.1
+        previous, decrement[moved] = decrement[moved], np.vecdot(step[moved], score[moved])
+        active[moved[~(decrement[moved] >= 0)]] = False
+        rate = np.where(previous > 0, decrement[moved] / previous, 0)
+        slow[moved] = rate > SLOW_RATE
         # What is left after the next step: of the deviance on small data, else of the estimates' error squared.
-        left = gain[moved] * (
+        left = decrement[moved] * (
             np.clip(4 * np.sqrt(rate), 0.2, 5) if problem.small else np.clip(4 * rate, 1e-3, 5)
         )
         arrived = active[moved] & (left <= tolerance * unit[better] + noise)
         done = moved[arrived]
-        theta[done] += step[done]
-        deviance[done] -= gain[done]
-        converged[done], active[done], regular[done] = True, False, passes < 12
+        params[done] += step[done]
+        deviance[done] -= decrement[done]
+        converged[done], active[done], regular[done] = True, False, passes < _REGULAR_PASSES
         if prune is not None:
             # Only a candidate that behaves like its quadratic model is judged by it.
             trusted = moved[active[moved] & (rate < 0.03)]
             lowest = deviance.copy()
-            lowest[trusted] -= 8 * gain[trusted]
+            lowest[trusted] -= 8 * decrement[trusted]
             hopeless = trusted[prune(lowest, np.where(active | converged, deviance, np.inf))[trusted]]
             converged[hopeless], active[hopeless] = True, False
-    return Refits(theta, deviance, free.sum(1), converged, regular & converged)
+    return Refits(params, deviance, free.sum(1), converged, regular & converged)
 
 
 def _in_groups(count: int, size: int, fit: Callable[[slice], Refits]) -> Refits:
@@ -184,14 +190,14 @@ def _in_groups(count: int, size: int, fit: Callable[[slice], Refits]) -> Refits:
     return Refits(*map(np.concatenate, zip(*groups, strict=True)))
 
 
-def _other_starts(problem: Problem, theta: Array) -> list[Array]:
-    """Starts of other kinds that lie well away from `theta`, if the likelihood can have several peaks."""
+def _other_starts(problem: Problem, params: Array) -> list[Array]:
+    """Starts of other kinds that lie well away from `params`, if the likelihood can have several peaks."""
     if not problem.likelihood.multimodal:
         return []
-    zeros, fitted = np.zeros(len(theta)), problem.evaluate(theta)
-    near = 4 * len(theta) * problem.unit(fitted.deviance)
-    starts = [cold_start(problem, zeros), *problem.likelihood.other_starts(problem, zeros)]
-    return [start for start in starts if (start - theta) @ fitted.information @ (start - theta) > near]
+    zeros, fitted = np.zeros(len(params)), problem.evaluate(params)
+    near = 4 * len(params) * problem.unit(fitted.deviance)
+    starts = [default_start(problem, zeros), *of_other_kinds(problem, zeros)]
+    return [start for start in starts if (start - params) @ fitted.information @ (start - params) > near]
 
 
 def _compare_peaks(problem: Problem, refits: Refits, others: Refits) -> None:
@@ -204,19 +210,19 @@ def _compare_peaks(problem: Problem, refits: Refits, others: Refits) -> None:
 @quietly
 def fit_subsets(
     problem: Problem,
-    theta: Array | None,
+    params: Array | None,
     free: Array,
     prune: Callable[[slice, Array, Array], Array] | None = None,
 ) -> Refits:
-    """Fit the models that have only the parameters in each row of `free`, from a nearby `theta` if there is one.
+    """Fit the models that have only the parameters in each row of `free`, from a nearby `params` if there is one.
 
     `prune` takes a group of candidates with lower and upper bounds on their deviances, and says
     which of them need no more work. What the batch cannot finish is fitted alone, with every safeguard.
     """
     if not len(free):
         return Refits(0.0 * free, *np.zeros((2, 0), dtype=int), *np.zeros((2, 0), dtype=bool))
-    if theta is None:
-        theta = problem.likelihood.rough_start(problem.source)
+    if params is None:
+        params = problem.likelihood.null_start(problem.source)
 
     def from_start(start: Array) -> Refits:
         parent = problem.evaluate(start, "observed")
@@ -228,8 +234,8 @@ def fit_subsets(
         return _in_groups(len(free), len(start), fit)
 
     with threads.single_blas():
-        refits = from_start(theta)
-        for start in _other_starts(problem, theta):
+        refits = from_start(params)
+        for start in _other_starts(problem, params):
             _compare_peaks(problem, refits, from_start(start))
     for candidate in np.flatnonzero(~refits.converged):
         try:
@@ -237,19 +243,19 @@ def fit_subsets(
         except DataError:  # no valid mean at all
             refits.deviance[candidate] = np.nan
             continue
-        refits.theta[candidate], refits.deviance[candidate] = alone.theta, alone.deviance
+        refits.params[candidate], refits.deviance[candidate] = alone.params, alone.deviance
         refits.rank[candidate], refits.converged[candidate] = alone.rank, alone.converged
     return refits
 
 
 @quietly
-def fit_folds(problem: Problem, theta: Array, included: Array) -> Refits:
+def fit_folds(problem: Problem, params: Array, included: Array) -> Refits:
     """Fit one GLM on each subset of its rows in memory, given as booleans (subsets, rows), from its full fit.
 
     A fold that is not `regular` lost a column or met separation, and has to be fitted on its own.
     """
-    parent = problem.evaluate(theta)
+    parent = problem.evaluate(params)
     free = np.tile(problem.free, (len(included), 1))
     return _in_groups(
-        len(free), len(theta), lambda group: _iterate(problem, parent, free[group], included[group], None)
+        len(free), len(params), lambda group: _iterate(problem, parent, free[group], included[group], None)
     )

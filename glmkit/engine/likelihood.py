@@ -37,10 +37,10 @@ class Directions:
     extras: Array
 
     @classmethod
-    def of_design(cls, block: Block, signs: Array | None = None) -> "Directions":
-        """The design's own rows, each times its sign."""
+    def of_design(cls, block: Block, factors: Array | None = None) -> "Directions":
+        """The design's own rows, each times a number."""
         size = len(block.outcome.y)
-        return cls(np.ones((1, size)) if signs is None else signs[None], np.zeros((0, size)))
+        return cls(np.ones((1, size)) if factors is None else factors[None], np.zeros((0, size)))
 
     def transposed(self, block: Block, values: Array) -> Array:
         """The sum of the rows' vectors times their values: from (stack, rows) to (stack, parameters)."""
@@ -105,7 +105,7 @@ class Likelihood(ABC):
     fixed_dispersion = True
     # Whether the expected information equals the observed one, and whether it is the same at all parameters.
     canonical = True
-    steady = False
+    constant_information = False
     # Whether a row's weight fades only as a power of its linear predictor.
     heavy_tails = False
     # Whether the likelihood can have more than one peak. If so, it offers `other_starts`.
@@ -117,20 +117,20 @@ class Likelihood(ABC):
     barrier: Barrier | None = None
 
     @abstractmethod
-    def evaluate(self, block: Block, theta: Array, curvature: Curvature) -> Sums:
-        """The deviance, the score and, if asked for, the information. `theta` may be a stack."""
+    def evaluate(self, block: Block, params: Array, curvature: Curvature) -> Sums:
+        """The deviance, the score and, if asked for, the information. `params` may be a stack."""
 
     @abstractmethod
-    def rough_start(self, source: Source) -> Array:
+    def null_start(self, source: Source) -> Array:
         """Parameters that give every row about the mean response, if the design has an intercept."""
 
     @abstractmethod
-    def margins(self, block: Block, theta: Array) -> list[Margin]:
+    def margins(self, block: Block, params: Array) -> list[Margin]:
         """The ways in which the rows could be separated."""
 
     @abstractmethod
-    def row_scores(self, block: Block, theta: Array) -> Directions:
-        """Each row's share of the score."""
+    def row_scores(self, block: Block, params: Array, weights_at: Array) -> Directions:
+        """Each row's share of the score. Any working weights in it are taken at `weights_at`."""
 
     def first_iteration(self, block: Block) -> Sums:
         """R's first iteration, from means near the responses: its deviance, XᵀWz and XᵀWX."""
@@ -144,13 +144,13 @@ class Likelihood(ABC):
         """Starts of another kind than the null model, which may lead to another peak."""
         return iter(())
 
-    def starts_near(self, problem: "Problem", theta: Array, root: Array, unit: float) -> Iterator[Array]:
+    def starts_near(self, problem: "Problem", params: Array, root: Array, unit: float) -> Iterator[Array]:
         """Starts that may lead from this peak, whose covariance is unit · root · rootᵀ, to a neighbouring one."""
         return iter(())
 
-    def working_weights(self, block: Block, theta: Array) -> Array:
-        """About how much each row adds to the information."""
-        uncertain = sum(margin.present & ~margin.suspect for margin in self.margins(block, theta))
+    def working_weights(self, block: Block, params: Array) -> Array:
+        """About how much each row adds to the information, in the direction in which it adds least."""
+        uncertain = ~np.any([margin.suspect for margin in self.margins(block, params)], axis=0)
         return np.asarray(self.rank_weights(block.outcome) * uncertain)
 
     def with_barrier(self, barrier: Barrier) -> Self:
@@ -178,9 +178,13 @@ class Likelihood(ABC):
                 weights = weights + self.barrier.strength * (near * near - far * far)
         return deviance, score, weights
 
-    def completed(self, over_blocks: Pass, theta: Array, sums: Sums) -> Sums:
+    def completed(self, over_blocks: Pass, params: Array, sums: Sums) -> Sums:
         """The sums after whatever cannot be done block by block."""
         return sums
+
+    def unpenalised(self) -> "Likelihood":
+        """The likelihood without any penalty."""
+        return self
 
     def on_columns(self, estimable: Array) -> Self:
         """The likelihood once it is known which design columns are not aliased."""
@@ -190,29 +194,29 @@ class Likelihood(ABC):
         """Row weights under which to judge the design's rank and conditioning."""
         return np.ones(len(outcome.y)) if outcome.weights is None else outcome.weights
 
-    def scarcity(self, source: Source) -> float:
+    def imbalance(self, source: Source) -> float:
         """How many rows carry the information of one row of well-balanced data."""
         return 1.0
 
-    def movement(self, block: Block, theta: Array, step: Array) -> float:
+    def movement(self, block: Block, params: Array, step: Array) -> float:
         """The most that a step changes any row, as about a relative change in its weight."""
         beta, extras = self.split(step)
         bound = float(np.abs(block.x.times(beta)).max() + np.abs(extras).max(initial=0))
         if bound < 1e-2:
             return bound
         moves = [
-            margin.directions.along(block, np.array([theta, step])) for margin in self.margins(block, theta)
+            margin.directions.along(block, np.array([params, step])) for margin in self.margins(block, params)
         ]
         if self.heavy_tails:
             return max(float(np.abs(move / (1 + np.abs(now))).max()) for now, move in moves)
         return max(float(np.abs(move[now < SATURATED]).max(initial=0)) for now, move in moves)
 
-    def split(self, theta: Array) -> tuple[Array, Array]:
+    def split(self, params: Array) -> tuple[Array, Array]:
         """The coefficients as (..., predictors, columns), and the extras."""
-        size = theta.shape[-1] - self.extras
-        return theta[..., :size].reshape(*theta.shape[:-1], self.predictors, size // self.predictors), theta[
-            ..., size:
-        ]
+        size = params.shape[-1] - self.extras
+        return params[..., :size].reshape(
+            *params.shape[:-1], self.predictors, size // self.predictors
+        ), params[..., size:]
 
     def parameters(self, columns: Array) -> Array:
         """Which parameters a model with these design columns has."""
@@ -224,6 +228,66 @@ class Likelihood(ABC):
         """Which design columns are free in every linear predictor."""
         return np.asarray(self.split(free)[0].all(0))
 
+    def directions(self, vectors: Array) -> Array:
+        """The ways in which the parameters can move along some vectors (columns) of the design's coefficients."""
+        return np.pad(np.kron(np.eye(self.predictors), vectors), ((0, self.extras), (0, 0)))
+
+    def linear_indices(self) -> Array:
+        """What the mean depends on, as rows of weights on the linear predictors and the extras."""
+        return np.eye(self.predictors, self.predictors + self.extras)
+
     def lift(self, change: Array) -> Array:
         """A linear map of the design's coefficients, as a map of the parameters."""
         return np.asarray(scipy.linalg.block_diag(*[change] * self.predictors, np.eye(self.extras)))
+
+
+class RowLikelihood(Likelihood):
+    """A likelihood in which each row depends on one linear predictor. Only `derivatives` is required."""
+
+    @abstractmethod
+    def derivatives(self, outcome: Outcome, eta: Array) -> tuple[Any, Array, Array]:
+        """The deviance summed over the rows, and each row's score and information in η, all with its weight.
+
+        `eta` may have leading axes, one for each candidate model.
+        """
+
+    def observed_information(self, eta: Array, score: Array, expected: Array) -> Array:
+        """Each row's observed information, for a likelihood that is not `canonical`."""
+        return expected
+
+    def perfect_sides(self, y: Array) -> Array:
+        """For each row, the sign of the infinite η that fits it perfectly, or 0. It lets separation be named."""
+        return np.zeros(len(y))
+
+    def evaluate(self, block: Block, params: Array, curvature: Curvature) -> Sums:
+        eta = block.predictor(params)
+        deviance, score, weights = self.derivatives(block.outcome, eta)
+        observed = curvature == "observed" and not self.canonical
+        if observed:
+            weights = self.observed_information(eta, score, weights)
+        deviance, score, weights = self.within_edges(eta, deviance, score, weights)
+        information = None if curvature == "none" else block.x.gram(weights, signed=observed)
+        return deviance, block.x.transposed(score), information
+
+    def null_start(self, source: Source) -> Array:
+        return np.zeros(source.layout.width)
+
+    def margins(self, block: Block, params: Array) -> list[Margin]:
+        sides, score = (
+            self.perfect_sides(block.outcome.y),
+            self.row_scores(block, params, params).predictors[0],
+        )
+        suspect = (sides != 0) & (np.abs(score) < NEARLY_CERTAIN * self.rank_weights(block.outcome))
+        return [Margin(Directions.of_design(block, np.where(suspect, sides, 1.0)), suspect | True, suspect)]
+
+    def working_weights(self, block: Block, params: Array) -> Array:
+        return self.derivatives(block.outcome, block.predictor(params))[2]
+
+    def working(self, block: Block, params: Array, weights_at: Array) -> tuple[Array, Array]:
+        """Each row's working residual, and its working weight as of the covariance."""
+        _, score, weights = self.derivatives(block.outcome, block.predictor(params))
+        residuals = np.divide(score, weights, out=np.zeros_like(score), where=weights > 0)
+        return residuals, weights if weights_at is params else self.working_weights(block, weights_at)
+
+    def row_scores(self, block: Block, params: Array, weights_at: Array) -> Directions:
+        return Directions.of_design(block, np.multiply(*self.working(block, params, weights_at)))

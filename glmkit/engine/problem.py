@@ -15,7 +15,7 @@ from glmkit.lazy import cached_property
 
 
 class Point(NamedTuple):
-    theta: Array
+    params: Array
     deviance: float
     score: Array
     information: Array | None
@@ -28,7 +28,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shear:
+class BasisChange:
     """A change of basis that replaces some design columns by their residuals on earlier ones.
 
     Column `places[i]` becomes X · `combinations[i]`.
@@ -44,11 +44,11 @@ class Shear:
         return matrix
 
     def apply(self, block: Block) -> Block:
-        return replace(block, x=_ShearedBlock(block.x, self.places, block.x.times(self.combinations)))
+        return replace(block, x=_RebasedBlock(block.x, self.places, block.x.times(self.combinations)))
 
 
 @dataclass(frozen=True)
-class _ShearedBlock:
+class _RebasedBlock:
     base: DesignBlock
     places: Array
     residuals: Array
@@ -82,7 +82,7 @@ class Problem:
     source: Source
     likelihood: Likelihood
     free: Array
-    shear: Shear | None = None
+    basis_change: BasisChange | None = None
 
     @classmethod
     def of(cls, source: Source, likelihood: Likelihood) -> "Problem":
@@ -96,34 +96,42 @@ class Problem:
     @cached_property
     def lift(self) -> Array | None:
         """The map from the problem's parameters to those of the design's own basis, if the two differ."""
-        return None if self.shear is None else self.likelihood.lift(self.shear.matrix())
+        return None if self.basis_change is None else self.likelihood.lift(self.basis_change.matrix())
 
     def reduce(self, work: Callable[[Block], Any], combine: Callable[[Any, Any], Any] = add) -> Any:
         """One pass over the blocks, in the problem's own basis."""
-        shear = self.shear
-        return self.source.reduce(work if shear is None else lambda block: work(shear.apply(block)), combine)
+        basis_change = self.basis_change
+        return self.source.reduce(
+            work if basis_change is None else lambda block: work(basis_change.apply(block)), combine
+        )
 
-    def evaluate(self, theta: Array, curvature: Curvature = "expected", step: Array | None = None) -> Point:
+    def evaluate(self, params: Array, curvature: Curvature = "expected", step: Array | None = None) -> Point:
         """Where a pass is dear, the movement of the `step` that led here is measured on the way."""
         likelihood, arrival = self.likelihood, math.inf
         if step is None or self.source.in_memory:
-            sums = self.reduce(lambda block: likelihood.evaluate(block, theta, curvature))
+            sums = self.reduce(lambda block: likelihood.evaluate(block, params, curvature))
         else:
             sums, arrival = self.reduce(
                 lambda block: (
-                    likelihood.evaluate(block, theta, curvature),
-                    likelihood.movement(block, theta, step),
+                    likelihood.evaluate(block, params, curvature),
+                    likelihood.movement(block, params, step),
                 ),
                 lambda left, right: (add(left[0], right[0]), max(left[1], right[1])),
             )
-        deviance, score, information = likelihood.completed(self.reduce, theta, sums)
-        return Point(theta, float(deviance), score, information, arrival)
+        deviance, score, information = likelihood.completed(self.reduce, params, sums)
+        return Point(params, float(deviance), score, information, arrival)
 
-    def movement(self, theta: Array, step: Array) -> float:
+    def information(self, params: Array) -> Array:
+        """The expected information."""
+        information = self.evaluate(params).information
+        assert information is not None
+        return information
+
+    def movement(self, params: Array, step: Array) -> float:
         likelihood = self.likelihood
-        if likelihood.steady:
+        if likelihood.constant_information:
             return 0.0
-        return float(self.reduce(lambda block: likelihood.movement(block, theta, step), max))
+        return float(self.reduce(lambda block: likelihood.movement(block, params, step), max))
 
     def unit(self, deviance: Any) -> Any:
         """The change in deviance that a shift of one standard error makes, or less."""
@@ -133,6 +141,6 @@ class Problem:
         return abs(deviance) / count
 
 
-def rounding_noise(theta: Array, information: Array) -> Any:
+def rounding_noise(params: Array, information: Array) -> Any:
     """The gain that rounding in the linear predictor alone would promise."""
-    return (8 * EPSILON) ** 2 * abs((theta * theta).dot(information.diagonal()))
+    return (8 * EPSILON) ** 2 * abs((params * params).dot(information.diagonal()))

@@ -10,7 +10,7 @@ from glmkit import threads
 from glmkit.arrays import Array, quietly
 from glmkit.engine.batch import MATRIX_CELLS, evaluate_stack, invert_stack
 from glmkit.engine.problem import Problem
-from glmkit.engine.rank import conditioning_shear
+from glmkit.engine.rank import conditioning_basis
 from glmkit.engine.solve import Solution, maximise
 from glmkit.errors import DataError
 
@@ -25,36 +25,36 @@ def _together(problem: Problem, solution: Solution, targets: Array, sides: Array
     along = targets @ covariance
     variance = np.vecdot(along, targets)
     along, spread = along / variance[:, None], np.sqrt(rise * variance)
-    thetas = solution.theta + along * (sides * spread)[:, None]
+    candidates = solution.params + along * (sides * spread)[:, None]
     bounds, error, now = np.full(count, np.nan), np.full(count, np.inf), np.arange(count)
     tolerance = 1e-6 if problem.small else 1e-4
     own = False
     for passes in range(25):
-        deviance, score, information = evaluate_stack(problem, thetas[now], "observed" if own else "none")
+        deviance, score, information = evaluate_stack(problem, candidates[now], "observed" if own else "none")
         held = targets[now]
         if information is None:
-            pull, tangent = score @ covariance, along[now]
+            gradient, tangent = score @ covariance, along[now]
         else:
-            pull, tangent = (
+            gradient, tangent = (
                 invert_stack(information, moving[now])[0] @ np.stack([score, held], 2)
             ).transpose(2, 0, 1)
             tangent = tangent / np.vecdot(tangent, held)[:, None]
-        step = pull - tangent * np.vecdot(pull, held)[:, None]
-        gain = np.vecdot(step, score)
+        step = gradient - tangent * np.vecdot(gradient, held)[:, None]
+        decrement = np.vecdot(step, score)
         # The signed root of the profile deviance is nearly straight, so Newton's method suits it.
-        root = np.sqrt(deviance - gain - solution.deviance)
+        root = np.sqrt(deviance - decrement - solution.deviance)
         slope = -np.vecdot(score, tangent) / root
         shift = (math.sqrt(rise) - root) / slope
-        previous, error[now] = error[now], np.abs(shift) / spread[now] + np.abs(gain) / rise
-        thetas[now] += step + tangent * shift[:, None]
+        previous, error[now] = error[now], np.abs(shift) / spread[now] + np.abs(decrement) / rise
+        candidates[now] += step + tangent * shift[:, None]
         rate = error[now] / previous
         sound = (slope * sides[now] > 0) & (error[now] < 2)
         arrived = sound & (error[now] * (np.clip(3 * rate, 0.01, 1) if passes else 1) < tolerance)
-        bounds[now[arrived]] = np.vecdot(thetas[now[arrived]], held[arrived])
+        bounds[now[arrived]] = np.vecdot(candidates[now[arrived]], held[arrived])
         own = own or not (rate[sound] < 0.15).all() or not sound.all()
         if information is None:  # those that the shared information misled start again, closer in
             lost = now[~sound]
-            thetas[lost] = solution.theta + along[lost] * (0.5 * sides * spread)[lost, None]
+            candidates[lost] = solution.params + along[lost] * (0.5 * sides * spread)[lost, None]
             error[lost], sound = np.inf, np.ones(len(now), dtype=bool)
         if not len(now := now[sound & ~arrived]):
             break
@@ -71,14 +71,14 @@ def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: 
     tangent = solution.root @ solution.root[which] / (solution.root[which] @ solution.root[which])
 
     def excess(value: float) -> float:
-        if value == solution.theta[which] and not diverges:  # on a boundary, no fit is strictly valid here
+        if value == solution.params[which] and not diverges:  # on a boundary, no fit is strictly valid here
             return -1.0
-        theta = value * (np.arange(len(free)) == which)
+        params = value * (np.arange(len(free)) == which)
         try:
             fit = maximise(
                 held_problem,
-                start=None if divergence else solution.theta + tangent * (value - solution.theta[which]),
-                held=theta,
+                start=None if divergence else solution.params + tangent * (value - solution.params[which]),
+                held=params,
             )
         except DataError:  # the value leaves no valid mean
             return 1e3
@@ -96,7 +96,7 @@ def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: 
                 break
             inside, stride = inside - side * stride, 2 * stride
     else:
-        inside = float(solution.theta[which])
+        inside = float(solution.params[which])
         stride = max(
             math.sqrt(rise) * float(np.linalg.norm(solution.root[which])), 1e-6 * abs(inside), 1e-300
         )
@@ -110,13 +110,16 @@ def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: 
 
 def _conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Solution, Array]:
     """The problem and its exact least in a well-conditioned basis, and the map back to the design's."""
-    lift = np.eye(len(solution.theta))
-    if solution.delicate and (shear := conditioning_shear(problem, solution.theta)):
-        problem, lift = replace(problem, shear=shear), problem.likelihood.lift(shear.matrix())
-        theta, root = (np.linalg.solve(lift, part) for part in (solution.theta, solution.root))
-        solution = replace(solution, theta=theta, root=root)
+    lift = np.eye(len(solution.params))
+    if solution.ill_conditioned and (basis_change := conditioning_basis(problem, solution.params)):
+        problem, lift = (
+            replace(problem, basis_change=basis_change),
+            problem.likelihood.lift(basis_change.matrix()),
+        )
+        params, root = (np.linalg.solve(lift, part) for part in (solution.params, solution.root))
+        solution = replace(solution, params=params, root=root)
     # R's stopping rule can leave the deviance a little above its least.
-    point = problem.evaluate(solution.theta, "none")
+    point = problem.evaluate(solution.params, "none")
     return (
         problem,
         replace(solution, deviance=point.deviance - np.sum((point.score @ solution.root) ** 2)),
@@ -137,11 +140,11 @@ def profile_bounds(problem: Problem, solution: Solution, which: Array, rise: flo
     )
     with threads.single_blas():
         if not (solution.on_boundary or solution.several_peaks):
-            sheared, centre, lift = _conditioned(problem, solution)
+            rebased, centre, lift = _conditioned(problem, solution)
             height, quick = max(MATRIX_CELLS // len(lift) ** 2, 64), np.flatnonzero(finite)
             for start in range(0, len(quick), height):
                 group = quick[start : start + height]
-                bounds[group] = _together(sheared, centre, lift[targets[group]], sides[group], rise)
+                bounds[group] = _together(rebased, centre, lift[targets[group]], sides[group], rise)
         for bound in np.flatnonzero(np.isnan(bounds)):
             bounds[bound] = _alone(problem, solution, int(targets[bound]), sides[bound], rise)
     return bounds.reshape(-1, 2)

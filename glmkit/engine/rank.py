@@ -13,7 +13,7 @@ import scipy
 
 from glmkit.arrays import EPSILON, Array
 from glmkit.engine.likelihood import Directions
-from glmkit.engine.problem import Problem, Shear
+from glmkit.engine.problem import BasisChange, Problem
 from glmkit.engine.rows import Block
 from glmkit.errors import DataError
 
@@ -117,9 +117,9 @@ class Dependence:
         vectors[(scaled < 1e-14 * scaled.max(0, initial=0)) & (scaled > 0)] = 0
         return vectors
 
-    def shear(self) -> Shear | None:
+    def basis_change(self) -> BasisChange | None:
         places = np.flatnonzero(self.changed & self.independent)
-        return Shear(places, self.basis[:, places].T) if len(places) else None
+        return BasisChange(places, self.basis[:, places].T) if len(places) else None
 
 
 # The rows of a matrix on one block, in groups: each has the rows' vectors and their weights.
@@ -202,7 +202,7 @@ class Rank:
     """
 
     estimable: Array
-    shear: Shear | None
+    basis_change: BasisChange | None
     null_vectors: Array
     lengths: Array
 
@@ -214,25 +214,26 @@ def _design_dependence(problem: Problem, weights: Callable[[Block], Array]) -> D
     return find_dependence(problem, rows, problem.likelihood.columns(problem.free))
 
 
-def analyse(problem: Problem) -> Rank:
+def analyse_rank(problem: Problem) -> Rank:
     """Decide the rank of a problem's free columns, aliasing later ones as R does."""
     likelihood = problem.likelihood
     found = _design_dependence(problem, lambda block: likelihood.rank_weights(block.outcome))
     null_vectors = found.null_vectors(likelihood.columns(problem.free))
     scaled = np.abs(null_vectors) * found.lengths[:, None]
-    null_vectors[(scaled < 1e-10 * scaled.max(0, initial=0)) & (scaled > 0)] = 0
+    null_vectors[(scaled < 1e-12 * scaled.max(0, initial=0)) & (scaled > 0)] = 0
     weight = problem.source.over_outcomes(lambda outcome: likelihood.rank_weights(outcome).sum())
-    return Rank(found.independent, found.shear(), null_vectors, found.lengths / np.sqrt(weight))
+    return Rank(found.independent, found.basis_change(), null_vectors, found.lengths / np.sqrt(weight))
 
 
-def conditioning_shear(problem: Problem, theta: Array) -> Shear | None:
+def conditioning_basis(problem: Problem, params: Array) -> BasisChange | None:
     """The change of the design's own basis that makes the information well-conditioned at these parameters.
 
     A miscoded row can hide that two columns are nearly alike, until the fit takes its weight away.
     """
-    likelihood, shear = problem.likelihood, problem.shear
+    likelihood, basis_change = problem.likelihood, problem.basis_change
 
     def weights(block: Block) -> Array:
-        return likelihood.working_weights(block if shear is None else shear.apply(block), theta)
+        own = likelihood.working_weights(block if basis_change is None else basis_change.apply(block), params)
+        return np.nan_to_num(own, posinf=0)
 
-    return _design_dependence(Problem(problem.source, likelihood, problem.free), weights).shear()
+    return _design_dependence(Problem(problem.source, likelihood, problem.free), weights).basis_change()

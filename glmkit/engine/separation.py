@@ -5,7 +5,7 @@ their null space. Within it, the directions that make no nearly certain row wors
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from glmkit.engine.rank import find_dependence
 from glmkit.engine.rows import Block
 
 _ZERO = 1e-7
+# A sum of squares this far below another is only what rounding left of a change of basis.
+_ROUNDING = 1e-18
 _WORKING_ROWS = 2000
 # While the separated rows become certain, no other linear predictor may move by more than this.
 _HARMLESS = 1e-2
@@ -41,8 +43,8 @@ class Divergence:
     basis: Array
     signs: Array
     scales: Array
-    pivots: Array
-    push: float
+    pivots: Array = field(default_factory=lambda: np.zeros(0, dtype=np.intp))
+    push: float = 0.0
 
 
 def _null_space(gram: Array) -> Array:
@@ -79,12 +81,12 @@ def _furthest_point(objective: Array, rows: Array) -> Array:
 class _Cone:
     """The vectors u with Au ≥ 0. Only the rows of A that turn out to matter are ever collected."""
 
-    def __init__(self, problem: Problem, theta: Array, basis: Array, hint: Array) -> None:
+    def __init__(self, problem: Problem, params: Array, basis: Array, hint: Array) -> None:
         likelihood = problem.likelihood
 
         def rows(block: Block) -> tuple[Array, Array]:
             found = [
-                m.directions.along(block, basis.T).T[m.suspect] for m in likelihood.margins(block, theta)
+                m.directions.along(block, basis.T).T[m.suspect] for m in likelihood.margins(block, params)
             ]
             lengths = np.linalg.norm(stacked := np.concatenate(found), axis=1)
             return stacked[lengths > _ZERO] / lengths[lengths > _ZERO, None], lengths[lengths > _ZERO]
@@ -156,37 +158,42 @@ class _Cone:
         return np.asarray(signs)
 
 
-def find_divergence(problem: Problem, theta: Array, lift: Array | None) -> Divergence | None:
-    """The separation that a fit has run into, if any. Only `signs` is mapped through `lift` to the design's basis."""
-    likelihood, free = problem.likelihood, problem.free
+def find_divergence(problem: Problem, params: Array) -> Divergence | None:
+    """The separation that a fit has run into, if any. Only `signs` is mapped to the design's basis."""
+    likelihood, free, lift = problem.likelihood, problem.free, problem.lift
 
-    def suspects(block: Block) -> tuple[Array, int]:
-        margins = likelihood.margins(block, theta)
-        squares = sum(m.directions.outer(block, 1.0 * m.suspect).diagonal() for m in margins)
-        return np.asarray(squares), sum(int(m.suspect.sum()) for m in margins)
+    basis_change = problem.basis_change
 
-    def uncertain(block: Block) -> list[tuple[Directions, Array]]:
-        return [(m.directions, 1.0 * (m.present & ~m.suspect)) for m in likelihood.margins(block, theta)]
+    def sizes(block: Block) -> tuple[Array, Array, int]:
+        margins = likelihood.margins(block, params)
+        uncertain = sum(m.directions.outer(block, 1.0 * (m.present & ~m.suspect)).diagonal() for m in margins)
+        suspect = sum(m.directions.outer(block, 1.0 * m.suspect).diagonal() for m in margins)
+        return np.asarray(uncertain), np.asarray(suspect), sum(int(m.suspect.sum()) for m in margins)
 
-    squares, count = problem.reduce(suspects)
+    def uncertain_rows(block: Block) -> list[tuple[Directions, Array]]:
+        margins = likelihood.margins(block if basis_change is None else basis_change.apply(block), params)
+        return [(m.directions, 1.0 * (m.present & ~m.suspect)) for m in margins]
+
+    uncertain, suspect, count = problem.reduce(sizes)
     if not count:
         return None
-    # The same routine and tolerance as for the design's rank, so that the two never disagree.
-    dependence = find_dependence(problem, uncertain, free)
     # A far-out row must not set the scale on which the others are judged.
-    squares = np.where(dependence.lengths > 0, dependence.lengths**2, squares)
+    squares = np.where(uncertain > _ROUNDING * suspect, uncertain, suspect)
     free = free & (squares > 0)
-    if not (null := dependence.null_vectors(free)[free]).shape[1]:
+    # The same routine, tolerance and basis as for the design's rank, so that the two never disagree.
+    null = find_dependence(Problem(problem.source, likelihood, free), uncertain_rows, free).null_vectors(free)
+    if not null.shape[1]:
         return None
+    null = (null if lift is None else np.linalg.solve(lift, null))[free]
     scales = np.sqrt(np.where(free, squares, 1) / problem.source.size)
     null = null * scales[free, None]
     null, pivots = _echelon(null / np.abs(null).max(0))
-    basis = np.zeros((len(theta), null.shape[1]))
+    basis = np.zeros((len(params), null.shape[1]))
     basis[free] = null / scales[free, None]
-    hint = (theta * scales)[free][pivots]
+    hint = (params * scales)[free][pivots]
     hint = hint / max(np.abs(hint).max(), 1e-300)
 
-    cone = _Cone(problem, theta, basis, hint)
+    cone = _Cone(problem, params, basis, hint)
     inside, cut = cone.interior(hint)
     least = cone.over_rows(
         lambda rows, size: (rows @ inside * size)[rows @ inside > cut].min(initial=np.inf), min
@@ -199,28 +206,28 @@ def find_divergence(problem: Problem, theta: Array, lift: Array | None) -> Diver
         return None
     inside = within @ (within.T @ inside)  # sheds the linear programme's own tolerance
     span, pivots = _echelon(null @ within)
-    open_basis = np.zeros((len(theta), span.shape[1]))
+    open_basis = np.zeros((len(params), span.shape[1]))
     open_basis[free] = span / scales[free, None]
 
-    mapping = np.eye(len(theta)) if lift is None else lift
+    mapping = np.eye(len(params)) if lift is None else lift
     reach = np.abs(mapping) @ (free / scales)
     diverging = np.abs(mapping @ open_basis).max(1) > _ZERO * reach
     functionals = (mapping @ basis)[diverging]
-    signs = np.zeros(len(theta))
+    signs = np.zeros(len(params))
     signs[diverging] = cone.signs(functionals / np.linalg.norm(functionals, axis=1, keepdims=True), inside)
     direction = open_basis @ (null @ inside)[pivots]
     push = 1.2 * SATURATED / least
-    if _worst_loss(problem, theta, push * direction) > _HARMLESS:
+    if _worst_loss(problem, params, push * direction) > _HARMLESS:
         return None
     return Divergence(direction, open_basis, signs, scales, np.flatnonzero(free)[pivots], push)
 
 
-def _worst_loss(problem: Problem, theta: Array, step: Array) -> float:
+def _worst_loss(problem: Problem, params: Array, step: Array) -> float:
     """The most that a step moves an uncertain row either way, or a nearly certain one the wrong way."""
     likelihood = problem.likelihood
 
     def on_block(block: Block) -> float:
-        moves = [(m, m.directions.along(block, step[None])[0]) for m in likelihood.margins(block, theta)]
+        moves = [(m, m.directions.along(block, step[None])[0]) for m in likelihood.margins(block, params)]
         return max(
             float(np.where(m.suspect, -move, np.abs(move)).max(where=m.present, initial=0))
             for m, move in moves

@@ -1,4 +1,4 @@
-"""Fits one model: settles its rank, climbs, and looks into anything that did not settle."""
+"""Fits one model: decides its rank, finds its maximum, and checks the result."""
 
 import math
 from collections.abc import Iterable
@@ -11,9 +11,9 @@ from glmkit import threads
 from glmkit.arrays import Array, quietly
 from glmkit.engine import starts
 from glmkit.engine.boundary import along_barrier
-from glmkit.engine.newton import Summit, approach, climb, fisher_scoring, summit_at
+from glmkit.engine.newton import Optimum, fisher_scoring, newton, newton_until, optimum_at
 from glmkit.engine.problem import Point, Problem
-from glmkit.engine.rank import Rank, analyse, conditioning_shear, invert
+from glmkit.engine.rank import Rank, analyse_rank, conditioning_basis, invert
 from glmkit.engine.separation import Divergence, Undecided, find_divergence, lifted
 from glmkit.errors import DataError
 
@@ -35,25 +35,38 @@ class Controls:
 class Solution:
     """A maximum, in the design's own basis.
 
-    `theta` is always finite: 0 where aliased, and far along the `divergence` if there is one. The
-    unscaled covariance is root · rootᵀ, from the information at `anchor`. It is `delicate` if
+    `params` is always finite: 0 where aliased, and far along the `divergence` if there is one. The
+    unscaled covariance is root · rootᵀ, from the information at `weights_at`. It is `ill_conditioned` if
     forming that product would lose digits. `null_vectors` span the aliased design columns, in
     the units of `lengths`.
     """
 
-    theta: Array
+    params: Array
     estimated: Array
     root: Array
-    anchor: Array
+    weights_at: Array
     deviance: float
     iterations: int
     converged: bool
     on_boundary: bool = False
-    delicate: bool = False
+    ill_conditioned: bool = False
     null_vectors: Array | None = None
     lengths: Array | None = None
     divergence: Divergence | None = None
     several_peaks: bool = False
+
+    @classmethod
+    def without_covariance(cls, params: Array, deviance: float, converged: bool) -> "Solution":
+        """Estimates that no information matrix belongs to."""
+        return cls(
+            params,
+            np.ones(len(params), dtype=bool),
+            np.zeros((len(params), 0)),
+            params,
+            deviance,
+            0,
+            converged,
+        )
 
     @property
     def rank(self) -> int:
@@ -63,22 +76,22 @@ class Solution:
     def regular(self) -> bool:
         """Whether the likelihood is about quadratic here, so that nearby models can start from it."""
         return self.converged and not (
-            self.on_boundary or self.delicate or self.divergence or self.several_peaks
+            self.on_boundary or self.ill_conditioned or self.divergence or self.several_peaks
         )
 
 
-class _Doubtful(Exception):
+class _RankInDoubt(Exception):
     """The design's rank has to be analysed before going on."""
 
 
 def _check(problem: Problem, information: Array | None, analysed: bool) -> None:
     assert information is not None
     if not analysed and invert(information, problem.free).doubtful:
-        raise _Doubtful
+        raise _RankInDoubt
 
 
 def _from_cold(problem: Problem, held: Array, analysed: bool) -> Point:
-    point = problem.evaluate(starts.cold_start(problem, held))
+    point = problem.evaluate(starts.default_start(problem, held))
     _check(problem, point.information, analysed)
     if not point.valid:
         raise DataError(
@@ -88,25 +101,25 @@ def _from_cold(problem: Problem, held: Array, analysed: bool) -> Point:
     return point
 
 
-def _like_r(problem: Problem, controls: Controls, analysed: bool) -> Summit | tuple[Point, int] | None:
+def _like_r(problem: Problem, controls: Controls, analysed: bool) -> Optimum | tuple[Point, int] | None:
     """R's iteration from R's start, or None if that start is invalid."""
-    before, pull, information = problem.reduce(problem.likelihood.first_iteration)
+    before, gradient, information = problem.reduce(problem.likelihood.first_iteration)
     inverse = invert(information, problem.free)
-    if not math.isfinite(np.add.reduce(pull)):
+    if not math.isfinite(np.add.reduce(gradient)):
         return None
     if not analysed and inverse.doubtful:
-        raise _Doubtful
-    point = problem.evaluate(inverse.solve(pull))
+        raise _RankInDoubt
+    point = problem.evaluate(inverse.solve(gradient))
     if not point.valid:
         return None
     return fisher_scoring(problem, point, float(before), controls.tolerance, controls.budget, 1)
 
 
-def _climb_small(
+def _maximise_small(
     problem: Problem, held: Array, start: Array | None, controls: Controls, analysed: bool
-) -> Summit:
+) -> Optimum:
     like_r = controls.like_r and problem.likelihood.follows_r
-    reached: Summit | tuple[Point, int] | None
+    reached: Optimum | tuple[Point, int] | None
     if start is not None and (point := problem.evaluate(start)).valid:
         _check(problem, point.information, analysed)
         reached = (
@@ -116,130 +129,130 @@ def _climb_small(
         )
     else:
         reached = _like_r(problem, controls, analysed) if like_r else None
-    if isinstance(reached, Summit):
+    if isinstance(reached, Optimum):
         return reached
     # A first step or a given start can be wild, and end somewhere worse than the constant mean.
     cold = _from_cold(problem, held, analysed)
     point, spent = reached if reached and reached[0].deviance <= cold.deviance else (cold, 0)
-    summit = climb(problem, point, controls.budget - spent)
-    return replace(summit, iterations=summit.iterations + spent)
+    optimum = newton(problem, point, controls.budget - spent)
+    return replace(optimum, iterations=optimum.iterations + spent)
 
 
-def _climb_large(
+def _maximise_large(
     problem: Problem, held: Array, start: Array | None, controls: Controls, analysed: bool
-) -> Summit:
+) -> Optimum:
     if start is not None and (point := problem.evaluate(start)).valid:
         _check(problem, point.information, analysed)
-        return climb(problem, point, controls.budget)
-    if (preview := starts.preview(problem, held, analysed)).doubtful:
-        raise _Doubtful
-    if preview.theta is not None:
+        return newton(problem, point, controls.budget)
+    if (pilot_fit := starts.pilot_fit(problem, held, analysed)).doubtful:
+        raise _RankInDoubt
+    if pilot_fit.params is not None:
         # Where a pass is dear, only a rich sample's information is worth the risk of needing one more.
-        poor = not problem.source.in_memory and preview.rows < 2000 * problem.free.sum()
-        exact = problem.likelihood.steady or poor
-        point = problem.evaluate(preview.theta, "expected" if exact else "none")
+        poor = not problem.source.in_memory and pilot_fit.rows < 2000 * problem.free.sum()
+        exact = problem.likelihood.constant_information or poor
+        point = problem.evaluate(pilot_fit.params, "expected" if exact else "none")
         # Rows that the sample missed can make its fit a worse start than the constant mean.
-        if point.valid and point.deviance <= 1.5 * preview.null_deviance:
-            return climb(problem, point, controls.budget, preview.inverse, preview.sample)
-    return climb(problem, _from_cold(problem, held, analysed), controls.budget)
+        if point.valid and point.deviance <= 1.5 * pilot_fit.null_deviance:
+            return newton(problem, point, controls.budget, pilot_fit.inverse, pilot_fit.sample)
+    return newton(problem, _from_cold(problem, held, analysed), controls.budget)
 
 
 @dataclass(frozen=True)
 class _Result:
-    """A summit in the basis of its own problem, with any divergence."""
+    """An optimum in the basis of its own problem, with any divergence."""
 
     problem: Problem
-    summit: Summit
+    optimum: Optimum
     divergence: Divergence | None = None
 
 
-def _rebased(theta: Array, own: Problem, other: Problem) -> Array:
+def _rebased(params: Array, own: Problem, other: Problem) -> Array:
     """One problem's parameters in another's basis."""
-    if other.shear is own.shear:
-        return theta
-    theta = theta if own.lift is None else own.lift @ theta
-    return theta if other.lift is None else np.linalg.solve(other.lift, theta)
+    if other.basis_change is own.basis_change:
+        return params
+    params = params if own.lift is None else own.lift @ params
+    return params if other.lift is None else np.linalg.solve(other.lift, params)
 
 
-def _resume(problem: Problem, theta: Array, budget: int) -> Summit:
+def _resume(problem: Problem, params: Array, budget: int) -> Optimum:
     """Go on from valid parameters, without giving up when the steps gain little."""
     if problem.likelihood.edges:
-        return along_barrier(problem, theta, budget)
-    return climb(problem, problem.evaluate(theta), budget, patient=True)
+        return along_barrier(problem, params, budget)
+    return newton(problem, problem.evaluate(params), budget, patient=True)
 
 
-def _beyond(problem: Problem, summit: Summit, divergence: Divergence, budget: int) -> Summit:
+def _beyond(problem: Problem, optimum: Optimum, divergence: Divergence, budget: int) -> Optimum:
     """The maximum over the other rows, once the separated ones are certain."""
-    theta, free = summit.theta + divergence.push * divergence.direction, problem.free.copy()
+    params, free = optimum.params + divergence.push * divergence.direction, problem.free.copy()
     free[divergence.pivots] = False
     rest = replace(problem, free=free)
-    if summit.on_boundary:  # the barrier has already placed the other rows
-        pushed = summit_at(rest, theta, 0, settled=True, on_boundary=True)
+    if optimum.on_boundary:  # the barrier has already placed the other rows
+        pushed = optimum_at(rest, params, 0, converged=True, on_boundary=True)
         if math.isfinite(pushed.deviance):
             return pushed
-    return _resume(rest, theta, budget)
+    return _resume(rest, params, budget)
 
 
-def _diagnose(problem: Problem, summit: Summit, budget: int) -> _Result:
-    """Finish a climb that did not settle: it met a boundary, separation or a far-out row, or ran out of steps."""
-    divergence, steps = None, summit.iterations
+def _diagnose_nonconvergence(problem: Problem, optimum: Optimum, budget: int) -> _Result:
+    """Finish a run that did not converge: it met a boundary, separation or a far-out row, or ran out of steps."""
+    divergence, steps = None, optimum.iterations
     if problem.likelihood.edges and steps < budget:
-        inside = (summit.theta + starts.cold_start(problem, summit.theta)) / 2
-        summit = along_barrier(problem, inside, budget)
-        steps = min(steps + summit.iterations, budget - 1)
+        inside = (optimum.params + starts.default_start(problem, optimum.params)) / 2
+        optimum = along_barrier(problem, inside, budget)
+        steps = min(steps + optimum.iterations, budget - 1)
     for attempt in range(4):
-        if attempt and summit.settled and not (summit.inverse.doubtful or summit.on_boundary):
+        if attempt and optimum.converged and not (optimum.inverse.doubtful or optimum.on_boundary):
             break
         try:
-            found = find_divergence(problem, summit.theta, problem.lift)
+            found = find_divergence(problem, optimum.params)
         except Undecided:
-            summit = replace(summit, settled=False)
+            optimum = replace(optimum, converged=False)
             break
         if found and (divergence is None or len(found.pivots) > len(divergence.pivots)):
-            pushed = _beyond(problem, summit, found, budget)
+            pushed = _beyond(problem, optimum, found, budget)
             # A true divergence can only lower the deviance.
-            if pushed.deviance <= summit.deviance + SAME_DEVIANCE * problem.unit(summit.deviance):
-                summit, divergence, steps = pushed, found, steps + pushed.iterations
+            if pushed.deviance <= optimum.deviance + SAME_DEVIANCE * problem.unit(optimum.deviance):
+                optimum, divergence, steps = pushed, found, steps + pushed.iterations
                 continue
-        if summit.settled or attempt or steps >= budget:
+        if optimum.converged or attempt or steps >= budget:
             break
-        summit = _resume(problem, summit.theta, budget if problem.likelihood.edges else budget - steps)
-        steps += summit.iterations
-    return _Result(problem, replace(summit, iterations=steps), divergence)
+        optimum = _resume(problem, optimum.params, budget if problem.likelihood.edges else budget - steps)
+        steps += optimum.iterations
+    return _Result(problem, replace(optimum, iterations=steps), divergence)
 
 
 def _reconditioned(result: _Result, budget: int) -> _Result:
     """The same fit finished in a basis that suits its final weights, where its own has lost the digits."""
-    problem, summit = result.problem, result.summit
-    if summit.on_boundary or (shear := conditioning_shear(problem, summit.theta)) is None:
+    problem, optimum = result.problem, result.optimum
+    if optimum.on_boundary or (basis_change := conditioning_basis(problem, optimum.params)) is None:
         return result
-    sheared = replace(problem, shear=shear)
-    if not (point := sheared.evaluate(_rebased(summit.theta, problem, sheared))).valid:
+    rebased = replace(problem, basis_change=basis_change)
+    if not (point := rebased.evaluate(_rebased(optimum.params, problem, rebased))).valid:
         return result
-    again = climb(sheared, point, budget)
+    again = newton(rebased, point, budget)
     other = (
-        _Result(sheared, again)
-        if again.settled and again.inverse.definite
-        else _diagnose(sheared, again, budget)
+        _Result(rebased, again)
+        if again.converged and again.inverse.definite
+        else _diagnose_nonconvergence(rebased, again, budget)
     )
-    if not other.summit.deviance <= summit.deviance + SAME_DEVIANCE * problem.unit(summit.deviance):
+    if not other.optimum.deviance <= optimum.deviance + SAME_DEVIANCE * problem.unit(optimum.deviance):
         return result
     return replace(
-        other, summit=replace(other.summit, iterations=summit.iterations + other.summit.iterations)
+        other, optimum=replace(other.optimum, iterations=optimum.iterations + other.optimum.iterations)
     )
 
 
-def _finish(problem: Problem, summit: Summit, budget: int) -> _Result:
-    """Accept a summit that is settled and well-conditioned, and examine any other."""
-    if summit.settled and not summit.inverse.doubtful:
-        return _Result(problem, summit)
-    plain = summit.settled and summit.inverse.definite
-    result = _Result(problem, summit) if plain else _diagnose(problem, summit, budget)
+def _finish(problem: Problem, optimum: Optimum, budget: int) -> _Result:
+    """Accept an optimum that is converged and well-conditioned, and examine any other."""
+    if optimum.converged and not optimum.inverse.doubtful:
+        return _Result(problem, optimum)
+    plain = optimum.converged and optimum.inverse.definite
+    result = _Result(problem, optimum) if plain else _diagnose_nonconvergence(problem, optimum, budget)
     for _ in range(3):
-        trusted = result.summit.settled and not result.summit.inverse.doubtful
+        trusted = result.optimum.converged and not result.optimum.inverse.doubtful
         if (
             trusted
-            or result.summit.iterations == budget
+            or result.optimum.iterations == budget
             or (other := _reconditioned(result, budget)) is result
         ):
             break
@@ -247,7 +260,7 @@ def _finish(problem: Problem, summit: Summit, budget: int) -> _Result:
     return result
 
 
-def _from_start(problem: Problem, start: Array, inside: Array, best: Summit, budget: int) -> _Result | None:
+def _from_start(problem: Problem, start: Array, inside: Array, best: Optimum, budget: int) -> _Result | None:
     """The peak that a start leads to, unless it is the best one again. `inside` are valid parameters."""
     start = np.where(problem.free, start, inside)
     for _ in range(12):
@@ -257,39 +270,39 @@ def _from_start(problem: Problem, start: Array, inside: Array, best: Summit, bud
     else:
         return None
     unit = problem.unit(best.deviance)
-    point, steps, arrived = approach(problem, point, 1e-2 * unit, 12)
+    point, steps, arrived = newton_until(problem, point, 1e-2 * unit, 12)
     assert point.information is not None
-    apart = point.theta - best.theta
-    if arrived and best.settled and apart @ point.information @ apart < 0.1 * unit:
+    apart = point.params - best.params
+    if arrived and best.converged and apart @ point.information @ apart < 0.1 * unit:
         return None
-    summit = climb(problem, point, budget)
-    return _finish(problem, replace(summit, iterations=steps + summit.iterations), budget)
+    optimum = newton(problem, point, budget)
+    return _finish(problem, replace(optimum, iterations=steps + optimum.iterations), budget)
 
 
 def _highest_peak(problem: Problem, first: _Result, held: Array, budget: int) -> tuple[_Result, bool]:
     """The best of the peaks that starts of different kinds lead to, and whether there were several."""
-    likelihood, cold = problem.likelihood, starts.cold_start(problem, held)
-    margin = SAME_DEVIANCE * problem.unit(first.summit.deviance)
+    likelihood, cold = problem.likelihood, starts.default_start(problem, held)
+    margin = SAME_DEVIANCE * problem.unit(first.optimum.deviance)
     best, several = first, False
 
     def improved(candidates: Iterable[Array]) -> bool:
         nonlocal best, several
         before = best
         for start in candidates:
-            known = replace(best.summit, theta=_rebased(best.summit.theta, best.problem, problem))
+            known = replace(best.optimum, params=_rebased(best.optimum.params, best.problem, problem))
             if (other := _from_start(problem, start, cold, known, budget)) is None:
                 continue
-            rise = other.summit.deviance - best.summit.deviance
-            several |= other.summit.settled and best.summit.settled and abs(rise) > margin
-            if rise < -margin or (rise < margin and other.summit.settled > best.summit.settled):
+            rise = other.optimum.deviance - best.optimum.deviance
+            several |= other.optimum.converged and best.optimum.converged and abs(rise) > margin
+            if rise < -margin or (rise < margin and other.optimum.converged > best.optimum.converged):
                 best = other
         return best is not before
 
-    improved([cold] * likelihood.follows_r + list(likelihood.other_starts(problem, held)))
+    improved([cold] * likelihood.follows_r + starts.of_other_kinds(problem, held))
     for _ in range(_MOST_ROUNDS):
-        root = best.summit.inverse.root
+        root = best.optimum.inverse.root
         near = likelihood.starts_near(
-            best.problem, best.summit.theta, root, problem.unit(best.summit.deviance)
+            best.problem, best.optimum.params, root, problem.unit(best.optimum.deviance)
         )
         if not improved([_rebased(start, best.problem, problem) for start in near]):
             break
@@ -298,11 +311,11 @@ def _highest_peak(problem: Problem, first: _Result, held: Array, budget: int) ->
 
 def _no_worse_than_null(result: _Result, problem: Problem, held: Array, budget: int) -> _Result:
     """The result, if it beats the constant mean. If not, that start is followed with every safeguard."""
-    cold = problem.evaluate(starts.cold_start(problem, held))
+    cold = problem.evaluate(starts.default_start(problem, held))
     limit = cold.deviance + SAME_DEVIANCE * problem.unit(cold.deviance)
-    if not cold.valid or result.summit.deviance <= limit:
+    if not cold.valid or result.optimum.deviance <= limit:
         return result
-    return _finish(problem, climb(problem, cold, budget, patient=True), budget)
+    return _finish(problem, newton(problem, cold, budget, patient=True), budget)
 
 
 def _solve(
@@ -312,37 +325,37 @@ def _solve(
         likelihood = problem.likelihood.on_columns(rank.estimable)
         aliased = problem.likelihood.columns(problem.free) & ~rank.estimable
         problem = Problem(
-            problem.source, likelihood, problem.free & likelihood.parameters(~aliased), rank.shear
+            problem.source, likelihood, problem.free & likelihood.parameters(~aliased), rank.basis_change
         )
         if start is not None:
             start = np.where(problem.free, start, held)
             start = start if problem.lift is None else np.linalg.solve(problem.lift, start)
-    ascend = _climb_small if problem.small else _climb_large
-    summit = ascend(problem, held, start, controls, rank is not None)
-    if rank is None and not problem.small and summit.settled and summit.inverse.doubtful:
-        raise _Doubtful  # through rows that the sample missed
-    result, several = _finish(problem, summit, controls.budget), False
+    ascend = _maximise_small if problem.small else _maximise_large
+    optimum = ascend(problem, held, start, controls, rank is not None)
+    if rank is None and not problem.small and optimum.converged and optimum.inverse.doubtful:
+        raise _RankInDoubt  # through rows that the sample missed
+    result, several = _finish(problem, optimum, controls.budget), False
     # A fit that the user's limit cut short is reported as that.
-    if summit.settled or summit.iterations < controls.budget or controls.budget >= Controls.budget:
-        if result.summit is not summit:
+    if optimum.converged or optimum.iterations < controls.budget or controls.budget >= Controls.budget:
+        if result.optimum is not optimum:
             result = _no_worse_than_null(result, problem, held, controls.budget)
         if problem.likelihood.multimodal:
             result, several = _highest_peak(problem, result, held, controls.budget)
-    summit, divergence, lift = result.summit, result.divergence, result.problem.lift
-    theta, anchor, root = summit.theta, summit.anchor, summit.inverse.root
+    optimum, divergence, lift = result.optimum, result.divergence, result.problem.lift
+    params, weights_at, root = optimum.params, optimum.weights_at, optimum.inverse.root
     if lift is not None:
-        theta, anchor, root = lift @ theta, lift @ anchor, lift @ root
+        params, weights_at, root = lift @ params, lift @ weights_at, lift @ root
         divergence = divergence and lifted(divergence, lift)
     aliases = rank is not None and rank.null_vectors.shape[1] > 0
     return Solution(
-        theta,
+        params,
         problem.free,
         root,
-        anchor if problem.small else theta,
-        summit.deviance,
-        summit.iterations,
-        summit.settled,
-        summit.on_boundary,
+        weights_at if problem.small else params,
+        optimum.deviance,
+        optimum.iterations,
+        optimum.converged,
+        optimum.on_boundary,
         lift is not None,
         rank.null_vectors if rank and aliases else None,
         rank.lengths if rank and aliases else None,
@@ -366,5 +379,5 @@ def maximise(
     with nullcontext() if tiny else threads.single_blas():
         try:
             return _solve(problem, start, held, controls, None)
-        except _Doubtful:
-            return _solve(problem, start, held, controls, analyse(problem))
+        except _RankInDoubt:
+            return _solve(problem, start, held, controls, analyse_rank(problem))

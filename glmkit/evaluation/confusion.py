@@ -10,13 +10,13 @@ import scipy
 
 from glmkit.arrays import Array, quietly
 from glmkit.errors import DataError
-from glmkit.evaluation.labels import common_classes, dropped_note, find_level, read_pairs
+from glmkit.evaluation.labels import common_classes, find_level, read_pairs
 from glmkit.formula.values import label
 from glmkit.lazy import cached_property
 from glmkit.report.markup import Markup
 from glmkit.report.numbers import format_column, format_number, format_pvalues, round_to
 from glmkit.report.table import Exportable, Report, Table
-from glmkit.report.text import LINE_WIDTH, one_line
+from glmkit.report.text import LINE_WIDTH, missingness_lines, one_line
 
 _DIGITS = 4
 _TITLE = "Confusion Matrix and Statistics"
@@ -233,14 +233,14 @@ class ConfusionMatrix(Exportable):
         if len(self._classes) > 2:
             by_class = _matrix_lines(self._class_cells())
             body = ["", "Overall Statistics", *body, "", "Statistics by Class:", "", *by_class]
-        return "\n".join([_TITLE, "", *self._counts_text(), *body, *dropped_note(self._dropped)])
+        return "\n".join([_TITLE, "", *self._counts_text(), *body, *missingness_lines(self._dropped)])
 
     def _blocks(self, markup: Markup) -> list[str]:
         statistics = pd.DataFrame({"Value": {name: text for name, text in self._statistics() if name}})
         counts = self.counts.rename(index=lambda name: f"Prediction: {label(name)}")
         counts = counts.rename(columns=lambda name: f"Reference: {label(name)}")
         parts = [
-            Table(counts, title=[_TITLE], notes=dropped_note(self._dropped)),
+            Table(counts, title=[_TITLE], notes=missingness_lines(self._dropped)),
             Table(statistics, cells=statistics),
         ]
         if len(self._classes) > 2:

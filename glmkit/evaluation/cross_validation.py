@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,14 @@ from glmkit.arrays import Array, quietly
 from glmkit.errors import DataError, DataWarning, GlmkitError, GlmkitWarning, check_number, warn
 from glmkit.evaluation import folds as dealing
 from glmkit.evaluation import scores
-from glmkit.evaluation.heldout import Contender, Material, OwnModel, Refit, single_copies
+from glmkit.evaluation.estimators import Estimator
+from glmkit.evaluation.heldout import FoldData, FoldModel, OwnModel, single_copies
 from glmkit.evaluation.resamples import CrossValidation
-from glmkit.evaluation.rivals import Rival
-from glmkit.evaluation.scores import Target, counted
+from glmkit.evaluation.scores import Target
 from glmkit.evaluation.split import random_generator
 from glmkit.fitting.record import Record
-from glmkit.formula.frame import Frame
 from glmkit.report.progress import progress
+from glmkit.report.text import counted, missingness_lines
 
 _VERB = "cross_validate()"
 # Up to this many observations, the copies that a frequency weight stands for are dealt out one by one.
@@ -27,21 +27,10 @@ MOST_COPIES = 2_000_000
 Finding = tuple[str, type[GlmkitWarning] | None]
 
 
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """A fit, with the means to repeat its recipe."""
-
-    record: Record
-    refit: Refit
-
-    @property
-    def frame(self) -> Frame:
-        return self.record.trained(_VERB).in_memory(_VERB)[0]
-
-    def target(self, used: Array) -> Target:
-        """What happened in the rows at these positions of the data."""
-        target, frame = Target.in_training(self.record, _VERB), self.frame
-        return target if len(used) == frame.size else target.take(np.searchsorted(frame.positions, used))
+def _target(record: Record, used: Array) -> Target:
+    """What happened in the rows at these positions of the data."""
+    target, frame = Target.in_training(record, _VERB), record.rows(_VERB)[0]
+    return target if len(used) == frame.size else target.take(np.searchsorted(frame.positions, used))
 
 
 def _same_outcomes(first: Target, other: Target) -> bool:
@@ -57,22 +46,23 @@ def _same_outcomes(first: Target, other: Target) -> bool:
     )
 
 
-def _common_rows(fits: Mapping[Any, Fitted], findings: list[Finding]) -> tuple[Array, Target]:
+def _common_rows(fits: Mapping[Any, Record], findings: list[Finding]) -> tuple[Array, Target]:
     """The positions of the rows that every fit uses, and the first fit's response there."""
     (first_name, first), *others = fits.items()
-    for name, fit in others:
-        if not fit.frame.data.frame.index.equals(first.frame.data.frame.index):
+    frames = {name: fit.rows(_VERB)[0] for name, fit in fits.items()}
+    for name, _ in others:
+        if not frames[name].data.index.equals(frames[first_name].data.index):
             raise DataError(
                 f"The models {first_name!r} and {name!r} were fitted to different data "
-                f"({len(first.frame.data)} and {len(fit.frame.data)} rows). Fit both to the same frame."
+                f"({len(frames[first_name].data)} and {len(frames[name].data)} rows). Fit both to the same frame."
             )
     common = functools.partial(np.intersect1d, assume_unique=True)
-    used = functools.reduce(common, [fit.frame.positions for fit in fits.values()])
+    used = functools.reduce(common, [frame.positions for frame in frames.values()])
     if not len(used):
         raise DataError("No row is complete for every model. Fill in the missing values with impute=.")
-    target = first.target(used)
+    target = _target(first, used)
     for name, fit in others:
-        other, both = fit.target(used), f"The models {first_name!r} and {name!r}"
+        other, both = _target(fit, used), f"The models {first_name!r} and {name!r}"
         if not _same_outcomes(target, other):
             raise DataError(
                 f"{both} predict different things ({target.response.name} and {other.response.name}, with "
@@ -82,32 +72,29 @@ def _common_rows(fits: Mapping[Any, Fitted], findings: list[Finding]) -> tuple[A
             raise DataError(f"{both} have different frequency weights. Give both the same.")
         if np.any(target.outcome.prior != other.outcome.prior):
             findings.append((f"{name} is scored with the weights of {first_name}.", None))
-    if losses := [
-        f"{name} loses {lost}" for name, fit in fits.items() if (lost := fit.frame.size - len(used))
-    ]:
+    if losses := [f"{name} loses {lost}" for name in fits if (lost := frames[name].size - len(used))]:
         message = (
             f"The models use different rows, so all are trained and scored on the {len(used)} that they share: "
             f"{', '.join(losses)}. Use impute= to keep more."
         )
         findings.append((message, DataWarning))
-    if dropped := min(fit.record.tally.dropped for fit in fits.values()):
-        findings.append((f"({counted(dropped, 'observation')} deleted due to missingness)", None))
+    findings += [(line, None) for line in missingness_lines(min(fit.counts.dropped for fit in fits.values()))]
     return used, target
 
 
 def _score(
-    contenders: Mapping[Any, Contender], target: Target, batches: Any, plan: dealing.Plan, threshold: float
+    fold_models: Mapping[Any, FoldModel], target: Target, batches: Any, plan: dealing.Plan, threshold: float
 ) -> tuple[pd.DataFrame, dict[Any, int]]:
     """The scores of every model in every fold, and how many of its predictions ruled out what happened."""
     count, size = len(plan.labels), len(target.outcome.y)
-    parts: dict[Any, list[dict[str, Array]]] = {name: [] for name in contenders}
-    impossible = dict.fromkeys(contenders, 0)
-    with progress("cross_validate", len(contenders) * plan.repeats * count) as bar:
+    parts: dict[Any, list[dict[str, Array]]] = {name: [] for name in fold_models}
+    impossible = dict.fromkeys(fold_models, 0)
+    with progress("cross_validate", len(fold_models) * plan.repeats * count) as bar:
         for folds in batches:
             repeated = target if len(folds) == 1 else target.take(np.tile(np.arange(size), len(folds)))
             numbers = (folds + count * np.arange(len(folds))[:, None]).ravel()
-            for name, contender in contenders.items():
-                forecast = contender.forecast(folds, count, threshold, bar)
+            for name, model in fold_models.items():
+                forecast = model.forecast(folds, count, threshold, bar)
                 parts[name].append(scores.fold_scores(repeated, forecast, threshold, numbers))
                 impossible[name] += int(scores.ruled_out(repeated, forecast).sum())
     pieces = [piece for own in parts.values() for piece in own]
@@ -118,9 +105,9 @@ def _score(
             metrics["detection_rate"] == 0
         )
         metrics["f1"][missed] = 0
-    model, repeat, fold = np.indices((len(contenders), plan.repeats, count)).reshape(3, -1)
+    which, repeat, fold = np.indices((len(fold_models), plan.repeats, count)).reshape(3, -1)
     keys = {
-        "model": pd.Series(list(contenders)).array.take(model),
+        "model": pd.Series(list(fold_models)).array.take(which),
         "repeat": repeat + 1,
         "fold": pd.Series(plan.labels).array.take(fold),
     }
@@ -128,10 +115,10 @@ def _score(
 
 
 def _plan(
-    fit: Fitted, used: Array, target: Target, folds: Any, repeats: int, groups: Any, findings: list[Finding]
+    fit: Record, used: Array, target: Target, folds: Any, repeats: int, groups: Any, findings: list[Finding]
 ) -> tuple[dealing.Plan, Array | None]:
     """The folds; and, if frequency weights are dealt out copy by copy, which row each copy is."""
-    data, frequencies = fit.frame.data, target.outcome.frequencies
+    data, frequencies = fit.rows(_VERB)[0].data, target.outcome.frequencies
     if not dealing.is_count(folds):
         return dealing.given_folds(folds, repeats, groups, data, used), None
     if groups is not None:
@@ -153,10 +140,10 @@ def _plan(
 def cross_validate(
     models: Mapping[Any, Any], folds: Any, repeats: int, groups: Any, threshold: float, seed: int | None
 ) -> CrossValidation:
-    """`models` holds at least one `Fitted`, and any number of scikit-learn estimators."""
+    """`models` holds at least one `Record`, and any number of scikit-learn estimators."""
     check_number("repeats", repeats, 1, closed=True, whole=True)
     generator, findings = random_generator(seed), list[Finding]()
-    fits = {name: model for name, model in models.items() if isinstance(model, Fitted)}
+    fits = {name: model for name, model in models.items() if isinstance(model, Record)}
     first = next(iter(fits))
     used, target = _common_rows(fits, findings)
     target.check_threshold(threshold)
@@ -164,32 +151,30 @@ def cross_validate(
     if copies is not None:
         used, target = used[copies], replace(target, outcome=single_copies(target.outcome.take(copies)))
     inner_seed = int(generator.integers(2**31))
-    materials = {
-        name: Material.of(fit.record, used, plan.fixed, copies is not None) for name, fit in fits.items()
-    }
-    contenders: dict[Any, Contender] = {
-        name: OwnModel(materials[name], target, model.refit)
+    fold_data = {name: FoldData.of(fit, used, plan.fixed, copies is not None) for name, fit in fits.items()}
+    fold_models: dict[Any, FoldModel] = {
+        name: OwnModel(fold_data[name], target)
         if name in fits
-        else Rival(materials[first], target, name, model, inner_seed)
+        else Estimator(fold_data[first], target, name, model, inner_seed)
         for name, model in models.items()
     }
-    frame, impossible = _score(contenders, target, plan.batches(used, generator), plan, threshold)
+    frame, impossible = _score(fold_models, target, plan.batches(used, generator), plan, threshold)
 
     total = plan.repeats * len(plan.labels)
-    for name, contender in contenders.items():
-        if contender.log.folds["failed"] == total:
-            error = contender.first_error
+    for name, model in fold_models.items():
+        if model.log.folds["failed"] == total:
+            error = model.first_error
             raise GlmkitError(f"The model {name!r} failed in every fold. {error}") from error
-        findings += [(f"{name}: {text}", category) for text, category in contender.log.findings(total)]
+        findings += [(f"{name}: {text}", category) for text, category in model.log.findings(total)]
         if impossible[name]:
             ruled = f"{counted(impossible[name], 'prediction')} ruled out what happened"
             findings.append((f"{name}: {ruled}. {scores.floor_rule(target)}", None))
-        if not contender.gives_probabilities:
+        if not model.gives_probabilities:
             text = (
                 "gives no probabilities, so it has no log loss or Brier score, and it ignores the threshold."
             )
             findings.append((f"{name} {text}", None))
-    if not target.classes and any(repr(fit.record.family) != repr(target.family) for fit in fits.values()):
+    if not target.classes and any(repr(fit.family) != repr(target.family) for fit in fits.values()):
         findings.append(
             (f"Every mean deviance is that of the {target.family.name} family, as in {first}.", None)
         )

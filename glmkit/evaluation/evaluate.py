@@ -13,9 +13,10 @@ from glmkit.errors import DataError, DataWarning, NotAvailableError, warn
 from glmkit.evaluation import scores
 from glmkit.evaluation.confusion import ConfusionMatrix
 from glmkit.evaluation.roc import Roc
-from glmkit.evaluation.scores import Forecast, Target, counted
+from glmkit.evaluation.scores import Forecast, Target
 from glmkit.fitting import baseline, predict
 from glmkit.fitting.record import Record
+from glmkit.fitting.statistics import column_totals
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.values import label
 from glmkit.lazy import cached_property
@@ -23,7 +24,7 @@ from glmkit.plots import classification, regression
 from glmkit.report.markup import Markup
 from glmkit.report.numbers import format_column
 from glmkit.report.table import Exportable, Report, Table
-from glmkit.report.text import LINE_WIDTH
+from glmkit.report.text import LINE_WIDTH, counted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,9 +61,11 @@ def scored_rows(record: Record, data: Snapshot | None, offset: Any, verb: str) -
             raise DataError("offset= goes with new data. Pass data= too.")
         verb += " without data"
         new, target = predict.training_rows(record, verb), Target.in_training(record, verb)
-        offered = new.rows.size + record.tally.dropped
+        offered = new.rows.size + record.counts.dropped
     else:
-        new = predict.encode_new(record, data, offset=offset, unseen="nan", response=True)
+        new = predict.encode_new(
+            record.recipe, record.coding, data, offset=offset, unseen="nan", response=True
+        )
         target, offered = Target.of(record, new.rows.outcome), len(data)
     rows, index = new.rows, new.index if new.positions is None else new.index[new.positions]
     values = np.zeros((1, 0))
@@ -95,11 +98,11 @@ def _training_count(record: Record, scored: Scored) -> int:
     """How many of the rows the model was fitted to, as far as that can be told."""
     rows, training = scored.rows, record.training
     if training is None or training.frame is None:  # only totals are left to compare
-        if rows.size != record.tally.size:
+        if rows.size != record.counts.size:
             return 0
-        totals = rows.reduce(lambda b: b.x.transposed(b.outcome.counts * np.ones(len(b.outcome.y))))
-        naive = baseline.learn(record.recipe, scored.target.response, record.family, rows)
-        found, known = np.r_[totals / rows.totals[0], naive], np.r_[record.column_means, record.naive]
+        totals = column_totals(rows)
+        naive = baseline.learn(scored.target.response, record.family, rows)
+        found, known = np.r_[totals / rows.totals[0], naive], np.r_[record.column_means, record.baseline]
         return rows.size * np.allclose(found, known, rtol=1e-9, atol=1e-12)
     own = predict.training_rows(record, "evaluate()")
     old = _fingerprints(own.rows, Target.in_training(record, "evaluate()"))
@@ -274,7 +277,9 @@ def _unscored_note(record: Record, data: Snapshot | None, offset: Any, scored: S
     start = f"{counted(scored.skipped, 'row')} could not be scored"
     if data is not None:
         try:
-            complete = predict.encode_new(record, data, offset=offset, response=True).rows.size
+            complete = predict.encode_new(
+                record.recipe, record.coding, data, offset=offset, response=True
+            ).rows.size
             reason = "" if complete == scored.rows.size else "Some depend on an aliased coefficient."
         except DataError as error:
             reason = str(error).partition(" Recode it")[0]
@@ -316,5 +321,5 @@ def evaluate(record: Record, data: Any = None, threshold: float = 0.5, offset: A
         notes.append(
             f"In {counted(impossible, 'row')} the model rules out what happened. {scores.floor_rule(target)}"
         )
-    naive = baseline.predict(record.naive, target.response, record.family, target.outcome.offset, size)
+    naive = baseline.predict(record.baseline, target.response, record.family, target.outcome.offset, size)
     return Evaluation(scored, Forecast(naive), threshold, trained, record.formula.text, notes)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from glmkit import threads
 from glmkit.arrays import Array
 from glmkit.engine.batch import fit_folds
-from glmkit.engine.exponential import GlmLikelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Block, Outcome, Rows
 from glmkit.errors import (
@@ -21,23 +19,20 @@ from glmkit.errors import (
     SeparationWarning,
     silenced,
 )
-from glmkit.evaluation.scores import Forecast, Target, counted
+from glmkit.evaluation.refit import Refitter
+from glmkit.evaluation.scores import Forecast, Target
 from glmkit.fitting import baseline, predict
 from glmkit.fitting.prepare import Coding
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
-from glmkit.formula.design import Design, conform
-from glmkit.formula.evaluate import Evaluator
-from glmkit.formula.frame import Request, build_frame
+from glmkit.formula.design import Design
 from glmkit.formula.functions import DECLARATIONS
-from glmkit.formula.memory import Memory
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
-from glmkit.formula.values import cells, is_missing
 from glmkit.lazy import cached_property
 from glmkit.report.progress import Progress
+from glmkit.report.text import counted
 
-Refit = Callable[[Recipe, Snapshot], Record]
 _VERB = "cross_validate()"
 # Learnt from the rows, but only as a change of basis.
 _RESCALINGS = ("scale", "center", "standardize", "minmax", "poly")
@@ -89,73 +84,46 @@ class Log:
         ]
 
 
-def _without(recipe: Recipe, names: list[str]) -> Recipe:
-    """The recipe as it stands when some variables are constants."""
-    selection = recipe.selection and replace(recipe.selection, left_out=tuple(names))
-    return replace(recipe.with_request(formula=recipe.formula.without(names)), selection=selection)
-
-
 @dataclass(frozen=True, eq=False)
-class Material:
-    """A fit's recipe with the columns that it needs. `used` are the positions of the rows to be scored.
+class FoldData:
+    """A fit with the means to repeat it. `used` are the positions of the rows to be scored.
 
     `spare` holds the position and the fold of each row that the fit drops. They train beside the
     others, because knots and imputed values are learnt before incomplete rows go.
     """
 
     record: Record
-    recipe: Recipe
-    data: Snapshot
+    refitter: Refitter
     used: Array
     spare: Array
     copies: bool
 
     @classmethod
-    def of(cls, record: Record, used: Array, fixed: Array | None, copies: bool) -> "Material":
+    def of(cls, record: Record, used: Array, fixed: Array | None, copies: bool) -> "FoldData":
         """With `copies`, `used` repeats each row as often as its frequency weight says."""
-        frame, recipe = record.trained(_VERB).in_memory(_VERB)[0], replace(record.recipe, start=None)
-        data, response, state = frame.data, recipe.formula.response, record.coding.state
-        assert response is not None
-        if any(part.text in state for part in response.walk()):  # every fold must predict the same thing
-            value = Evaluator(data, recipe.request.bindings, Memory(state, learning=False)).variable(response)
-            data, node = data.with_columns({response.text: value}), Node("name", response.text, response.text)
-            recipe = recipe.with_request(formula=replace(recipe.formula, response=node))
+        frame, refitter = record.rows(_VERB)[0], Refitter.of(record, _VERB)
         if copies:
-            recipe = recipe.with_request(
-                frequencies=None, weights=None if recipe.has_classes else recipe.request.weights
+            weights = None if record.response.by_class else refitter.recipe.request.weights
+            refitter = replace(
+                refitter, recipe=refitter.recipe.with_request(frequencies=None, weights=weights)
             )
-        nodes = [*recipe.request.nodes(), *(recipe.request.impute_from or ())]
-        if selection := recipe.selection:
-            nodes += [*Request(selection.start).nodes(), *selection.widest.variables.values()]
-        names = [name for node in nodes for name in node.names()]
-        if isinstance(inner := recipe.options.get("folds"), str):  # an elastic net's own fold labels
-            names.append(inner)
-        columns = {name: data[name] for name in names if name in data}
         spare = np.zeros((2, 0), dtype=np.intp)
         if fixed is not None:
             dropped = np.setdiff1d(np.flatnonzero(fixed >= 0), frame.positions, assume_unique=True)
             spare = np.array([dropped, fixed[dropped]])
-        return cls(record, recipe, Snapshot(data.frame.iloc[:, :0], columns), used, spare, copies)
+        return cls(record, refitter, used, spare, copies)
 
-    def split(self, held: Array, fold: int) -> tuple[Snapshot, Snapshot]:
+    def split(self, held: Array, fold: int) -> tuple[Refitter, Snapshot]:
         """The training rows and the held-out ones."""
         training = np.concatenate([self.used[~held], self.spare[0, self.spare[1] != fold]])
-        return self.data.take(training), self.data.take(self.used[held])
+        return self.refitter.on_rows(training), self.refitter.data.take(self.used[held])
 
     def rows(self) -> Rows:
         """The rows to be scored, under the whole fit's coding."""
-        frame, rows = self.record.trained(_VERB).in_memory(_VERB)
+        frame, rows = self.record.rows(_VERB)
         if self.copies or len(self.used) < frame.size:
             rows = rows.take(np.searchsorted(frame.positions, self.used))
         return replace(rows, outcome=single_copies(rows.outcome)) if self.copies else rows
-
-    def constants(self, recipe: Recipe, training: Snapshot) -> list[str]:
-        """The predictors whose inputs do not vary in these rows."""
-        formula = recipe.selection.widest if recipe.selection else recipe.formula
-        evaluator = Evaluator(training, recipe.request.bindings, Memory(dict(self.record.coding.state)))
-        values = {name: evaluator.variable(node, True) for name, node in formula.predictors.items()}
-        present = {name: cells(value)[..., ~is_missing(value)] for name, value in values.items()}
-        return [name for name, array in present.items() if (array == array[..., :1]).all()]
 
 
 def single_copies(outcome: Outcome) -> Outcome:
@@ -164,19 +132,19 @@ def single_copies(outcome: Outcome) -> Outcome:
     return replace(outcome, weights=None if np.all(prior == 1) else prior, frequencies=None)
 
 
-class Contender(ABC):
+class FoldModel(ABC):
     """A model that is trained afresh for each fold."""
 
     gives_probabilities = True
     # What a fold may raise without ending the run.
     survivable: tuple[type[Exception], ...] = (GlmkitError, np.linalg.LinAlgError)
 
-    def __init__(self, material: Material, target: Target) -> None:
-        self.material, self.target, self.log = material, target, Log()
+    def __init__(self, data: FoldData, target: Target) -> None:
+        self.data, self.target, self.log = data, target, Log()
         self.first_error: Exception | None = None
 
     @abstractmethod
-    def trial(self, recipe: Recipe, training: Snapshot, held: Snapshot) -> Forecast:
+    def trial(self, training: Refitter, held: Snapshot) -> Forecast:
         """Train on some rows and predict others, with NaN where there is no prediction."""
 
     def together(self, folds: Array, count: int, values: Array) -> Array:
@@ -201,7 +169,7 @@ class Contender(ABC):
     def _one_fold(self, held: Array, fold: int) -> Forecast:
         try:
             with silenced():  # the whole fit has given them already
-                forecast = self._with_what_varies(*self.material.split(held, fold))
+                forecast = self._with_what_varies(*self.data.split(held, fold))
         except self.survivable as error:
             self.first_error = self.first_error or error
             self.log.add("failed", str(error))
@@ -211,39 +179,35 @@ class Contender(ABC):
             return Forecast(np.where(undefined, self._naive(held), forecast.values))
         return forecast
 
-    def _with_what_varies(self, training: Snapshot, held: Snapshot) -> Forecast:
-        recipe = self.material.recipe
+    def _with_what_varies(self, training: Refitter, held: Snapshot) -> Forecast:
         try:
-            return self.trial(recipe, training, held)
+            return self.trial(training, held)
         except GlmkitError:
-            if not (names := self.material.constants(recipe, training)):
+            training, names = training.without_constants(self.data.record.coding.state)
+            if not names:
                 raise
-        forecast = self.trial(_without(recipe, names), training, held)
+        forecast = self.trial(training, held)
         self.log.add("constant", names[0])
         return forecast
 
     def _naive(self, held: Array) -> Array:
         response, family, outcome = self.target.response, self.target.family, self.target.outcome
-        blank = Design(replace(self.material.record.layout, variables={}, terms=()), {}, int((~held).sum()))
-        recipe = replace(self.material.recipe, model="multinomial" if self.target.classes > 2 else "glm")
-        learnt = baseline.learn(recipe, response, family, Rows(blank, outcome.take(~held)))
+        blank = Design(replace(self.data.record.layout, variables={}, terms=()), {}, int((~held).sum()))
+        learnt = baseline.learn(response, family, Rows(blank, outcome.take(~held)))
         return baseline.predict(learnt, response, family, outcome.take(held).offset, int(held.sum()))
 
     def encode(self, recipe: Recipe, coding: Coding, training: Rows, held: Snapshot) -> predict.NewRows:
         """Held-out rows under a fold's coding. A level that it lacks becomes its commonest."""
-        frame = build_frame(recipe.request.for_new_rows(), held, Memory(coding.state, learning=False))
-        arrays = conform(coding.layout, frame.values)
-        variables = coding.layout.variables
-        unseen = [name for name in arrays if variables[name].kind != "number" and (arrays[name] < 0).any()]
-        for name in unseen:
-            commonest = np.bincount(training.design.arrays[name], training.outcome.frequencies).argmax()
-            arrays[name] = np.where(arrays[name] < 0, commonest, arrays[name])
+        unseen: list[str] = []
+
+        def commonest(name: str) -> int:
+            unseen.append(name)
+            return int(np.bincount(training.design.arrays[name], training.outcome.frequencies).argmax())
+
+        new = predict.encode_new(recipe, coding, held, unseen=commonest)
         if unseen:
             self.log.add("unseen", unseen[0])
-        rows = Rows(
-            Design(coding.layout, arrays, frame.size), Outcome(np.zeros(frame.size), offset=frame.offset)
-        )
-        return predict.NewRows(rows, held.frame.index, frame.rows)
+        return new
 
     def by_class(self, values: Array, labels: tuple[str, ...], absent: float = 0.0) -> Array:
         """Values for a fold's classes, as a forecast holds them for all classes."""
@@ -258,12 +222,12 @@ class Contender(ABC):
 def learns_only_coefficients(record: Record) -> bool:
     """Whether a fold's fit is the whole fit with some rows given no weight."""
     recipe, formula, state = record.recipe, record.formula, record.coding.state
-    plain = (
-        recipe.model in ("glm", "lm") and type(record.likelihood) is GlmLikelihood and record.joint is None
-    )
-    if not (plain and record.solution.regular and record.solution.rank) or record.likelihood.multimodal:
+    if (
+        not (record.model.batches_folds and record.solution.regular and record.solution.rank)
+        or record.likelihood.multimodal
+    ):
         return False
-    if recipe.selection or recipe.class_weight == "balanced" or any(record.tally.filled.values()):
+    if recipe.selection or recipe.class_weight == "balanced" or any(record.counts.filled.values()):
         return False
     factors = [variable for variable in record.layout.variables.values() if variable.kind != "number"]
     if any(len(factor.column_suffixes(False)) < len(factor.levels) - 1 for factor in factors):
@@ -283,17 +247,13 @@ def learns_only_coefficients(record: Record) -> bool:
     return not any(part.text in state for part in parts if part.kind == "call")
 
 
-class OwnModel(Contender):
+class OwnModel(FoldModel):
     """One of glmkit's fits."""
 
-    def __init__(self, material: Material, target: Target, refit: Refit) -> None:
-        super().__init__(material, target)
-        self.refit = refit
-
-    def trial(self, recipe: Recipe, training: Snapshot, held: Snapshot) -> Forecast:
-        record = self.refit(recipe, training)
+    def trial(self, training: Refitter, held: Snapshot) -> Forecast:
+        record = training.fit()
         solution = record.solution
-        new = self.encode(record.recipe, record.coding, record.trained(_VERB).in_memory(_VERB)[1], held)
+        new = self.encode(record.recipe, record.coding, record.rows(_VERB)[1], held)
         if solution.divergence is not None:
             self.log.add("separated")
         elif not solution.converged:
@@ -307,18 +267,18 @@ class OwnModel(Contender):
         means = new.rows.per_row(
             lambda block: predict.means(record, predict.linear_predictors(record, block))
         )
-        if record.recipe.has_classes:
-            means = self.by_class(means, record.coding.response.labels)
+        if record.response.by_class:
+            means = self.by_class(means, record.response.labels)
         elif self.target.classes:
             means = means.clip(0, 1)  # the log and identity links can leave the range
         return Forecast(new.spread(means))
 
     @cached_property
     def _problem(self) -> Problem | None:
-        record = self.material.record
+        record = self.data.record
         if not learns_only_coefficients(record):
             return None
-        return Problem(self.material.rows(), record.likelihood, record.solution.estimated)
+        return Problem(self.data.rows(), record.likelihood, record.solution.estimated)
 
     def together(self, folds: Array, count: int, values: Array) -> Array:
         done = super().together(folds, count, values)
@@ -332,14 +292,14 @@ class OwnModel(Contender):
 
     def _batch(self, problem: Problem, folds: Array, repeats: Array, own: Array, means: Array) -> Array:
         """Fit the folds `own` of these `repeats`, and write the means of their held-out rows."""
-        record, small = self.material.record, np.min_scalar_type(own.max(initial=0) + folds.max())
+        record, small = self.data.record, np.min_scalar_type(own.max(initial=0) + folds.max())
         included = folds.astype(small)[repeats] != own.astype(small)[:, None]
-        refits = fit_folds(problem, record.solution.theta, included)
+        refits = fit_folds(problem, record.solution.params, included)
         sound = refits.regular.copy()
 
         def write(block: Block) -> None:
             fold, row = np.divmod(np.flatnonzero(~included[:, block.rows]), len(block.outcome.y))
-            predicted = record.family.link.inverse(block.predictor(refits.theta)[fold, row])
+            predicted = predict.means(record, block.predictor(refits.params)[fold, row][None])[0]
             sound[fold[~np.isfinite(predicted)]] = False
             means[repeats[fold], row + block.rows.start] = (
                 predicted.clip(0, 1) if self.target.classes else predicted

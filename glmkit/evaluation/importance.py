@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array, quietly, total
-from glmkit.engine.rows import Block
-from glmkit.errors import GlmkitError, NotAvailableError, check_choice, check_number, listing
+from glmkit.arrays import Array, quietly
+from glmkit.errors import GlmkitError, check_choice, check_number, listing
 from glmkit.evaluation.evaluate import read_data, scored_rows
-from glmkit.evaluation.scores import Forecast, counted, row_losses
+from glmkit.evaluation.scores import Forecast, row_losses
 from glmkit.evaluation.split import random_generator
 from glmkit.fitting import predict
 from glmkit.fitting.record import Record
-from glmkit.inference.anova import contrast, stacked
-from glmkit.inference.nested import Parent, penalised_test
+from glmkit.inference.comparison.nested import Parent
+from glmkit.inference.comparison.tests import tests_for
 from glmkit.plots.importance import draw_importance
 from glmkit.report.progress import progress
 from glmkit.report.table import Table
+from glmkit.report.text import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,53 +69,27 @@ def _slopes(record: Record) -> tuple[Array, list[str]]:
 
 
 def _by_statistic(record: Record) -> Importance:
-    positions, names = _slopes(record)
+    (positions, names), (sizes, measure) = _slopes(record), record.model.coefficient_sizes(record)
     notes, estimated = [], record.solution.estimated[positions]
     if aliased := [name for name, known in zip(names, estimated, strict=True) if not known]:
         notes.append(f"Aliased: {listing(aliased)}.")
     if diverging := [names[i] for i in np.flatnonzero(estimated & ~record.finite[positions])]:
         notes.append(f"Separation leaves no statistic for {listing(diverging)}. Use method='deviance'.")
-    measure = f"absolute {'z' if record.family.fixed_dispersion else 't'} value"
-    return Importance({"importance": np.abs(record.statistics[positions])}, names, measure, notes)
-
-
-def _by_standardised_size(record: Record) -> Importance:
-    """Each coefficient times its column's standard deviation, which is what the penalty acts on."""
-    positions, names = _slopes(record)
-    source, theta = record.trained(_VERB).source, record.solution.theta
-    active = positions[theta[positions] != 0]
-    picks = np.where(active[:, None] == np.arange(len(theta)), theta, 0)
-    weight = source.totals[1]
-
-    def shares(block: Block) -> Array:
-        return block.x.times(picks)
-
-    centres = source.reduce(lambda block: total(shares(block), block.outcome.weights)) / weight
-    squares = source.reduce(
-        lambda block: total((shares(block) - centres[:, None]) ** 2, block.outcome.weights)
-    )
-    sizes = np.zeros(len(theta))
-    sizes[active] = np.sqrt(squares / weight)
-    return Importance({"importance": sizes[positions]}, names, "absolute standardised coefficient")
+    return Importance({"importance": sizes[positions]}, names, measure, notes)
 
 
 def _by_deviance(record: Record) -> Importance:
     """As in type II tests, a term is dropped from the model without the terms that contain it."""
-    parent, terms = Parent.of(record, _VERB), [set(term) for term in record.formula.terms]
-    above = [[j for j, other in enumerate(terms) if term < other] for term in terms]
-    smaller = stacked(parent, [parent.without([i, *higher]) for i, higher in enumerate(above)])
-    larger = stacked(parent, [parent.without(higher) for higher in above])
+    parent = Parent.of(record, "importance(method='deviance')")
+    smaller, larger = parent.partial_models(record.formula)
     with progress("importance"):
-        if record.recipe.method == "firth":
-            tests = [penalised_test(parent.problem, *pair) for pair in zip(smaller, larger, strict=True)]
-            df, change = np.reshape(tests, (-1, 2)).T
-        else:
-            pairs = contrast(parent, smaller, larger, False)
-            df, change = pairs.df, pairs.change
-    notes = ["A term is dropped after the interactions that contain it, as in type II tests."] * any(above)
+        pairs = tests_for(record).compare(parent, smaller, larger)
+    df, change, penalised = pairs.df, pairs.change, record.likelihood.unpenalised() is not record.likelihood
+    nested = bool((larger != parent.without([])).any())
+    notes = ["A term is dropped after the interactions that contain it, as in type II tests."] * nested
     if np.isnan(change).any():
         notes.append("NA marks a model that did not converge.")
-    measure = f"rise in {'penalised ' * (record.recipe.method == 'firth')}deviance without the term"
+    measure = f"rise in {'penalised ' * penalised}deviance without the term"
     return Importance({"importance": change, "Df": df.astype(int)}, record.formula.labels, measure, notes)
 
 
@@ -123,7 +97,7 @@ def _by_permutation(record: Record, data: Any, repeats: int, seed: int | None) -
     check_number("repeats", repeats, 1, closed=True, whole=True)
     generator, scored = random_generator(seed), scored_rows(record, read_data(record, data), None, _VERB)
     rows, target, weights = scored.rows, scored.target, scored.target.outcome.weights
-    beta = record.likelihood.split(record.solution.theta)[0]
+    beta = record.likelihood.split(record.solution.params)[0]
     eta = rows.per_row(lambda block: block.predictor(beta))
 
     def loss(predictor: Array) -> float:
@@ -169,10 +143,4 @@ def importance(record: Record, method: str, data: Any, repeats: int | None, seed
     for name, value in (("data", data), ("repeats", repeats), ("seed", seed)):
         if value is not None:
             raise GlmkitError(f"{name}= goes with method='permutation', not {method!r}. Leave it out.")
-    if record.recipe.model != "elastic_net":
-        return _by_statistic(record) if method == "statistic" else _by_deviance(record)
-    if method == "deviance":
-        raise NotAvailableError(
-            "The deviances of penalised fits cannot be compared term by term. Use method='permutation'."
-        )
-    return _by_standardised_size(record)
+    return _by_statistic(record) if method == "statistic" else _by_deviance(record)

@@ -80,11 +80,6 @@ def _one_column(given: Any, name: str) -> Any:
     return given
 
 
-def dropped_note(count: int) -> list[str]:
-    """The line that tells of incomplete pairs, if there were any."""
-    return [f"({count} observation{'s' * (count > 1)} deleted due to missingness)"] if count else []
-
-
 def as_classes(value: Value, name: str) -> Factor:
     """Class labels. Zeros and ones stand for both classes, even where only one occurs."""
     if isinstance(value, np.ndarray):
@@ -104,10 +99,6 @@ def as_classes(value: Value, name: str) -> Factor:
 def _check_few(count: int, name: str) -> None:
     if count > MOST_CLASSES:
         raise DataError(f"{name} has {count} distinct values, so it does not hold classes. {_USE_CLASSES}")
-
-
-def used_levels(factor: Factor) -> list[str]:
-    return [level for level, used in zip(factor.levels, factor.used(), strict=True) if used]
 
 
 def _meaning(level: str) -> str:
@@ -146,7 +137,7 @@ def common_classes(pairs: Pairs) -> tuple[Factor, Factor]:
     _check_comparable(actual, predicted)
     levels = _level_order(actual, predicted)
     # As in a binomial fit, unused levels do not stop two classes from being two.
-    if len(used := {*used_levels(actual), *used_levels(predicted)}) == 2:
+    if len(used := {*actual.used_levels(), *predicted.used_levels()}) == 2:
         levels = [level for level in levels if level in used]
     originals = tuple(own[level] for level in levels)
     return replace(actual.recoded(levels), originals=originals), predicted.recoded(levels)
@@ -172,7 +163,7 @@ def _check_comparable(actual: Factor, predicted: Factor) -> None:
             f"actual ({listing(actual.levels)}) and predicted ({listing(predicted.levels)}) share no label. "
             'Give both the same labels, as predict(type="class") does.'
         )
-    new = [level for level in used_levels(predicted) if level not in actual.levels]
+    new = [level for level in predicted.used_levels() if level not in actual.levels]
     if new and not (actual.declared and predicted.declared):
         ambiguity.check_spelling("actual with predicted", [*actual.levels, *new])
     if new and len(actual.levels) > 1:

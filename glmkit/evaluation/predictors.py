@@ -9,9 +9,9 @@ from glmkit.arrays import Array, quietly
 from glmkit.errors import DataError, FormulaError, listing, warn
 from glmkit.formula import terms
 from glmkit.formula.evaluate import Bindings, Evaluator, capture
-from glmkit.formula.memory import Memory
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node, name_node
+from glmkit.formula.transforms import TransformState
 from glmkit.formula.values import Factor, Matrix, Value, as_factor, as_number, is_missing, move_codes, take
 from glmkit.plots.exploration import Variable, predictors_figure
 
@@ -140,7 +140,7 @@ def plot_predictors(formula: str, data: Any) -> "Figure":
             f"Name the others ({listing((node.text for node in rest), 3)}) in another call."
         )
         del nodes[_MOST_PANELS:]
-    evaluator = Evaluator(*capture([model.response, *nodes], snapshot, Bindings()), Memory())
+    evaluator = Evaluator(*capture([model.response, *nodes], snapshot, Bindings()), TransformState())
     response, known = _response(model.response, evaluator)
     absent = len(known) - np.count_nonzero(known)
     predictors = [

@@ -12,13 +12,13 @@ import scipy
 from glmkit import threads
 from glmkit.arrays import Array, quietly, total
 from glmkit.errors import DataError, DataWarning, GlmkitError, check_number, listing, warn
-from glmkit.evaluation.labels import as_classes, dropped_note, find_level, read_pairs, used_levels
+from glmkit.evaluation.labels import as_classes, find_level, read_pairs
 from glmkit.formula.values import Factor, as_number, label
 from glmkit.lazy import cached_property
 from glmkit.plots import classification
 from glmkit.report.numbers import format_number, format_padded, format_pvalues
 from glmkit.report.table import Printed
-from glmkit.report.text import named_values
+from glmkit.report.text import missingness_lines, named_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -356,7 +356,7 @@ class Roc(Printed):
                 f"Data: {controls} < {cases}.",
                 f"Area under the curve: {format_number(self.auc, 4)}",
                 f"95% CI: {low}-{high} (DeLong)",
-                *dropped_note(len(self._dropped)),
+                *missingness_lines(len(self._dropped)),
             ]
         )
 
@@ -409,7 +409,7 @@ def roc(actual: Any, score: Any, positive: Any = None) -> Roc:
         )
     scores = as_number(pairs.other.codes if isinstance(pairs.other, Factor) else pairs.other)
     truth = as_classes(pairs.actual, "actual")
-    used = used_levels(truth)
+    used = truth.used_levels()
     if len(used) == 1:
         raise DataError(f"actual holds only the class {used[0]}. A ROC curve needs rows of both classes.")
     if len(used) > 2 and positive is None:

@@ -27,19 +27,22 @@ class Target:
 
     @classmethod
     def of(cls, record: Record, outcome: Outcome) -> "Target":
-        response = replace(record.coding.response, class_weights=None)
+        response = replace(record.response, class_weights=None)
         if len(response.labels) == 2:
-            outcome = replace(outcome, y=outcome.y.astype(float, copy=False))
+            response, outcome = (
+                replace(response, kind="numbers"),
+                replace(outcome, y=outcome.y.astype(float, copy=False)),
+            )
         return cls(response, record.family, outcome)
 
     @classmethod
     def in_training(cls, record: Record, verb: str) -> "Target":
         """The rows that a model was fitted to, without its class weights."""
-        frame, rows = record.trained(verb).in_memory(verb)
-        response = record.coding.response
+        frame, rows = record.rows(verb)
+        response = record.response
         if response.class_weights is None:
             return cls.of(record, rows.outcome)
-        return cls.of(record, read_outcome(record.recipe, replace(response, class_weights=None), frame))
+        return cls.of(record, read_outcome(record.family, replace(response, class_weights=None), frame))
 
     @property
     def classes(self) -> int:
@@ -182,7 +185,3 @@ def fold_scores(target: Target, forecast: Forecast, threshold: float, folds: Arr
     else:
         squares = (values**2).sum(0) - 2 * _of_actual(target, values) + 1
     return scores | {"log_loss": mean(row_losses(target, values)), "brier": mean(squares)}
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

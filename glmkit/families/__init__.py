@@ -6,6 +6,7 @@ from glmkit.errors import GlmkitError, check_choice
 from glmkit.families import bridge
 from glmkit.families.distributions import (
     Binomial,
+    Categorical,
     Gamma,
     Gaussian,
     InverseGaussian,
@@ -36,6 +37,7 @@ __all__ = [
     "LINKS",
     "Binomial",
     "CLogLog",
+    "Categorical",
     "Cauchit",
     "Family",
     "Gamma",

@@ -124,6 +124,21 @@ class Binomial(Family):
         return np.asarray(over_lower + over_upper)
 
 
+class Categorical(Family):
+    """One of several classes. The mean is the probability of each, and the link is that of their model."""
+
+    name = "categorical"
+    default_link = "logit"
+    mean_range = (0.0, 1.0)
+    fixed_dispersion = True
+
+    def variance(self, mu: Array) -> Array:
+        return np.asarray(mu * (1 - mu))
+
+    def unit_deviance(self, y: Array, mu: Array) -> Array:
+        return np.asarray(-2 * scipy.special.xlogy(y, mu))
+
+
 class QuasiBinomial(Binomial):
     """The binomial mean and variance, with an estimated dispersion."""
 

@@ -1,23 +1,36 @@
 """The naive prediction, which ignores every predictor: each class's share, or the mean response."""
 
-import functools
-
 import numpy as np
 
-from glmkit.arrays import Array
-from glmkit.engine.exponential import GlmLikelihood
-from glmkit.engine.rows import Source
+from glmkit.arrays import Array, total
+from glmkit.engine.rows import Outcome, Source
 from glmkit.families import Family
-from glmkit.fitting.recipe import Recipe
-from glmkit.fitting.response import Response, class_totals
+from glmkit.fitting.response import Response
 
 
-def learn(recipe: Recipe, response: Response, family: Family, source: Source) -> Array:
+def mean_response(family: Family, source: Source) -> tuple[float, float]:
+    """The linear predictor of the mean response, and a typical offset."""
+    log = family.link.name == "log"
+
+    def sums(outcome: Outcome) -> Array:
+        offset = np.zeros(1) if outcome.offset is None else outcome.offset
+        columns = np.broadcast_arrays(1.0, outcome.y, np.abs(outcome.y), np.exp(offset) if log else offset)
+        return np.array([total(column, outcome.weights) for column in columns])
+
+    weight, response, size, offset = source.over_outcomes(sums)
+    low, high = family.means
+    mean, slack = response / weight, 0.01 * (size / weight or 1.0)
+    if not low < mean < high or not np.isfinite(family.link(mean)):
+        mean = high - slack if mean >= high else max(mean, low) + slack
+    typical = np.log(offset / weight) if log else offset / weight
+    return float(family.link(mean)), float(typical) if np.isfinite(typical) else 0.0
+
+
+def learn(response: Response, family: Family, source: Source) -> Array:
     """Each class's share without the class weights; or the mean's linear predictor and a typical offset."""
     if not response.labels:
-        return np.array(GlmLikelihood(family).baseline(source))
-    count = functools.partial(class_totals, recipe, len(response.labels))
-    totals = source.over_partitions(lambda rows: count(rows.outcome)) / np.array(response.class_weights or 1)
+        return np.array(mean_response(family, source))
+    totals = source.over_outcomes(response.class_totals) / np.array(response.class_weights or 1)
     return np.asarray(totals / totals.sum())
 
 

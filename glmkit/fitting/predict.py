@@ -1,6 +1,7 @@
 """Predictions for the training rows or for new ones."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.engine.classes import ClassLikelihood
+from glmkit.covariance.covariance import critical_value
 from glmkit.engine.rows import Block, Outcome, Rows
 from glmkit.errors import (
     DataError,
@@ -20,19 +21,25 @@ from glmkit.errors import (
     listing,
     suggestion,
 )
-from glmkit.fitting.partitions import Partitioned
-from glmkit.fitting.recipe import role_node
+from glmkit.fitting.dask.partitions import Partitioned
+from glmkit.fitting.prepare import Coding
+from glmkit.fitting.recipe import Recipe, role_node
 from glmkit.fitting.record import Record
 from glmkit.fitting.response import read_outcome
 from glmkit.formula.blocks import QuadraticForm
 from glmkit.formula.design import Design, conform
 from glmkit.formula.evaluate import Evaluator
 from glmkit.formula.frame import Frame, build_frame
-from glmkit.formula.memory import Memory
+from glmkit.formula.layout import Layout
 from glmkit.formula.snapshot import Snapshot, is_dask
+from glmkit.formula.transforms import TransformState
 from glmkit.formula.values import Factor, as_factor, as_number
 
 _ZERO = 1e-7
+# A row depends on an aliased column if it misses their relation by this share of the columns' sizes.
+_ALIASED = 1e-10
+# What a level that the fit never saw gets: "raise", "nan", or the code that a function gives for its variable.
+Unseen = str | Callable[[str], int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +59,14 @@ class NewRows:
         return result
 
 
-def _seen(record: Record, frame: Frame, arrays: dict[str, Array], unseen: str) -> Array | None:
+def _seen(layout: Layout, frame: Frame, arrays: dict[str, Array], unseen: Unseen) -> Array | None:
     """The positions of the rows whose levels were all in the training rows, or None for all."""
     strange = None
-    for name, variable in record.layout.variables.items():
+    for name, variable in layout.variables.items():
         if variable.kind == "number" or arrays[name].min(initial=0) >= 0:
+            continue
+        if callable(unseen):
+            arrays[name] = np.where(arrays[name] < 0, unseen(name), arrays[name])
             continue
         if unseen == "raise":
             factor, at = as_factor(frame.values[name]), int(arrays[name].argmin())
@@ -70,14 +80,20 @@ def _seen(record: Record, frame: Frame, arrays: dict[str, Array], unseen: str) -
 
 
 def encode_new(
-    record: Record, data: Any, *, offset: Any = None, unseen: str = "raise", response: bool = False
+    recipe: Recipe,
+    coding: Coding,
+    data: Any,
+    *,
+    offset: Any = None,
+    unseen: Unseen = "raise",
+    response: bool = False,
 ) -> NewRows:
-    """New data (a table or a snapshot) under the fit's frozen coding.
+    """New data (a table or a snapshot) under a fit's frozen coding.
 
     With `response`, the outcome is read too, with its weights but not the class weights.
     """
     data = data if isinstance(data, Snapshot) else Snapshot.of(data)
-    request = record.recipe.request.for_new_rows(response)
+    request = recipe.request.for_new_rows(response)
     if offset is not None:
         node, data = role_node(
             "offset", np.full(len(data), offset) if isinstance(offset, Real) else offset, data
@@ -92,26 +108,26 @@ def encode_new(
             name in data or name in request.bindings.constants for name in node.names()
         ):
             request = replace(request, **{role: None})  # type: ignore[arg-type]
-    frame = build_frame(request, data, Memory(record.coding.state, learning=False))
-    design = Design(record.layout, arrays := conform(record.layout, frame.values), frame.size)
+    frame = build_frame(request, data, TransformState(coding.state, learning=False))
+    design = Design(coding.layout, arrays := conform(coding.layout, frame.values), frame.size)
     if response:
-        outcome = read_outcome(record.recipe, replace(record.coding.response, class_weights=None), frame)
+        outcome = read_outcome(recipe.model.family, replace(coding.response, class_weights=None), frame)
     else:
         outcome = Outcome(np.zeros(frame.size), offset=frame.offset)
     rows, positions = Rows(design, outcome), frame.rows
-    if (seen := _seen(record, frame, arrays, unseen)) is not None:
+    if (seen := _seen(coding.layout, frame, arrays, unseen)) is not None:
         rows, positions = rows.take(seen), frame.positions[seen]
     return NewRows(rows, data.index, positions)
 
 
 def training_rows(record: Record, verb: str) -> NewRows:
     """The rows that the model was fitted to."""
-    return NewRows(record.trained(verb).in_memory(verb)[1], record.index(verb), None)
+    return NewRows(record.rows(verb)[1], record.index(verb), None)
 
 
-def _moved(block: Block, directions: Array) -> Array:
+def _moved(block: Block, directions: Array, least: float) -> Array:
     """Which rows' linear predictors move along any of these directions of the coefficients."""
-    return QuadraticForm(directions).through_root(block.x) > _ZERO**2
+    return QuadraticForm(directions).through_root(block.x) > least**2
 
 
 def not_estimable(record: Record, block: Block) -> Array | None:
@@ -120,7 +136,7 @@ def not_estimable(record: Record, block: Block) -> Array | None:
     if vectors is None or lengths is None:
         return None
     sizes = lengths @ np.abs(vectors)
-    return _moved(block, vectors / np.where(sizes > 0, sizes, 1e-100))
+    return _moved(block, vectors / np.where(sizes > 0, sizes, 1e-100), _ALIASED)
 
 
 def linear_predictors(record: Record, block: Block, reported: bool = False) -> Array:
@@ -129,8 +145,8 @@ def linear_predictors(record: Record, block: Block, reported: bool = False) -> A
     A model of classes needs differences of them, so there they stay finite unless they are `reported`.
     """
     solution = record.solution
-    eta = block.predictor(record.likelihood.split(solution.theta)[0])
-    if solution.divergence is not None and (reported or not record.recipe.has_classes):
+    eta = block.predictor(record.likelihood.split(solution.params)[0])
+    if solution.divergence is not None and (reported or not record.response.by_class):
         drift = block.x.times(record.likelihood.split(solution.divergence.direction)[0])
         eta = np.where(np.abs(drift) > _ZERO, np.copysign(np.inf, drift), eta)
     if (unknown := not_estimable(record, block)) is not None:
@@ -140,23 +156,20 @@ def linear_predictors(record: Record, block: Block, reported: bool = False) -> A
 
 def means(record: Record, eta: Array) -> Array:
     """From linear predictors to (1, rows) means, or to (classes, rows) probabilities."""
-    likelihood, family = record.likelihood, record.family
-    if isinstance(likelihood, ClassLikelihood):
-        return likelihood.probabilities(eta, likelihood.split(record.solution.theta)[1])
-    return np.asarray(family.link.inverse(eta))
+    return record.model.mean(eta, record.likelihood.split(record.solution.params)[1])
 
 
 def link_errors(record: Record, block: Block, form: QuadraticForm) -> Array:
-    """The standard error of a GLM's linear predictor; NaN where it rests on a diverging coefficient."""
+    """The standard error of a lone linear predictor; NaN where it rests on a diverging coefficient."""
     errors = np.sqrt(block.x.quadratic(form))
     if (divergence := record.solution.divergence) is not None:
-        errors[_moved(block, divergence.basis)] = np.nan
+        errors[_moved(block, divergence.basis, _ZERO)] = np.nan
     return np.asarray(errors)
 
 
 def class_codes(record: Record, mean: Array, threshold: float) -> Array:
     """The predicted class of each row, from `means`, or -1 where there is none."""
-    if record.recipe.has_classes:
+    if record.response.by_class:
         codes = mean[1] > threshold if len(mean) == 2 else np.nan_to_num(mean).argmax(0)
     else:
         codes = mean[0] > threshold
@@ -164,7 +177,7 @@ def class_codes(record: Record, mean: Array, threshold: float) -> Array:
 
 
 def _classes(record: Record, new: NewRows, mean: Array, threshold: float) -> pd.Series:
-    response = record.coding.response
+    response = record.response
     if not response.labels:
         raise NotAvailableError(
             f"type='class' needs classes, and the family is {record.family.name}. Use type='response'."
@@ -181,9 +194,9 @@ def _classes(record: Record, new: NewRows, mean: Array, threshold: float) -> pd.
 
 def _terms(record: Record, new: NewRows, se_fit: bool) -> pd.DataFrame:
     """Each term's share of the linear predictor, centred on the training rows as in R."""
-    layout, theta, root = record.layout, record.solution.theta, record.covariance_root
+    layout, params = record.layout, record.solution.params
     count = len(layout.terms)
-    members = np.array([record.term_parameters(i) for i in range(count)], bool).reshape(count, len(theta))
+    members = np.array([record.term_parameters(i) for i in range(count)], bool).reshape(count, len(params))
     centres = record.column_means * layout.intercept
     diverging = (members & record.solution.estimated & ~record.finite).any(1)
 
@@ -194,33 +207,38 @@ def _terms(record: Record, new: NewRows, se_fit: bool) -> pd.DataFrame:
         return pd.DataFrame(new.spread(values).T, new.index, list(record.formula.labels), copy=False)
 
     shares = framed(
-        new.rows.per_row(lambda block: block.x.times(members * theta) - (members * theta @ centres)[:, None])
+        new.rows.per_row(
+            lambda block: block.x.times(members * params) - (members * params @ centres)[:, None]
+        )
     )
     if se_fit:
-        roots = [np.linalg.qr(root[own].T, mode="r") @ np.eye(len(theta))[own] for own in members]
+        roots = [
+            np.linalg.qr(record.covariance.root[own].T, mode="r") @ np.eye(len(params))[own]
+            for own in members
+        ]
         errors = new.rows.per_row(
             lambda block: np.array(
                 [np.linalg.norm(block.x.times(r) - (r @ centres)[:, None], axis=0) for r in roots]
             ).reshape(count, len(block.outcome.y))
         )
         shares = pd.concat({"fit": shares, "se_fit": framed(errors)}, axis=1)
-    shares.attrs["constant"] = float(theta @ centres)
+    shares.attrs["constant"] = float(params @ centres)
     return shares
 
 
 def _with_errors(
     record: Record, new: NewRows, on_link: bool, interval: str | None, level: float
 ) -> pd.DataFrame:
-    link, form = record.family.link, QuadraticForm(record.covariance_root, record.solution.delicate)
+    covariance = record.covariance
+    form = QuadraticForm(covariance.root, record.solution.ill_conditioned)
     eta, errors = new.rows.per_row(
         lambda b: np.array([linear_predictors(record, b)[0], link_errors(record, b, form)])
     )
     errors[np.isnan(eta)] = np.nan
-    columns = (
-        {"fit": eta, "se_fit": errors}
-        if on_link
-        else {"fit": link.inverse(eta), "se_fit": errors * np.abs(link.derivative(eta))}
-    )
+    columns = {"fit": eta, "se_fit": errors}
+    if not on_link:
+        slope = record.model.jacobian(eta[None], np.zeros(0))[0, 0]
+        columns = {"fit": means(record, eta[None])[0], "se_fit": errors * np.abs(slope)}
     if interval is not None:
         spread = (
             errors
@@ -228,10 +246,10 @@ def _with_errors(
             else np.sqrt(errors**2 + record.dispersion / new.rows.outcome.prior)
         )
         # Taken on the link scale, an interval stays inside the range of the mean.
-        ends = eta + np.array([[-1], [1]]) * record.critical_value(level) * spread
+        ends = eta + np.array([[-1], [1]]) * critical_value(level, covariance.df) * spread
         if not on_link:
             low, high = sorted(record.family.edges)
-            ends = np.sort(link.inverse(ends.clip(low + 0.0, high)), axis=0)
+            ends = np.sort([means(record, end[None])[0] for end in ends.clip(low + 0.0, high)], axis=0)
         columns |= {"lower": ends[0], "upper": ends[1]}
     return pd.DataFrame(new.spread(np.array(list(columns.values()))).T, new.index, list(columns), copy=False)
 
@@ -246,7 +264,7 @@ def _with_weights(record: Record, new: NewRows, data: Any) -> NewRows:
         raise DataError(
             f"A prediction interval depends on the row's weight. Add {request.weights.text} to the data."
         )
-    evaluator = Evaluator(snapshot, request.bindings, Memory(record.coding.state, learning=False))
+    evaluator = Evaluator(snapshot, request.bindings, TransformState(record.coding.state, learning=False))
     value = evaluator.variable(request.weights)
     if isinstance(value, Factor) or ((weights := as_number(value).reshape(-1)) < 0).any():
         raise DataError(f"The weights {request.weights.text} must be numbers of at least 0. Correct them.")
@@ -260,8 +278,8 @@ def _lazily(record: Record, data: Any, **options: Any) -> Any:
         raise NotAvailableError(
             "With a Dask frame, offset must be a number, a column or an expression of columns."
         )
-    wanted = ["nobs", "dispersion", "covariance_root"] * bool(options["se_fit"] or options["interval"])
-    wanted += ["covariance_root", "column_means"] * (options["kind"] == "terms")
+    wanted = ["nobs", "dispersion", "covariance"] * bool(options["se_fit"] or options["interval"])
+    wanted += ["column_means"] * (options["kind"] == "terms")
     portable = replace(record, training=None)
     vars(portable).update({name: getattr(record, name) for name in wanted})
     on_partition: Any = functools.partial(predict, portable, **options)
@@ -282,20 +300,20 @@ def predict(
     unseen: str = "raise",
 ) -> pd.Series | pd.DataFrame:
     """One row of predictions for each row of the data, or for each row used in the fit."""
-    model = record.recipe.model
+    model, single = record.model, record.likelihood.predictors == 1 and not record.likelihood.extras
     check_choice("type", kind, ("response", "link", "class", "terms"))
-    if kind == "terms" and record.recipe.has_classes:
-        raise NotAvailableError(f"This {model} fit has no type='terms'. Use type='link'.")
-    check_choice("interval", interval, (None, "confidence") + (("prediction",) if model == "lm" else ()))
+    if kind == "terms" and not single:
+        raise NotAvailableError(f"This {model.name} fit has no type='terms'. Use type='link'.")
+    check_choice("interval", interval, (None, *model.intervals))
     check_choice("unseen", unseen, ("raise", "nan"))
     check_number("level", level, 0, 1)
     check_number("threshold", threshold, 0, 1, closed=True)
-    if (se_fit or interval) and (
-        model not in ("glm", "lm") or kind == "class" or (interval and kind == "terms")
-    ):
+    if (se_fit or interval) and (not single or kind == "class" or (interval and kind == "terms")):
         raise NotAvailableError(
-            f"type={kind!r} on this {model} fit has no such errors. Leave out se_fit and interval."
+            f"type={kind!r} on this {model.name} fit has no such errors. Leave out se_fit and interval."
         )
+    if se_fit or interval:
+        record.require("standard errors", "predict() with se_fit or interval")
     if data is None and offset is not None:
         raise GlmkitError("offset= goes with new data. Pass data= too.")
     if data is None and record.training and isinstance(record.training.data, Partitioned):
@@ -312,7 +330,7 @@ def predict(
     new = (
         training_rows(record, "predict() without data")
         if data is None
-        else encode_new(record, data, offset=offset, unseen=unseen)
+        else encode_new(record.recipe, record.coding, data, offset=offset, unseen=unseen)
     )
     if kind == "terms":
         return _terms(record, new, se_fit)
@@ -328,8 +346,8 @@ def predict(
     )
     if kind == "class":
         return _classes(record, new, values, threshold)
-    if len(values) == 1 and model != "multinomial":
+    if len(values) == 1 and model.parts(record.coding) == ("",):
         return pd.Series(new.spread(values[0]), new.index, copy=False)
     return pd.DataFrame(
-        new.spread(values).T, new.index, list(record.coding.response.values[-len(values) :]), copy=False
+        new.spread(values).T, new.index, list(record.response.values[-len(values) :]), copy=False
     )

@@ -7,22 +7,21 @@ from typing import Any
 
 from glmkit.engine.rows import Rows, Source
 from glmkit.errors import NotAvailableError
-from glmkit.fitting.distributed import DaskRows
-from glmkit.fitting.partitions import Partitioned
-from glmkit.fitting.pooling import survey
+from glmkit.fitting.dask.learning import learn_from_partitions
+from glmkit.fitting.dask.partitions import Partitioned
+from glmkit.fitting.dask.rows import DaskRows
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.response import (
     Response,
-    class_totals,
     describe_response,
     read_outcome,
     with_class_weights,
 )
 from glmkit.formula.design import Design, conform
-from glmkit.formula.frame import Census, Frame, build_frame
+from glmkit.formula.frame import Frame, FrameSummary, build_frame
 from glmkit.formula.layout import Layout, describe_variables, lay_out
-from glmkit.formula.memory import Memory
 from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.transforms import TransformState
 from glmkit.formula.values import Matrix, as_factor
 
 
@@ -36,7 +35,7 @@ class Coding:
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class RowCounts:
     """How many rows were used (`size`) and dropped, and the missing and the imputed values by variable."""
 
     size: int
@@ -68,49 +67,54 @@ def encode(recipe: Recipe, coding: Coding, frame: Frame) -> Rows:
     design = Design(coding.layout, conform(coding.layout, frame.values), frame.size)
     cluster = frame.request.cluster
     clusters = None if cluster is None else as_factor(frame.values[cluster.text])
-    return Rows(design, read_outcome(recipe, coding.response, frame), clusters)
+    return Rows(design, read_outcome(recipe.model.family, coding.response, frame), clusters)
 
 
 def _encode_partition(recipe: Recipe, coding: Coding, layout: Layout, frame: Frame) -> Rows:
     return encode(recipe, replace(coding, layout=layout), frame)
 
 
-def _frame(recipe: Recipe, data: Snapshot, memory: Memory) -> Frame:
-    frame, response = build_frame(recipe.request, data, memory), recipe.formula.response
-    if recipe.has_classes and response and not isinstance(value := frame.values[response.text], Matrix):
+def _frame(recipe: Recipe, data: Snapshot, transforms: TransformState) -> Frame:
+    frame, response = build_frame(recipe.request, data, transforms), recipe.formula.response
+    if (
+        recipe.model.response_kind != "numbers"
+        and response
+        and not isinstance(value := frame.values[response.text], Matrix)
+    ):
         frame.values[response.text] = as_factor(value)
     return frame
 
 
-def _coding(recipe: Recipe, memory: Memory, census: Census) -> Coding:
-    census.check_rows(recipe.request.missing)
-    response = describe_response(recipe, census)
-    layout = lay_out(recipe.formula, describe_variables(recipe.formula, census, recipe.contrasts))
-    return Coding(memory.state, layout, response)
+def _coding(recipe: Recipe, transforms: TransformState, summary: FrameSummary) -> Coding:
+    summary.check_rows(recipe.request.missing)
+    assert recipe.formula.response is not None
+    response = describe_response(recipe.model, recipe.formula.response, summary)
+    layout = lay_out(recipe.formula, describe_variables(recipe.formula, summary, recipe.contrasts))
+    return Coding(transforms.state, layout, response)
 
 
-def prepare(recipe: Recipe, data: Snapshot) -> tuple[Coding, Tally, Training]:
+def prepare(recipe: Recipe, data: Snapshot) -> tuple[Coding, RowCounts, Training]:
     """Learn the coding from the data, and refuse data that cannot be fitted."""
     source_for: Callable[[Coding], Source]
-    memory, frame = Memory(), None
+    transforms, frame = TransformState(), None
     if isinstance(data, Partitioned):
-        pooled, census, whole = survey(recipe.request, data)
-        memory = pooled
+        pooled, summary, whole = learn_from_partitions(recipe.request, data)
+        transforms = pooled
 
         def source_for(coding: Coding) -> Source:
             read = functools.partial(_encode_partition, recipe, coding)
             plain = not (recipe.request.weights or coding.response.class_weights)
-            plain = plain and not isinstance(census.kinds[coding.response.name], Matrix)
-            totals = [(float(census.count), float(census.count))] if plain else []
-            return DaskRows(data, recipe.request, pooled, census, read, coding.layout, whole, totals)
+            plain = plain and not isinstance(summary.kinds[coding.response.name], Matrix)
+            totals = [(float(summary.count), float(summary.count))] if plain else []
+            return DaskRows(data, recipe.request, pooled, summary, read, coding.layout, whole, totals)
     else:
-        frame = _frame(recipe, data, memory)
-        census, source_for = frame.census(), functools.partial(encode, recipe, frame=frame)
-    coding = _coding(recipe, memory, census)
+        frame = _frame(recipe, data, transforms)
+        summary, source_for = frame.summary(), functools.partial(encode, recipe, frame=frame)
+    coding = _coding(recipe, transforms, summary)
     source = source_for(coding)
     if recipe.class_weight is not None:
-        totals = source.over_outcomes(functools.partial(class_totals, recipe, len(coding.response.labels)))
+        totals = source.over_outcomes(coding.response.class_totals)
         coding = replace(coding, response=with_class_weights(coding.response, recipe.class_weight, totals))
         source = source_for(coding)
-    tally = Tally(census.size, census.dropped, dict(census.gaps.most_common()), dict(census.filled))
-    return coding, tally, Training(data, source, frame)
+    counts = RowCounts(summary.size, summary.dropped, dict(summary.gaps.most_common()), dict(summary.filled))
+    return coding, counts, Training(data, source, frame)

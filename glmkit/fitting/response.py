@@ -1,22 +1,21 @@
 """Reads the response for a model: its classes, its range, and the weights that go with it."""
 
-import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from glmkit.arrays import Array, weighted
 from glmkit.engine.rows import Outcome
 from glmkit.errors import DataError, GlmkitError, check_number, listing
-from glmkit.families import Binomial
-from glmkit.fitting.recipe import Recipe
+from glmkit.families import Binomial, Family
 from glmkit.formula import ambiguity
-from glmkit.formula.frame import Census, Frame
+from glmkit.formula.frame import Frame, FrameSummary
 from glmkit.formula.layout import used_levels
 from glmkit.formula.limits import check_limit
+from glmkit.formula.syntax import Node
 from glmkit.formula.values import (
     Factor,
     Logical,
@@ -24,12 +23,15 @@ from glmkit.formula.values import (
     Value,
     as_factor,
     as_number,
-    collation_key,
     label,
-    to_float,
 )
 
+if TYPE_CHECKING:
+    from glmkit.fitting.model import Model
+
 MOST_CLASSES = 200
+# A response is numbers (shares of events among them), or one of several classes with or without an order.
+ResponseKind = Literal["numbers", "unordered", "ordered"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,18 @@ class Response:
     values: tuple[Any, ...] = ()
     coded: bool = False
     class_weights: tuple[float, ...] | None = None
+    kind: ResponseKind = "numbers"
+
+    @property
+    def by_class(self) -> bool:
+        """Whether `y` is a class code, and a prediction is a probability for each class."""
+        return self.kind != "numbers"
+
+    def class_totals(self, outcome: Outcome) -> Array:
+        """The weight in each class."""
+        if self.by_class:
+            return np.bincount(outcome.y, outcome.weights, len(self.labels)).astype(float)
+        return np.array([weighted(share, outcome.weights).sum() for share in (1 - outcome.y, outcome.y)])
 
 
 def _classes(name: str, factor: Factor, labels: tuple[str, ...]) -> Response:
@@ -51,29 +65,12 @@ def _classes(name: str, factor: Factor, labels: tuple[str, ...]) -> Response:
     return Response(name, labels, tuple(own[level] for level in labels), coded=True)
 
 
-def _merely_alphabetical(factor: Factor) -> bool:
-    """Whether text is in an order that sorting would give it, as pandas, R or a database sorts."""
-    texts = factor.originals or factor.levels
-    if factor.ordered or not factor.unranked or not all(isinstance(text, str) for text in texts):
-        return False
-    if all(low < high for low, high in itertools.pairwise(map(to_float, texts))):
-        return False
-    collations: tuple[Any, ...] = (
-        str,
-        str.casefold,
-        collation_key,
-        lambda text: collation_key("".join(filter(str.isalnum, text))),
-    )
-    return any(all(a <= b for a, b in itertools.pairwise(map(key, texts))) for key in collations)
-
-
-def describe_response(recipe: Recipe, census: Census) -> Response:
+def describe_response(model: "Model", node: Node, summary: FrameSummary) -> Response:
     """What the response is, refusing one that the model cannot take."""
-    node = recipe.formula.response
-    assert node is not None
-    name, value, binomial = node.text, census.kinds[node.text], isinstance(recipe.family, Binomial)
+    by_class = model.response_kind != "numbers"
+    name, value, binomial = node.text, summary.kinds[node.text], isinstance(model.family, Binomial)
     if isinstance(value, Matrix) and len(value.values) > 1:
-        if recipe.has_classes or not binomial or len(value.values) != 2:
+        if not binomial or len(value.values) != 2:
             raise DataError(
                 f"The response {name} has {len(value.values)} columns. Give one, or, with family='binomial', "
                 "cbind(successes, failures)."
@@ -86,20 +83,20 @@ def describe_response(recipe: Recipe, census: Census) -> Response:
         if isinstance(value, Logical) and binomial:
             return Response(name, ("FALSE", "TRUE"), (False, True))
         return Response(name, ("0", "1"), (0, 1)) if binomial else Response(name)
-    levels = used_levels(name, census)
+    levels = used_levels(name, summary)
     if not value.declared:
         ambiguity.check_not_numbers(name, levels)
-    if not binomial:
+    if not (binomial or by_class):
         remedy = "family='binomial'" if len(levels) == 2 else "gk.multinomial or gk.ordinal"
         raise DataError(
             f"The response {name} holds labels such as {listing(map(repr, levels), 3)}, but the "
-            f"{recipe.family.name} family needs numbers. Use {remedy}, or convert it with pd.to_numeric."
+            f"{model.family.name} family needs numbers. Use {remedy}, or convert it with pd.to_numeric."
         )
-    if len(levels) == 1 and (recipe.has_classes or not value.declared or len(value.levels) != 2):
+    if len(levels) == 1 and (by_class or not value.declared or len(value.levels) != 2):
         raise DataError(
             f"The response {name} has only one level, {levels[0]!r}, in the rows used. It needs two."
         )
-    if not recipe.has_classes:
+    if not by_class:
         if len(levels) > 2:
             raise DataError(
                 f"The response {name} has {len(levels)} levels ({listing(levels)}), but a binomial model "
@@ -110,19 +107,8 @@ def describe_response(recipe: Recipe, census: Census) -> Response:
     check_limit(
         len(levels), MOST_CLASSES, f"The response {name} has", "classes", "Is it a measurement? Use gk.glm."
     )
-    if recipe.model == "ordinal" and not value.declared:
-        raise DataError(
-            f"The response {name} is text, which does not say how {listing(levels)} are ordered. "
-            f"Write ordered({name}, levels = c(...)), or make it an ordered Categorical."
-        )
-    if recipe.model == "ordinal" and _merely_alphabetical(value):
-        inner = node.parts[0].text if node.is_call("factor", "as.factor", "C") else name
-        raise DataError(
-            f"The response {name} has its levels in alphabetical order ({listing(levels)}), which may not be "
-            f"their real order. Write ordered({inner}, levels = c(...)), lowest first, "
-            "or make it pd.Categorical(values, categories=[...], ordered=True)."
-        )
-    return _classes(name, value, levels)
+    model.check_response(node, value, levels)
+    return replace(_classes(name, value, levels), kind=model.response_kind)
 
 
 def with_class_weights(response: Response, chosen: str | Mapping[Any, float], totals: Array) -> Response:
@@ -146,13 +132,6 @@ def with_class_weights(response: Response, chosen: str | Mapping[Any, float], to
     return replace(response, class_weights=tuple(weights))
 
 
-def class_totals(recipe: Recipe, count: int, outcome: Outcome) -> Array:
-    """The weight in each class."""
-    if recipe.has_classes:
-        return np.bincount(outcome.y, outcome.weights, count).astype(float)
-    return np.array([weighted(share, outcome.weights).sum() for share in (1 - outcome.y, outcome.y)])
-
-
 def _codes(response: Response, value: Value, frame: Frame) -> Array:
     if isinstance(value, Logical) and response.labels == ("0", "1"):
         value = value.values
@@ -168,8 +147,7 @@ def _codes(response: Response, value: Value, frame: Frame) -> Array:
     return codes
 
 
-def _check_range(recipe: Recipe, name: str, y: Array, frame: Frame) -> None:
-    family = recipe.family
+def _check_range(family: Family, name: str, y: Array, frame: Frame) -> None:
     low, high = family.mean_range
     if not len(y) or (math.isinf(low) and math.isinf(high)):
         return
@@ -193,14 +171,14 @@ def _check_range(recipe: Recipe, name: str, y: Array, frame: Frame) -> None:
     )
 
 
-def read_outcome(recipe: Recipe, response: Response, frame: Frame) -> Outcome:
+def read_outcome(family: Family, response: Response, frame: Frame) -> Outcome:
     """The response of a frame as numbers, with its weights and offset."""
     value, trials = frame.values[response.name], None
     frequencies, weights = frame.numbers(frame.request.frequencies), frame.numbers(frame.request.weights)
-    if recipe.has_classes and weights is not None:  # as in nnet and MASS, these weights count cases
+    if response.by_class and weights is not None:  # as in nnet and MASS, these weights count cases
         frequencies, weights = weighted(weights, frequencies), None
     if response.coded:
-        y = _codes(response, value, frame).astype(np.intp if recipe.has_classes else float)
+        y = _codes(response, value, frame).astype(np.intp if response.by_class else float)
     elif isinstance(value, Matrix) and len(value.values) == 2:
         if value.values.min(initial=0) < 0:
             side, at = np.unravel_index(value.values.argmin(), value.values.shape)
@@ -213,11 +191,11 @@ def read_outcome(recipe: Recipe, response: Response, frame: Frame) -> Outcome:
         y = value.values[0] / trials
     else:
         y = as_number(value).reshape(-1)
-        _check_range(recipe, response.name, y, frame)
+        _check_range(family, response.name, y, frame)
     for factor in (trials, frequencies):
         weights = weights if factor is None else weighted(factor, weights)
     if response.class_weights is not None:
         by_class = np.array(response.class_weights)
-        extra = by_class[y] if recipe.has_classes else by_class[0] * (1 - y) + by_class[1] * y
-        y, weights = y if recipe.has_classes else y * by_class[1] / extra, weighted(extra, weights)
+        extra = by_class[y] if response.by_class else by_class[0] * (1 - y) + by_class[1] * y
+        y, weights = y if response.by_class else y * by_class[1] / extra, weighted(extra, weights)
     return Outcome(y, weights, frame.offset, frequencies, trials)

@@ -9,7 +9,7 @@ from glmkit.arrays import Array, quantiles
 from glmkit.errors import DataError, DataWarning, warn
 from glmkit.formula import limits
 from glmkit.formula.call import Call, column, flag, scalar, whole
-from glmkit.formula.memory import mean_of, spread_of
+from glmkit.formula.transforms import mean_of, spread_of
 from glmkit.formula.values import Logical, Matrix, Value, cells
 
 

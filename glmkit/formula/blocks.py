@@ -27,10 +27,10 @@ class DesignBlock(Protocol):
 
 @dataclass(frozen=True)
 class QuadraticForm:
-    """V = root · rootᵀ. An ill-conditioned V is `delicate`: forming it would lose the digits of xᵀVx."""
+    """V = root · rootᵀ. An ill-conditioned V is `ill_conditioned`: forming it would lose the digits of xᵀVx."""
 
     root: Array
-    delicate: bool = False
+    ill_conditioned: bool = False
 
     @cached_property
     def matrix(self) -> Array:
@@ -210,7 +210,7 @@ class CodedBlock:
         return gram
 
     def quadratic(self, form: QuadraticForm) -> Array:
-        if form.delicate:
+        if form.ill_conditioned:
             return form.through_root(self)
         matrix, columns = form.matrix, self.dense.columns
         mixed = matrix[np.ix_(self.places, self.places)] @ columns

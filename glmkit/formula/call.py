@@ -7,8 +7,8 @@ import numpy as np
 
 from glmkit.arrays import Array
 from glmkit.errors import DataError
-from glmkit.formula.memory import Learner, Memory
 from glmkit.formula.syntax import Node
+from glmkit.formula.transforms import Learner, TransformState
 from glmkit.formula.values import Factor, Logical, Matrix, as_factor, as_number
 
 
@@ -20,7 +20,7 @@ class Call:
     """
 
     node: Node
-    memory: Memory
+    transforms: TransformState
     counts: Array | None
     per_row: bool
     outside: dict[str, tuple[Array, float, float]] = field(default_factory=dict)
@@ -28,8 +28,8 @@ class Call:
     def learn(self, values: Array, learner: Learner, degree: int | None = None) -> Any:
         """What the learner made of these values in the training rows."""
         if not self.per_row:
-            return Memory().learn("", np.ravel(values), None, learner, degree)
-        return self.memory.learn(self.node.text, values, self.counts, learner, degree)
+            return TransformState().learn("", np.ravel(values), None, learner, degree)
+        return self.transforms.learn(self.node.text, values, self.counts, learner, degree)
 
 
 def column(value: Any) -> Array:

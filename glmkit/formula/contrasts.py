@@ -34,7 +34,7 @@ class Contrast:
 
 
 @dataclass(frozen=True, eq=False)
-class Coding:
+class FactorColumns:
     """The columns of a factor: indicators of all levels but `reference`, or a matrix with a row per level."""
 
     suffixes: tuple[str, ...]
@@ -99,7 +99,7 @@ def _orthogonal_polynomials(count: int) -> Array:
     return basis[1:].T
 
 
-def _given_matrix(name: str, contrast: Contrast, levels: tuple[str, ...]) -> Coding:
+def _given_matrix(name: str, contrast: Contrast, levels: tuple[str, ...]) -> FactorColumns:
     matrix = np.array(contrast.matrix)
     if contrast.row_names:
         if absent := [level for level in levels if level not in contrast.row_names]:
@@ -112,16 +112,16 @@ def _given_matrix(name: str, contrast: Contrast, levels: tuple[str, ...]) -> Cod
         )
     given = matrix.shape[1]
     if given >= len(levels) - 1 or not contrast.completed:
-        return Coding(contrast.suffixes or _numbered(given), matrix=matrix)
+        return FactorColumns(contrast.suffixes or _numbered(given), matrix=matrix)
     rest = np.linalg.qr(np.column_stack([np.ones(len(levels)), matrix]), mode="complete")[0][:, given + 1 :]
-    return Coding(
+    return FactorColumns(
         contrast.suffixes + _numbered(len(levels) - 1)[len(contrast.suffixes) :],
         None,
         np.hstack([matrix, rest]),
     )
 
 
-def code(name: str, contrast: Contrast, levels: tuple[str, ...]) -> Coding:
+def code(name: str, contrast: Contrast, levels: tuple[str, ...]) -> FactorColumns:
     """The contrast columns of a factor with these levels."""
     if contrast.scheme == "matrix":
         return _given_matrix(name, contrast, levels)
@@ -133,13 +133,15 @@ def code(name: str, contrast: Contrast, levels: tuple[str, ...]) -> Coding:
     elif contrast.reference is not None or contrast.position is not None:
         raise DataError(f"{name} has no level {contrast.reference!r}. Choose one of {listing(levels)}.")
     if contrast.scheme == "treatment":
-        return Coding(levels[:left_out] + levels[left_out + 1 :], left_out)
+        return FactorColumns(levels[:left_out] + levels[left_out + 1 :], left_out)
     if contrast.scheme == "poly":
         remedy = "Make it an unordered factor or a number."
         limits.check_limit(len(levels), limits.BASIS_SIZE, f"The ordered factor {name} has", "levels", remedy)
         suffixes = (".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, len(levels))))
-        return Coding(suffixes[: len(levels) - 1], matrix=_orthogonal_polynomials(len(levels)))
+        return FactorColumns(suffixes[: len(levels) - 1], matrix=_orthogonal_polynomials(len(levels)))
     from patsy import Helmert, Sum
 
     scheme = Sum(omit=left_out) if contrast.scheme == "sum" else Helmert()
-    return Coding(_numbered(len(levels) - 1), matrix=scheme.code_without_intercept(list(levels)).matrix)
+    return FactorColumns(
+        _numbered(len(levels) - 1), matrix=scheme.code_without_intercept(list(levels)).matrix
+    )

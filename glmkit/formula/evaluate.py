@@ -16,9 +16,9 @@ from glmkit.errors import DataError, FormulaError, GlmkitError, caller, silenced
 from glmkit.formula import ambiguity, dates, functions, limits, operators
 from glmkit.formula.call import Call
 from glmkit.formula.factors import CONTRASTS
-from glmkit.formula.memory import Memory
 from glmkit.formula.snapshot import Snapshot, dimensions, read_values
 from glmkit.formula.syntax import Node
+from glmkit.formula.transforms import TransformState
 from glmkit.formula.values import (
     Factor,
     Logical,
@@ -184,7 +184,7 @@ class Evaluator:
 
     data: Snapshot
     bindings: Bindings
-    memory: Memory
+    transforms: TransformState
     counts: Array | None = None
     unfilled: Snapshot | None = None
     generated: int = 0
@@ -254,9 +254,9 @@ class Evaluator:
 
     def learnt_zone(self, name: str) -> str | None:
         """The zone that a column of dates had at the fit."""
-        if self.memory.learning and (zone := self.own_zone(name)):
-            self.memory.state.setdefault(dates.zone_key(name), zone)
-        return self.memory.state.get(dates.zone_key(name))
+        if self.transforms.learning and (zone := self.own_zone(name)):
+            self.transforms.state.setdefault(dates.zone_key(name), zone)
+        return self.transforms.state.get(dates.zone_key(name))
 
     def zone(self, node: Node) -> str | None:
         """The zone of the instants in an expression. `as.Date` gives days of the calendar, which have none."""
@@ -287,29 +287,31 @@ class Evaluator:
             zone = self.learnt_zone(node.value) or (self.own_zone(node.value) and "UTC")
         elif node.is_call("as.Date") and self.zone(node.parts[0]):
             zone = "UTC"
-        return self.memory.pooled(f"dates of {node.text}", dates.as_levels(value, zone)) if zone else value
+        return (
+            self.transforms.pooled(f"dates of {node.text}", dates.as_levels(value, zone)) if zone else value
+        )
 
     def lookup(self, name: str, declared: bool) -> Any:
         if name in self.bindings.constants:
             return self.bindings.constants[name]
         if name in _BUILT_IN:  # a column named T or pi must not turn into the constant when new data lack it
-            if name in self.data and self.memory.learning:
-                self.memory.state[name] = 1.0
-            if name not in self.memory.state:
+            if name in self.data and self.transforms.learning:
+                self.transforms.state[name] = 1.0
+            if name not in self.transforms.state:
                 return _BUILT_IN[name]
         value = self.data[name]
         if isinstance(value, Factor):
             if (own := dates.zone_of(value)) and (zone := self.learnt_zone(name) or own) != own:
                 value = dates.rezoned(value, zone)
-            value = self.memory.pooled(name, value)
-            if self.memory.learning and not (declared or value.declared):
+            value = self.transforms.pooled(name, value)
+            if self.transforms.learning and not (declared or value.declared):
                 ambiguity.check_spelling(name, value.levels)
         return value
 
     def apply(self, node: Node, arguments: list[Any]) -> Any:
         if node.kind == "unary":
             return operators.unary(node.value, arguments[0])
-        call = Call(node, self.memory, self.counts, any(map(self.per_row, node.parts)), self.outside)
+        call = Call(node, self.transforms, self.counts, any(map(self.per_row, node.parts)), self.outside)
         if node.kind == "chain":
             result = arguments[0]
             for operator, right in zip(node.labels, arguments[1:], strict=True):
@@ -355,8 +357,8 @@ class Evaluator:
             with np.errstate(all="ignore"):
                 return read_values(function(*positional, **named), node.text)
 
-        if node.text in self.memory.state and not self.memory.learning:
-            if (frozen := self.memory.state[node.text]) is None:
+        if node.text in self.transforms.state and not self.transforms.learning:
+            if (frozen := self.transforms.state[node.text]) is None:
                 raise DataError(
                     "Its value for a row depends on the other rows, so it cannot be computed for new data. "
                     "Use scale(), mean() and their like, which are frozen at the fit, or add a column."
@@ -364,17 +366,17 @@ class Evaluator:
             return np.asarray(frozen, dtype=float)
         result = run(slice(None))
         if (
-            self.memory.learning
+            self.transforms.learning
             and not call.per_row
             and from_numpy is None
             and isinstance(result, np.generic)
         ):
-            return np.asarray(self.memory.recall(node.text, result.item), dtype=float)
-        if self.memory.learning and call.per_row:
+            return np.asarray(self.transforms.recall(node.text, result.item), dtype=float)
+        if self.transforms.learning and call.per_row:
             if cells(result).shape[-1:] != (len(self.data),):  # a summary, such as np.std(x)
-                return np.asarray(self.memory.recall(node.text, as_number(result).tolist))
+                return np.asarray(self.transforms.recall(node.text, as_number(result).tolist))
             if from_numpy is None and not _works_row_by_row(run, [result, *compress(arguments, by_row)]):
-                self.memory.recall(node.text, lambda: None)
+                self.transforms.recall(node.text, lambda: None)
         return _missing_where(result, arguments[0]) if node.value.endswith(".where") else result
 
 

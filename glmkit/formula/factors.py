@@ -18,7 +18,7 @@ _label_list = labels  # several functions below have an argument of R's named `l
 
 
 def _declared(call: Call, x: Value) -> Factor:
-    made = x if isinstance(x, Factor) else call.memory.pooled(call.node.text, as_factor(x))
+    made = x if isinstance(x, Factor) else call.transforms.pooled(call.node.text, as_factor(x))
     return made if made.declared else replace(made, declared=True, unranked=True)
 
 
@@ -55,7 +55,7 @@ def factor(
         # In training, R's rule holds: values outside the levels are missing. Later they are unseen.
         made = (
             made.recoded(tuple(dict.fromkeys(chosen + imputed)))
-            if call.memory.learning
+            if call.transforms.learning
             else made.led_by(chosen)
         )
         made = replace(made, unranked=False)
@@ -64,8 +64,8 @@ def factor(
         known = (
             chosen
             if levels is not None
-            else call.memory.recall(
-                call.node.text, lambda: [k for k in call.memory.used(made) if k not in imputed]
+            else call.transforms.recall(
+                call.node.text, lambda: [k for k in call.transforms.used(made) if k not in imputed]
             )
         )
         if len(names) == 1 < len(known):  # as in R, one label is a stem
@@ -83,21 +83,23 @@ def ordered(call: Call, x: Value, levels: Any = None, labels: Any = None) -> Fac
 
 def relevel(call: Call, x: Value, ref: Any) -> Factor:
     made, wanted = replace(_declared(call, x), trend=False), labels(ref)
-    if not call.memory.learning:
-        return made.led_by(call.memory.recall(call.node.text, list))
+    if not call.transforms.learning:
+        return made.led_by(call.transforms.recall(call.node.text, list))
     if not isinstance(ref, Factor):  # as in R, a number is a position
         wanted = [made.levels[whole(ref, "ref", 1, len(made.levels)) - 1]]
     if len(wanted) != 1 or wanted[0] not in made.levels:
         raise DataError(
             f"There is no level {listing(map(repr, wanted))}. Choose one of {listing(made.levels)}."
         )
-    return made.led_by(call.memory.recall(call.node.text, lambda: wanted))
+    return made.led_by(call.transforms.recall(call.node.text, lambda: wanted))
 
 
 def interaction(
     call: Call, *parts: Value, sep: Any = None, drop: Any = False, lex_order: Any = False
 ) -> Factor:
-    factors = [call.memory.pooled(f"{call.node.text}[{i}]", as_factor(part)) for i, part in enumerate(parts)]
+    factors = [
+        call.transforms.pooled(f"{call.node.text}[{i}]", as_factor(part)) for i, part in enumerate(parts)
+    ]
     slowest_first = 1 if flag(lex_order, "lex.order") else -1
     if not factors:
         raise DataError("It needs at least one factor.")
@@ -174,8 +176,8 @@ def with_contrast(call: Call, x: Value, contrast: Any = None, levels: Any = None
     if base is not None:
         chosen = r_treatment(call, base=base)
     is_from_r = len(call.node.parts) > 1 and call.node.parts[1].text.removeprefix("contr.") in SCHEMES
-    if chosen is not None and is_from_r and base is None and call.memory.learning:
-        chosen = replace(chosen, level_count=len(call.memory.used(made)))
+    if chosen is not None and is_from_r and base is None and call.transforms.learning:
+        chosen = replace(chosen, level_count=len(call.transforms.used(made)))
     if chosen is None:
         return replace(made, trend=bool(made.trend))
     return replace(made, contrast=replace(chosen, completed=chosen.scheme == "matrix"))

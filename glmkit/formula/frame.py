@@ -13,10 +13,10 @@ from glmkit.arrays import Array, quietly
 from glmkit.errors import DataError, DataWarning, listing, warn
 from glmkit.formula import impute
 from glmkit.formula.evaluate import Bindings, Evaluator
-from glmkit.formula.memory import Memory
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula
+from glmkit.formula.transforms import TransformState
 from glmkit.formula.values import Factor, Matrix, Value, as_number, cells, is_missing, take
 
 # Ends the key under which `gaps` counts a variable's rows that have a value, but one that `cut` has no band for.
@@ -80,7 +80,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Census:
+class FrameSummary:
     """What a frame holds, in a form that adds up over partitions.
 
     `size` counts the rows kept and `count` their frequency weights. `gaps` and `filled` count
@@ -95,17 +95,6 @@ class Census:
     filled: Counter[str]
     kinds: dict[str, Value]
     used: dict[str, Array]
-
-    def __add__(self, other: "Census") -> "Census":
-        return Census(
-            self.size + other.size,
-            self.count + other.count,
-            self.dropped + other.dropped,
-            self.gaps + other.gaps,
-            self.filled + other.filled,
-            self.kinds,
-            {name: used | other.used[name] for name, used in self.used.items()},
-        )
 
     def check_rows(self, missing: str) -> None:
         """Refuse a frame without rows, or one with gaps if those are not to be dropped."""
@@ -162,12 +151,12 @@ class Frame:
     def positions(self) -> Array:
         return np.arange(self.size) if self.rows is None else self.rows
 
-    def census(self) -> Census:
+    def summary(self) -> FrameSummary:
         frequencies = self.numbers(self.request.frequencies)
         formula = self.request.formula
         names = [*formula.predictors, *([formula.response.text] if formula.response else [])]
         values = {name: self.values[name] for name in names}
-        return Census(
+        return FrameSummary(
             self.size,
             self.size if frequencies is None else float(frequencies.sum()),
             self.dropped,
@@ -227,7 +216,7 @@ def _has_gaps(value: Value) -> bool:
 def _outside_breaks(node: Node, lacking: Array, evaluator: Evaluator) -> Array:
     """Which of the rows that lack a variable do so because of a `cut` in it. They are warned of."""
     found = np.zeros_like(lacking)
-    fate = "are left out" if evaluator.memory.learning else "get no prediction"
+    fate = "are left out" if evaluator.transforms.learning else "get no prediction"
     for part in node.walk():
         if part.text in evaluator.outside:
             rows, low, high = evaluator.outside[part.text]
@@ -285,9 +274,11 @@ def _without_weightless_rows(request: Request, evaluator: Evaluator) -> tuple[Ev
 
 
 @quietly
-def build_frame(request: Request, data: Snapshot, memory: Memory, complete: bool = False) -> Frame:
+def build_frame(
+    request: Request, data: Snapshot, transforms: TransformState, complete: bool = False
+) -> Frame:
     """Evaluate on all rows, as R does, and then drop the incomplete ones, unless all are known to be `complete`."""
-    evaluator, rows = _without_weightless_rows(request, Evaluator(data, request.bindings, memory))
+    evaluator, rows = _without_weightless_rows(request, Evaluator(data, request.bindings, transforms))
     filled: dict[str, int] = {}
     if request.impute:
         columns, filled = impute.fill(
@@ -296,7 +287,7 @@ def build_frame(request: Request, data: Snapshot, memory: Memory, complete: bool
         evaluator = replace(evaluator, data=evaluator.data.with_columns(columns), unfilled=evaluator.data)
     nodes, size = request.nodes(), len(evaluator.data)
     needed = {node.text for node in (request.formula.response, *request.formula.predictors.values()) if node}
-    evaluated = memory.gather(lambda node: evaluator.variable(node, node.text not in needed), nodes)
+    evaluated = transforms.gather(lambda node: evaluator.variable(node, node.text not in needed), nodes)
     values = {node.text: value for node, value in zip(nodes, evaluated, strict=True)}
     for node in request.offsets:
         _numeric(node, "offset", values[node.text])

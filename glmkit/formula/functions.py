@@ -12,8 +12,8 @@ from glmkit.arrays import Array, quantiles, total
 from glmkit.errors import DataError
 from glmkit.formula import bases, factors, limits
 from glmkit.formula.call import Call, column, scalar, whole
-from glmkit.formula.memory import Learner, mean_of, spread_of
 from glmkit.formula.operators import on_shared_levels, shaped_like, truth_of
+from glmkit.formula.transforms import Learner, mean_of, spread_of
 from glmkit.formula.values import (
     Factor,
     Logical,
@@ -73,7 +73,9 @@ def _ifelse(call: Call, test: Value, yes: Value, no: Value) -> Value:
     truth = truth_of(test)
     result = restore(np.where(np.isnan(truth), np.nan, np.where(truth == 1, if_true, if_false)))
     return (
-        call.memory.pooled(call.node.text, result) if isinstance(result, Factor) and call.per_row else result
+        call.transforms.pooled(call.node.text, result)
+        if isinstance(result, Factor) and call.per_row
+        else result
     )
 
 
@@ -126,7 +128,7 @@ def _relabelled(change: Callable[[str], str]) -> Callable[..., Value]:
     """A function from text to text."""
 
     def relabel(call: Call, x: Value) -> Value:
-        made = call.memory.pooled(call.node.text, as_factor(x))
+        made = call.transforms.pooled(call.node.text, as_factor(x))
         return from_labels(made.codes, [change(level) for level in made.levels])
 
     return relabel
@@ -153,14 +155,14 @@ def _as_numeric(call: Call, x: Value) -> Array:
 
     The training column decides which it is, whatever type new data have.
     """
-    memory, key = call.memory, call.node.text
-    if key not in memory.state and not (memory.learning and isinstance(x, Factor) and x.declared):
+    transforms, key = call.transforms, call.node.text
+    if key not in transforms.state and not (transforms.learning and isinstance(x, Factor) and x.declared):
         if isinstance(x, Factor):
             return _measured(to_float)(call, x)
         return column(x) if isinstance(x, Matrix) else as_number(x)
     made, source = as_factor(x), call.node.parts[0]
     drops_unused = source.is_call("factor", "droplevels") and len(source.parts) == 1
-    known = memory.recall(key, lambda: memory.used(made) if drops_unused else list(made.levels))
+    known = transforms.recall(key, lambda: transforms.used(made) if drops_unused else list(made.levels))
     made = made.led_by(known)
     if (made.codes >= len(known)).any():
         raise DataError(f"The level {made.levels[made.codes.max()]!r} was not in the training rows.")

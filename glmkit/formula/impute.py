@@ -13,10 +13,10 @@ from glmkit.errors import DataError, GlmkitError, check_choice, suggestion
 from glmkit.formula.evaluate import Evaluator
 from glmkit.formula.factors import MISSING_LEVEL
 from glmkit.formula.functions import DECLARATIONS
-from glmkit.formula.memory import Memory, mean_of
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula
+from glmkit.formula.transforms import TransformState, mean_of
 from glmkit.formula.values import Factor, Logical, Value, as_factor, as_number, cells, is_missing, take
 
 STRATEGIES = ("mean", "median", "mode", "level", "regression")
@@ -61,14 +61,16 @@ def fill(
 
     A regression leans on the `basis`, which outlasts changes of the formula so that the models stay nested.
     """
-    data, memory = evaluator.data, evaluator.memory
+    data, transforms = evaluator.data, evaluator.transforms
     variables = [*formula.variables.values(), *others]
     observed = formula.response.names() if formula.response else ()  # a response is never made up
     named = dict.fromkeys(name for node in variables for name in node.names())
     inputs = [name for name in named if name in data and name not in observed]
     basis = tuple(formula.predictors.values()) if basis is None else basis
     declared = _declared([*variables, *basis])
-    columns = dict(zip(inputs, memory.gather(lambda name: evaluator.lookup(name, True), inputs), strict=True))
+    columns = dict(
+        zip(inputs, transforms.gather(lambda name: evaluator.lookup(name, True), inputs), strict=True)
+    )
     columns = {name: value for name, value in columns.items() if cells(value).ndim == 1}
     categories = {n for n, value in columns.items() if n in declared or isinstance(value, Factor | Logical)}
     wanted = (
@@ -78,8 +80,8 @@ def fill(
     )
 
     def rule(name: str) -> Any:
-        if not memory.learning:
-            return memory.state.get(state_key(name))
+        if not transforms.learning:
+            return transforms.state.get(state_key(name))
         strategy = _suited(name, wanted[name], name in categories, isinstance(impute, str))
         if strategy != "regression" or (name in categories and _too_many_levels(columns[name])):
             return strategy and _fixed(name, strategy.replace("regression", "mode"), columns[name], evaluator)
@@ -87,9 +89,11 @@ def fill(
         others = {n: value for n in names if cells(value := evaluator.lookup(n, True)).ndim == 1}
         factors = {n for n in others if n in _declared(basis) or isinstance(others[n], Factor | Logical)}
         kinds, own = factors | categories & {name}, others | {name: columns[name]}
-        return memory.recall(state_key(name), lambda: _regress(name, kinds, own, evaluator))
+        return transforms.recall(state_key(name), lambda: _regress(name, kinds, own, evaluator))
 
-    rules = {name: found for name, found in zip(wanted, memory.gather(rule, wanted), strict=True) if found}
+    rules = {
+        name: found for name, found in zip(wanted, transforms.gather(rule, wanted), strict=True) if found
+    }
     gaps = {name: missing for name in rules if (missing := is_missing(columns[name])).any()}
     filled = {}
     for name, missing in gaps.items():
@@ -133,7 +137,7 @@ def _typical(name: str, column: Value, strategy: str, evaluator: Evaluator) -> A
     }
     try:
         key = f"{strategy} of {name}"
-        return evaluator.memory.learn(
+        return evaluator.transforms.learn(
             key, values, evaluator.counts, learners[strategy], 1 if strategy == "mean" else None
         )
     except DataError as error:
@@ -147,7 +151,7 @@ def _too_many_levels(column: Value) -> bool:
 def _fixed(name: str, strategy: str, column: Value, evaluator: Evaluator) -> Any:
     """The rule that fills every gap with one value."""
     value = MISSING_LEVEL if strategy == "level" else _typical(name, column, strategy, evaluator)
-    return evaluator.memory.state.setdefault(state_key(name), {"strategy": strategy, "value": value})
+    return evaluator.transforms.state.setdefault(state_key(name), {"strategy": strategy, "value": value})
 
 
 def _features(inputs: Mapping[str, Any], columns: Snapshot, rows: Array) -> Array:
@@ -176,9 +180,11 @@ def _regress(
         if other in categories:
             column = as_factor(column)
         if not isinstance(column, Factor):
-            inputs[other] = {"centre": _typical(other, column, "mean", replace(evaluator, memory=Memory()))}
+            inputs[other] = {
+                "centre": _typical(other, column, "mean", replace(evaluator, transforms=TransformState()))
+            }
         elif column.used().sum() <= _MOST_DUMMIES:
-            column = column.recoded(evaluator.memory.used(column))
+            column = column.recoded(evaluator.transforms.used(column))
             tally = np.bincount(column.codes.astype(np.intp) + 1, evaluator.counts, len(column.levels) + 1)[
                 1:
             ]

@@ -15,8 +15,8 @@ import numpy as np
 from glmkit.arrays import Array
 from glmkit.errors import DataError, GlmkitError, listing, suggestion
 from glmkit.formula import ambiguity, contrasts, limits
-from glmkit.formula.contrasts import Coding, Contrast
-from glmkit.formula.frame import Census
+from glmkit.formula.contrasts import Contrast, FactorColumns
+from glmkit.formula.frame import FrameSummary
 from glmkit.formula.functions import DECLARATIONS
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula, Term
@@ -62,12 +62,12 @@ class Variable:
     contrast: Contrast | None = None
 
     @cached_property
-    def _contrast_coding(self) -> Coding:
+    def _contrast_coding(self) -> FactorColumns:
         return contrasts.code(self.name, self.contrast or Contrast(), self.levels)
 
-    def coding(self, full: bool) -> Coding:
+    def coding(self, full: bool) -> FactorColumns:
         """A factor's columns: one for every level, or its contrasts."""
-        return Coding(self.levels) if full else self._contrast_coding
+        return FactorColumns(self.levels) if full else self._contrast_coding
 
     def column_suffixes(self, full: bool) -> tuple[str, ...]:
         return self.suffixes if self.kind == "number" else self.coding(full).suffixes
@@ -171,11 +171,11 @@ class Layout:
             limits.check_limit(min(self.width * copies, 10**18), limit, "The model has", "columns", remedy)
 
 
-def used_levels(name: str, census: Census) -> tuple[str, ...]:
+def used_levels(name: str, summary: FrameSummary) -> tuple[str, ...]:
     """The levels of a factor that occur in the rows kept."""
-    factor = census.kinds[name]
+    factor = summary.kinds[name]
     assert isinstance(factor, Factor)
-    return tuple(itertools.compress(factor.levels, census.used[name].tolist()))
+    return tuple(itertools.compress(factor.levels, summary.used[name].tolist()))
 
 
 def _contrast_targets(variables: Mapping[str, Node], chosen: Mapping[str, Contrast]) -> dict[str, Contrast]:
@@ -198,18 +198,18 @@ def check_contrasts(formula: Formula, chosen: Mapping[str, Contrast]) -> None:
 
 
 def describe_variables(
-    formula: Formula, census: Census, chosen: Mapping[str, Contrast]
+    formula: Formula, summary: FrameSummary, chosen: Mapping[str, Contrast]
 ) -> dict[str, Variable]:
     """The predictors, with unused levels dropped. Text of doubtful meaning is refused here."""
     targets = _contrast_targets(formula.predictors, chosen) if chosen else {}
     variables = {}
     for name in formula.predictors:
-        value, contrast = census.kinds[name], targets.get(name)
+        value, contrast = summary.kinds[name], targets.get(name)
         if isinstance(value, Factor):
-            levels = used_levels(name, census)
+            levels = used_levels(name, summary)
             if not value.declared:
                 ambiguity.check_not_numbers(name, levels)
-                ambiguity.check_not_identifier(name, levels, census.count)
+                ambiguity.check_not_identifier(name, levels, summary.count)
             limits.check_limit(len(levels), limits.LEVELS, f"{name} has", "levels", "Merge the rare ones.")
             if len(value.levels) > limits.SEQUENCE and value.originals is None:  # too many to sort before now
                 levels = tuple(sorted(levels, key=collation_key))

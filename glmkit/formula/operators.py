@@ -80,7 +80,7 @@ def _ranks(call: Call, operator: str, left: Value, right: Value) -> list[Array]:
             raise DataError(
                 f"{operator} means nothing for a factor without an order. Use ordered() or numbers."
             )
-        levels = call.memory.recall(call.node.text, lambda: list(own.levels))
+        levels = call.transforms.recall(call.node.text, lambda: list(own.levels))
         if strangers := [
             level for side in (left, right) for level in as_factor(side).levels if level not in levels
         ]:
@@ -111,8 +111,8 @@ def binary(call: Call, operator: str, left: Value, right: Value) -> Value:
     elif operator == "%in%" and isinstance(left, np.ndarray) and isinstance(right, Factor):
         days = dates.spelt(right, "UTC")
         # Noted at the fit, because models saved by the first release matched no date with text.
-        if days is not right and (call.memory.learning or call.node.text in call.memory.state):
-            call.memory.recall(call.node.text, lambda: ["dates"])
+        if days is not right and (call.transforms.learning or call.node.text in call.transforms.state):
+            call.transforms.recall(call.node.text, lambda: ["dates"])
             right = days
     has_labels = isinstance(left, Factor) or isinstance(right, Factor)
     if operator == "%in%":

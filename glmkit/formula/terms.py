@@ -1,9 +1,11 @@
-"""Expands a formula into its terms, in R's order. patsy does the products."""
+"""Expands a formula into its terms, in R's order. patsy applies every operator, once the result has been counted."""
 
 import functools
+import itertools
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from glmkit.errors import FormulaError
 from glmkit.formula import limits
@@ -12,7 +14,7 @@ from glmkit.lazy import cached_property
 
 Term = tuple[str, ...]
 _Terms = list[frozenset[str]]
-_SMALL_WORK = 300
+
 _FEWER_TERMS = "Use a lower power or fewer variables."
 
 
@@ -97,25 +99,25 @@ def _check_count(count: float) -> None:
     limits.check_limit(min(count, 1e18), limits.TERMS, "The formula expands to", "terms", _FEWER_TERMS)
 
 
-def _product(left: _Terms, operator: str, right: _Terms) -> _Terms:
-    """patsy's expansion of `left operator right`, on a skeleton whose variables are numbered."""
-    from patsy import ModelDesc
+@functools.cache
+def _patsy() -> Any:
+    """patsy's evaluator, taught to take terms that are already expanded. Its parser reads Python, not R."""
+    from patsy.desc import Evaluator, IntermediateExpr
 
-    names = list(dict.fromkeys(name for term in left + right for name in term))
-    number = {name: f"v{i}" for i, name in enumerate(names)}
-
-    sides = [" + ".join(":".join(number[name] for name in term) for term in side) for side in (left, right)]
-    expanded = ModelDesc.from_formula(f"0 + ({sides[0]}) {operator} ({sides[1]})").rhs_termlist
-    return [frozenset(names[int(factor.code[1:])] for factor in term.factors) for term in expanded]
+    evaluator = Evaluator()
+    evaluator.add_op("terms", 0, lambda _, leaf: IntermediateExpr(False, None, False, leaf.token))
+    return evaluator
 
 
-def _large_product(left: _Terms, operator: str, right: _Terms) -> _Terms:
-    """The same terms as `_product`, where patsy would take seconds and could not stop at the limit."""
-    terms = dict.fromkeys({":": [], "/": left, "*": left + right}[operator])
-    for outer in [frozenset().union(*left)] if operator == "/" else left:
-        terms.update(dict.fromkeys(outer | inner for inner in right))
-        _check_count(len(terms))
-    return list(terms)
+def _apply(left: _Terms, operator: str, right: _Terms) -> _Terms:
+    """patsy's expansion of `left operator right`."""
+    from patsy import Term as PatsyTerm
+    from patsy.infix_parser import ParseNode
+
+    leaves = [ParseNode("terms", list(map(PatsyTerm, side)), [], None) for side in (left, right)]
+    expanded = _patsy().eval(ParseNode(operator, None, leaves, None)).terms
+    _check_count(len(expanded))
+    return [frozenset(term.factors) for term in expanded]
 
 
 @dataclass
@@ -168,7 +170,10 @@ class _Expansion:
         widest = max(map(len, left)) + max(map(len, right))
         limits.check_limit(widest, limits.NESTING, "An interaction has", "variables", _FEWER_TERMS)
         self.spend(len(left) * len(right) + len(left))
-        return (_product if self.work <= _SMALL_WORK else _large_product)(left, operator, right)
+        if operator != "/":  # a term that shares no variable with the other side gives only new products
+            theirs = frozenset().union(*right)
+            _check_count(sum(map(theirs.isdisjoint, left)) * len(right))
+        return _apply(left, operator, right)
 
     def spend(self, products: int) -> None:
         """Bound the work too, which can be great even where few of the terms differ."""
@@ -176,15 +181,16 @@ class _Expansion:
         limits.check_limit(self.work, limits.PRODUCTS, "The formula takes", "products of terms", _FEWER_TERMS)
 
     def add_up(self, node: Node, adding: bool) -> _Terms:
-        terms: dict[frozenset[str], None] = {}
-        for operator, part in zip(("+", *node.labels), node.parts, strict=True):
-            for term in self.expand(part, adding == (operator == "+")):
-                if operator == "+":
-                    terms[term] = None
-                else:
-                    terms.pop(term, None)
-            _check_count(len(terms))
-        return list(terms)
+        terms: _Terms = []
+        signed = zip(("+", *node.labels), node.parts, strict=True)
+        for operator, run in itertools.groupby(signed, key=lambda pair: pair[0]):
+            operands: dict[frozenset[str], None] = {}
+            for _, part in run:
+                operands |= dict.fromkeys(self.expand(part, adding == (operator == "+")))
+                _check_count(len(operands))
+            self.spend(len(terms))
+            terms = _apply(terms, operator, list(operands))
+        return terms
 
     def power(self, base: _Terms, exponent: Node) -> _Terms:
         if exponent.kind != "number" or exponent.value < 1 or not exponent.value.is_integer():

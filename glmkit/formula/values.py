@@ -75,6 +75,9 @@ class Factor:
         """The same labels, with these levels first and any others after them."""
         return self.recoded(tuple(dict.fromkeys([*levels, *self.levels])))
 
+    def used_levels(self) -> list[str]:
+        return [level for level, used in zip(self.levels, self.used(), strict=True) if used]
+
     def used(self) -> Array:
         """Which levels occur."""
         # A glance across the rows usually meets every level, and saves counting them all.

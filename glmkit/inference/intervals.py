@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
+from glmkit.covariance.covariance import critical_value
 from glmkit.engine.profile import profile_bounds
 from glmkit.errors import NotAvailableError, check_choice, check_number
 from glmkit.fitting.record import Record
@@ -21,22 +22,25 @@ def interval_bounds(record: Record, level: float = 0.95, method: str | None = No
     check_number("level", level, 0, 1)
     check_choice("method", method, (None, "profile", "wald"))
     # With an estimated dispersion this is t, whose square is the F cut-off of the profile.
-    reach = record.critical_value(level)
+    covariance = record.require("standard errors", "confint()").covariance
+    reach = critical_value(level, covariance.df_of())
     likelihood, solution = record.likelihood, record.solution
-    quadratic = (likelihood.steady and likelihood.canonical) or record.exact
-    if (method or default_method(record)) == "wald" or (quadratic and not record.recipe.robust):
+    quadratic = (likelihood.constant_information and likelihood.canonical) or record.exact
+    if (method or default_method(record)) == "wald" or (quadratic and not covariance.robust):
         return np.asarray(
-            (record.estimates[:, None] + np.outer(record.errors, [-reach, reach]))[record.shown]
+            (record.estimates[:, None] + np.outer(record.errors * reach, [-1, 1]))[record.shown]
         )
     record.trained("confint() by profile, unlike method='wald',")
     if not solution.converged:
         raise NotAvailableError(
             "The fit did not converge, so it has no profile. Raise max_iter, or simplify the model."
         )
-    bounds, which = np.full((len(solution.theta), 2), np.nan), np.flatnonzero(solution.estimated)
+    bounds, which = np.full((len(solution.params), 2), np.nan), np.flatnonzero(solution.estimated)
     if len(which) and record.dispersion > 0:
         with progress("confint"):
-            bounds[which] = profile_bounds(record.problem, solution, which, reach**2 * record.dispersion)
+            bounds[which] = profile_bounds(
+                record.problem, solution, which, float(reach[0]) ** 2 * record.dispersion
+            )
     return np.asarray(bounds[record.shown])
 
 

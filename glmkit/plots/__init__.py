@@ -1,0 +1,1 @@
+"""Draws numbers. It knows nothing of fits."""

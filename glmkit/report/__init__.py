@@ -1,0 +1,1 @@
+"""Tables and R's number formats, as text, HTML, Markdown and LaTeX."""

@@ -4,6 +4,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from glmkit.report.cells import LEGEND, Grid
 from glmkit.report.numbers import format_padded
@@ -11,6 +12,32 @@ from glmkit.report.numbers import format_padded
 LINE_WIDTH = 80
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def missingness_lines(count: int, indent: str = "") -> list[str]:
+    """R's line about incomplete rows, if there were any."""
+    return [f"{indent}({count} observation{'s' * (count > 1)} deleted due to missingness)"] if count else []
+
+
+def counted(count: float, noun: str, grouping: str = "") -> str:
+    """A count with its noun, such as "2 rows". `grouping` separates the thousands."""
+    return f"{count:{grouping}.0f} {noun}{'s' * (round(count) != 1)}"
+
+
+def wrapped(text: str, indent: str = "  ", first: str = "") -> str:
+    """Text broken into lines at its spaces, with the later lines indented."""
+    options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+    return textwrap.fill(text, LINE_WIDTH, initial_indent=first, subsequent_indent=indent, **options)
+
+
+def code_lines(text: str) -> str:
+    """A formula or a call, broken as R breaks it: at the first `+` or `,` once a line has 60 characters."""
+    lines = [""]
+    for piece in re.split(r"(?:(?<= [-+*] )|(?<=, ))", text):
+        if len(lines[-1]) > 60:
+            lines.append("    ")
+        lines[-1] += piece
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def one_line(text: str) -> str:
@@ -56,12 +83,7 @@ def table_text(title: Sequence[str], grid: Grid, notes: Sequence[str]) -> str:
 
 
 def _wrapped(line: str) -> str:
-    if len(line) <= LINE_WIDTH:
-        return line
-    hang = "  " if line.startswith("- ") else ""
-    return textwrap.fill(
-        line, LINE_WIDTH, subsequent_indent=hang, break_long_words=False, break_on_hyphens=False
-    )
+    return line if len(line) <= LINE_WIDTH else wrapped(line, "  " * line.startswith("- "))
 
 
 def _width(text: str) -> int:

@@ -27,7 +27,7 @@ from distributed import Client, LocalCluster, wait
 from harness import best_time, duration, megabytes, options, peak_memory, print_header, print_row, times
 
 import glmkit as gk
-from glmkit.fitting.partitions import Partitioned
+from glmkit.fitting.dask.partitions import Partitioned
 
 PARQUET_ROWS, RACE_ROWS, PARTITION_ROWS = 40_000_000, 4_000_000, 250_000
 SLOPES = {f"x{number}": (-1) ** number * number / 25 for number in range(1, 21)}

@@ -1,0 +1,1 @@
+"""The covariance of the estimates, and the degrees of freedom of its tests."""

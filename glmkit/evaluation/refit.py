@@ -1,0 +1,86 @@
+"""Repeats a fit's whole recipe on other rows or weights: imputation, knots, searches and the choice of penalty."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from glmkit.arrays import Array
+from glmkit.errors import NotAvailableError, silenced
+from glmkit.fitting.recipe import Recipe, role_node
+from glmkit.fitting.record import Record
+from glmkit.formula.evaluate import Evaluator
+from glmkit.formula.frame import Request
+from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.syntax import Node
+from glmkit.formula.transforms import TransformState
+from glmkit.formula.values import as_number, cells, is_missing
+from glmkit.inference.comparison.stepwise import select_again
+
+
+@dataclass(frozen=True, eq=False)
+class Refitter:
+    """A fit's recipe, with only the columns of its data that the recipe can read."""
+
+    recipe: Recipe
+    data: Snapshot
+
+    @classmethod
+    def of(cls, record: Record, verb: str) -> "Refitter":
+        recipe, data, state = (
+            replace(record.recipe, start=None),
+            record.rows(verb)[0].data,
+            record.coding.state,
+        )
+        response = recipe.formula.response
+        assert response is not None
+        if any(part.text in state for part in response.walk()):  # every refit must predict the same thing
+            value = Evaluator(data, recipe.request.bindings, TransformState(state, learning=False)).variable(
+                response
+            )
+            data, node = data.with_columns({response.text: value}), Node("name", response.text, response.text)
+            recipe = recipe.with_request(formula=replace(recipe.formula, response=node))
+        nodes = [*recipe.request.nodes(), *(recipe.request.impute_from or ())]
+        if selection := recipe.selection:
+            if not selection.repeatable:
+                raise NotAvailableError(
+                    f"{verb} repeats the search that chose these terms, but its scope was not saved, or these data "
+                    "lack its columns. Run step() again or, if the rows are new, use fit.update(fit.formula)."
+                )
+            nodes += [*Request(selection.start).nodes(), *selection.widest.variables.values()]
+        names = [*(name for node in nodes for name in node.names()), *recipe.model.columns]
+        return cls(
+            recipe,
+            Snapshot(pd.DataFrame(index=data.index), {name: data[name] for name in names if name in data}),
+        )
+
+    def on_rows(self, rows: Array) -> "Refitter":
+        """The same recipe on the rows at these positions of the data, which may repeat."""
+        return replace(self, data=self.data.take(rows))
+
+    def with_counts(self, counts: Array) -> "Refitter":
+        """The same recipe, with each of the data's rows counted this many times as often as it was."""
+        if (own := self.recipe.request.frequencies) is not None:
+            counts = counts * as_number(
+                Evaluator(self.data, self.recipe.request.bindings, TransformState()).variable(own)
+            )
+        node, data = role_node("freq_weights", counts, self.data)
+        return Refitter(self.recipe.with_request(frequencies=node), data)
+
+    def without_constants(self, state: Mapping[str, Any]) -> "tuple[Refitter, list[str]]":
+        """The recipe without the predictors that do not vary in these rows under a fit's `state`, and their names."""
+        recipe, selection = self.recipe, self.recipe.selection
+        evaluator = Evaluator(self.data, recipe.request.bindings, TransformState(dict(state)))
+        nodes = (selection.widest if selection else recipe.formula).predictors
+        values = {name: evaluator.variable(node, True) for name, node in nodes.items()}
+        present = {name: cells(value)[..., ~is_missing(value)] for name, value in values.items()}
+        names = [name for name, array in present.items() if (array == array[..., :1]).all()]
+        selection = selection and replace(selection, left_out=tuple(names))
+        recipe = replace(recipe.with_request(formula=recipe.formula.without(names)), selection=selection)
+        return replace(self, recipe=recipe), names
+
+    def fit(self) -> Record:
+        """The fit, without its warnings."""
+        with silenced():
+            return select_again(self.recipe, self.data)

@@ -1,0 +1,1 @@
+"""Fitting on the partitions of a Dask frame."""

@@ -1,0 +1,235 @@
+"""What a model is. Nothing outside a model's own folder asks which one it has: it calls these methods."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.covariance.covariance import two_sided
+from glmkit.engine.likelihood import Likelihood
+from glmkit.engine.problem import Problem
+from glmkit.engine.solve import Controls, Solution, maximise
+from glmkit.errors import Caveat, ConvergenceWarning, NotAvailableError
+from glmkit.families import Family
+from glmkit.fitting.response import ResponseKind
+from glmkit.fitting.statistics import OF_A_LIKELIHOOD, Statistic, fit_null
+from glmkit.formula import limits
+from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.syntax import Node
+from glmkit.formula.values import Factor
+
+if TYPE_CHECKING:
+    from glmkit.fitting.prepare import Coding, Training
+    from glmkit.fitting.recipe import Recipe
+    from glmkit.fitting.record import Record
+    from glmkit.inference.comparison.tests import Tests
+    from glmkit.inference.diagnostics.checks import Checks
+    from glmkit.inference.diagnostics.influence import RowMeasures
+    from glmkit.inference.tables.printout import Printout
+
+# What a verb can need of a model, in the words of the refusal.
+Need = Literal["standard errors", "a likelihood", "an AIC"]
+# The metadata of a field that a model file leaves out.
+NOT_SAVED = {"saved": False}
+
+
+@dataclass(frozen=True, eq=False)
+class Model(ABC):
+    """A kind of model with its own settings and, once fitted, its own state. Both are fields, and are saved.
+
+    A model has to give `name`, `likelihood`, `mean` and `loglik`. The `family` says in what range the
+    response lies, what the link is called, and by which deviance predictions are scored.
+    """
+
+    family: Family
+
+    # What a model file calls the model: its name, unless it shares a fitting function with others.
+    key: ClassVar[str]
+    response_kind: ClassVar[ResponseKind] = "numbers"
+    takes_dask: ClassVar[bool] = False
+    # For each thing that the model lacks, why, and what to use instead.
+    lacks: ClassVar[Mapping[Need, str]] = {}
+    covariances: ClassVar[tuple[str, ...]] = ("model", "HC0", "HC1")
+    default_sandwich: ClassVar[str] = "HC0"
+    intervals: ClassVar[tuple[str, ...]] = ("confidence",)
+    # How many parameters `nested` adds to the reported ones. They count in an AIC, but cost no residual df.
+    nuisance_count: ClassVar[int] = 0
+    # Whether the likelihood takes a stack of row weights, so that all folds can be fitted in one batch.
+    batches_folds: ClassVar[bool] = False
+    statistics: ClassVar[tuple[Statistic[Any], ...]] = OF_A_LIKELIHOOD
+    # Subclasses that change how the model is printed, tested and checked. None gives the general ones.
+    printout: ClassVar["type[Printout] | None"] = None
+    tests: ClassVar["type[Tests] | None"] = None
+    checks: ClassVar["type[Checks] | None"] = None
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The name of the fitting function."""
+
+    @abstractmethod
+    def likelihood(self, coding: "Coding") -> Likelihood:
+        """The likelihood of the reported parameters."""
+
+    @abstractmethod
+    def mean(self, eta: Array, extras: Array) -> Array:
+        """From linear predictors (predictors, rows) to means (1, rows), or probabilities (classes, rows)."""
+
+    @abstractmethod
+    def loglik(self, record: "Record", deviance: Any) -> Any:
+        """The log-likelihood of any model of the record's rows, from its deviance under `nested`."""
+
+    def __init_subclass__(cls) -> None:
+        cls.key = vars(cls).get("key", vars(cls).get("name", cls.__name__))
+
+    @property
+    def distribution(self) -> str:
+        """What a table calls the response's distribution."""
+        return self.name
+
+    @property
+    def kind(self) -> str:
+        """Fits can be nested only if this is the same."""
+        return f"{self.distribution} ({self.family.link.name})"
+
+    # Before the fit
+
+    def configured(self, arguments: dict[str, Any]) -> "Model":
+        """The model with those of the arguments that are its own, which it removes from the dict."""
+        return replace(self, **{f.name: arguments.pop(f.name) for f in fields(self) if f.name in arguments})
+
+    def checked(self, recipe: "Recipe", data: Snapshot) -> "tuple[Recipe, Snapshot]":
+        """Refuse a recipe that the model cannot carry out, or complete it."""
+        return recipe, data
+
+    def check_response(self, node: Node, value: Factor, levels: tuple[str, ...]) -> None:
+        """Refuse a response of labels that the model cannot take."""
+        return
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of the data that the model's own settings name."""
+        return ()
+
+    # The fit
+
+    def fit(self, recipe: "Recipe", coding: "Coding", training: "Training") -> "tuple[Model, Solution]":
+        """The model with any state of its own, and its estimates."""
+        likelihood = self.likelihood(coding)
+        coding.layout.check_width(limits.COEFFICIENTS, likelihood.predictors)
+        problem = Problem.of(training.source, likelihood)
+        start = recipe.start_for(self.names(coding), problem.free) if recipe.start is not None else None
+        return self, maximise(problem, Controls(recipe.tol, recipe.max_iter), start)
+
+    def unfitted(self) -> "Model":
+        """The model as it was asked for, without what `fit` added."""
+        return self
+
+    def check_state(self, record: "Record") -> bool:
+        """Whether the state that a file gave the model suits the rest of the record."""
+        return True
+
+    def parts(self, coding: "Coding") -> tuple[str, ...]:
+        """A label for each linear predictor. A lone one needs none."""
+        return ("",)
+
+    def extra_names(self, coding: "Coding") -> tuple[str, ...]:
+        """The names of the likelihood's extra parameters."""
+        return ()
+
+    def names(self, coding: "Coding") -> tuple[str, ...]:
+        """The names of the reported parameters."""
+        parts, columns = self.parts(coding), coding.layout.names
+        names = columns if parts == ("",) else tuple(f"{part}:{name}" for part in parts for name in columns)
+        reported = self.likelihood(coding).parameters(np.ones(len(columns), dtype=bool))
+        return tuple(itertools.compress(names + self.extra_names(coding), reported.tolist()))
+
+    # Numbers of a fit
+
+    def nested(self, record: "Record") -> tuple[Likelihood, Solution]:
+        """The likelihood under which other sets of terms are fitted, and the record's own maximum of it."""
+        return record.likelihood, record.solution
+
+    def null_deviance(self, record: "Record") -> float:
+        return fit_null(record.source, record.likelihood.unpenalised())
+
+    def dispersion(self, record: "Record") -> float:
+        """The factor on the inverse information. A likelihood that does not fix it has to estimate it here."""
+        return 1.0
+
+    def log_arrangements(self, record: "Record") -> float:
+        """The part of the log-likelihood that only counts the orders in which grouped trials could fall."""
+        return 0.0
+
+    def pvalues(self, record: "Record") -> Array:
+        """The p-value of each parameter."""
+        return two_sided(record.tvalues, record.covariance.df_of())
+
+    def coefficient_sizes(self, record: "Record") -> tuple[Array, str]:
+        """What ranks the parameters by importance, and its name."""
+        return np.abs(record.tvalues), f"absolute {'z' if np.isinf(record.covariance.df) else 't'} value"
+
+    def caveats(self, record: "Record") -> list[Caveat]:
+        """What has to be said wherever the fit is printed, besides separation and a boundary."""
+        message = (
+            f"The fit did not converge in {record.solution.iterations} iterations, so these are not the "
+            "estimates. Raise max_iter, or simplify the model."
+        )
+        return [] if record.solution.converged else [(message, ConvergenceWarning)]
+
+    def warn_of_data(self, record: "Record") -> None:
+        """Warn, once after the fit, of data that do not suit the model."""
+        return
+
+    @property
+    def sparse_remedy(self) -> str:
+        """A further remedy for separation and sparse cells, as a clause."""
+        return ""
+
+    # Effects
+
+    def jacobian(self, eta: Array, extras: Array) -> Array:
+        """The derivatives of `mean`, as (outputs, predictors + extras, rows). Differences serve by default."""
+        steps = 1e-6 * np.eye(len(eta) + len(extras))
+        moved = (
+            [
+                self.mean(eta + sign * step[: len(eta), None], extras + sign * step[len(eta) :])
+                for sign in (1, -1)
+            ]
+            for step in steps
+        )
+        return np.stack([(above - below) / 2e-6 for above, below in moved], axis=1)
+
+    def link_scale(self, predictors: int) -> tuple[str, Array]:
+        """The name of the scale on which levels are compared, and its rows of weights on the predictors."""
+        return self.family.link.name.replace("identity", "response"), np.eye(1, predictors)
+
+    @property
+    def interval_family(self) -> Family:
+        """The family on whose link an interval for a mean is taken, so that it stays in range."""
+        return self.family
+
+    # Verbs that need more than a likelihood
+
+    def residuals(self, record: "Record", kind: str, seed: int | None) -> Array:
+        """A residual for each row used."""
+        raise self.without_residuals("residuals()")
+
+    def row_measures(self, record: "Record", verb: str) -> "RowMeasures | None":
+        """Each row's leverage and scaled residuals, if the model has them."""
+        return None
+
+    def without_residuals(self, verb: str) -> NotAvailableError:
+        return NotAvailableError(
+            f"{verb} needs one residual for each row, and this {self.name} model has none. "
+            "Use check(), or evaluate().plot()."
+        )
+
+    def to_statsmodels(self, record: "Record") -> Any:
+        raise NotAvailableError(
+            f"to_statsmodels() has no counterpart of this {self.key} model to fill. Use params and predict()."
+        )

@@ -1,0 +1,1 @@
+"""Tests of smaller models within larger ones, and stepwise selection."""

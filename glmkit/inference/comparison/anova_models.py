@@ -1,0 +1,80 @@
+"""Analysis of deviance between fits, once they are known to be nested models of the same rows."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from glmkit.arrays import Array, quietly
+from glmkit.engine.rows import Rows, Source
+from glmkit.errors import GlmkitError, listing
+from glmkit.fitting.record import Record
+from glmkit.formula.frame import lost_to
+from glmkit.inference.comparison.joined import Joined
+from glmkit.inference.comparison.tests import tests_for
+from glmkit.report.table import Table
+from glmkit.report.text import code_lines
+
+
+def _fingerprint(source: Source) -> Array:
+    """Sums of the response and of the weights, for partitions whose rows cannot be laid side by side."""
+    return source.over_partitions(
+        lambda r: np.array(
+            [
+                r.outcome.y.sum(),
+                (r.outcome.y**2).sum(),
+                np.sum(r.outcome.prior * r.outcome.counts * r.outcome.y),
+            ]
+        )
+    )
+
+
+def difference_in_data(first: Record, second: Record) -> str | None:
+    """Why two fits' likelihoods do not compare, with the remedy, or None if they do."""
+    gaps = sorted(lost_to(first.counts.gaps) | lost_to(second.counts.gaps))
+    remedy = "Fit both to the same rows" + (
+        f", such as those where none of {listing(gaps)} is missing: data.dropna(subset=[...])."
+        if gaps
+        else "."
+    )
+    if first.counts.size != second.counts.size:
+        return f"they use different rows, {first.counts.size} and {second.counts.size}. {remedy}"
+    one, two = first.trained("Comparing fits").source, second.trained("Comparing fits").source
+    names = first.coding.response.name, second.coding.response.name
+    if not (isinstance(one, Rows) and isinstance(two, Rows)):
+        same = first.counts.gaps == second.counts.gaps and np.allclose(
+            _fingerprint(one), _fingerprint(two), rtol=1e-12
+        )
+        return None if same else f"they use different rows, responses or weights. {remedy}"
+    if not first.index("Comparing fits").equals(second.index("Comparing fits")):
+        return f"they use {first.counts.size} rows each, but not the same rows in the same order. {remedy}"
+    if not np.allclose(one.outcome.y, two.outcome.y, rtol=1e-12, atol=0):
+        return f"their responses, {names[0]} and {names[1]}, differ on these rows. Use one response. {remedy}"
+    for weights in ((one.outcome.prior, two.outcome.prior), (one.outcome.counts, two.outcome.counts)):
+        if not np.allclose(*weights, rtol=1e-12, atol=0):
+            return "their weights differ. Give both the same weights."
+    return None
+
+
+@quietly
+def anova_between(records: Sequence[Record], test: str | None) -> Table:
+    """Each fit against the one before it."""
+    pairs, remedy = [], "Compare their AICs with gk.compare."
+    for number, (first, second) in enumerate(itertools.pairwise(records), 1):
+        subject = f"Models {number} and {number + 1} cannot be compared:"
+        if reason := difference_in_data(first, second):
+            raise GlmkitError(f"{subject} {reason}")
+        if first.model.kind != second.model.kind:
+            raise GlmkitError(f"{subject} {first.model.kind} is not nested in {second.model.kind}. {remedy}")
+        pairs.append(pair := Joined(*sorted((first, second), key=lambda record: record.solution.rank)))
+        if not pair.nested:
+            raise GlmkitError(
+                f"{subject} {pair.smaller.formula.text} is not nested in {pair.larger.formula.text}. {remedy}"
+            )
+    tests = tests_for(max(records, key=lambda record: record.solution.rank), test)
+    labels = [str(number + 1) for number in range(len(records))]
+    models = (
+        f"Model {label}: {code_lines(record.formula.text)}"
+        for label, record in zip(labels, records, strict=True)
+    )
+    return tests.between(records, pairs, labels, [tests.title, "", *models])

@@ -1,0 +1,114 @@
+"""Two fits of the same rows with their designs side by side, so that one can be tested within the other."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.engine.problem import Problem
+from glmkit.engine.rank import analyse_rank
+from glmkit.engine.rows import Rows, Source
+from glmkit.errors import GlmkitError
+from glmkit.fitting.prepare import prepare
+from glmkit.fitting.record import Record
+from glmkit.formula.design import Design
+from glmkit.formula.layout import CodedTerm, Layout, Variable
+from glmkit.inference.comparison.nested import Parent, score_statistics
+from glmkit.lazy import cached_property
+
+
+def _side_by_side(first: Record, second: Record) -> Source:
+    """Both designs side by side on the second fit's outcome, then the difference of their offsets, if any."""
+    intercept = first.layout.intercept or second.layout.intercept
+    one, two = first.source, second.source
+    if not (isinstance(one, Rows) and isinstance(two, Rows)):
+        if first.recipe.request.offsets != second.recipe.request.offsets:
+            raise GlmkitError("On Dask, anova() compares only fits with the same offset.")
+        union = second.formula.with_terms(
+            {*first.formula.terms, *second.formula.terms}, first.formula.variables
+        )
+        source = prepare(second.recipe.with_request(formula=union), second.trained("anova()").data)[2].source
+        variables = first.layout.variables | second.layout.variables
+        return source.with_layout(Layout(variables, first.layout.terms + second.layout.terms, intercept))
+    variables, arrays, terms = {}, dict[str, Array](), []
+    for side, rows in (("first ", one), ("second ", two)):
+        variables |= {side + name: variable for name, variable in rows.layout.variables.items()}
+        arrays |= {side + name: rows.design.arrays[name] for name in rows.layout.variables}
+        terms += [
+            CodedTerm(tuple(side + name for name in term.names), term.full) for term in rows.layout.terms
+        ]
+    offsets = [
+        np.zeros(rows.size) if rows.outcome.offset is None else rows.outcome.offset for rows in (one, two)
+    ]
+    if not np.allclose(offsets[0], offsets[1], rtol=1e-12, atol=1e-12):
+        variables["offsets"], arrays["offsets"] = (
+            Variable("offsets", "number"),
+            (offsets[0] - offsets[1])[None],
+        )
+        terms.append(CodedTerm(("offsets",), (False,)))
+    return Rows(Design(Layout(variables, tuple(terms), intercept), arrays, two.size), two.outcome)
+
+
+def _plainly_nested(smaller: Record, larger: Record) -> bool:
+    """Whether one fit has some of the other's terms, computed from the very same columns."""
+    one, two = smaller.source, larger.source
+    if (
+        not set(smaller.layout.terms) <= set(larger.layout.terms)
+        or smaller.layout.intercept > larger.layout.intercept
+    ):
+        return False
+    recoded = any(larger.layout.variables[name] != own for name, own in smaller.layout.variables.items())
+    if recoded or smaller.recipe.request.offsets != larger.recipe.request.offsets:
+        return False
+    if not (isinstance(one, Rows) and isinstance(two, Rows)):
+        return True
+    pairs = [(one.design.arrays[name], two.design.arrays[name]) for name in one.layout.variables]
+    return all(np.array_equal(*pair) for pair in [*pairs, (one.outcome.offset, two.outcome.offset)])  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Joined:
+    """The joint design is built only when something asks for it."""
+
+    smaller: Record
+    larger: Record
+
+    @cached_property
+    def problem(self) -> Problem:
+        return Problem.of(_side_by_side(self.smaller, self.larger), self.larger.model.nested(self.larger)[0])
+
+    def _columns(self, side: int) -> Array:
+        """One model's columns within the joint design."""
+        layouts, joint = (self.smaller.layout, self.larger.layout), self.problem.source.layout
+        owners = np.repeat([0, 1, 2], [*(layout.width - layout.intercept for layout in layouts), 1])
+        return np.asarray(
+            np.r_[[layouts[side].intercept] * joint.intercept, owners == side][: joint.width], dtype=bool
+        )
+
+    @property
+    def nested(self) -> bool:
+        """Whether the smaller model's columns, and any difference in offsets, lie in the span of the larger's."""
+        if _plainly_nested(self.smaller, self.larger):
+            return True
+        own = self.larger.likelihood.columns(self.larger.solution.estimated).sum()
+        return bool(analyse_rank(self.problem).estimable.sum() == own)
+
+    def score(self) -> float:
+        """Rao's statistic, at the smaller fit."""
+        likelihood, layout = self.problem.likelihood, self.problem.source.layout
+        beta, extras = likelihood.split(self.smaller.model.nested(self.smaller)[1].params)
+        placed = np.zeros((likelihood.predictors, layout.width))
+        placed[:, self._columns(0)] = beta
+        placed[:, -1] += "offsets" in layout.variables
+        params, larger = np.r_[placed.ravel(), extras], likelihood.parameters(self._columns(1))
+        return float(score_statistics(self.problem, params[None], larger[None])[0])
+
+    def comparison(self) -> tuple[Parent, Array, Array]:
+        """The joint design, not yet fitted, with the free parameters of the smaller model and of both."""
+        if "offsets" in self.problem.source.layout.variables:
+            raise GlmkitError(
+                "These fits cannot be compared with different offsets. Give both the same offset."
+            )
+        own, wider = (self.problem.likelihood.parameters(self._columns(side))[None] for side in (0, 1))
+        return Parent(self.problem, 0.0 * self.problem.free, math.nan, 0, warm=False), own, own | wider

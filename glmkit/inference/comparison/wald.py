@@ -1,0 +1,128 @@
+"""Wald tests of terms and of written constraints, on the fit's own covariance."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+
+from glmkit.arrays import Array, quietly
+from glmkit.errors import FormulaError, GlmkitError, listing
+from glmkit.fitting.record import Record
+from glmkit.formula import terms
+from glmkit.formula.constraints import read_constraints
+from glmkit.inference.comparison.tests import EXACT, f_test
+from glmkit.report.numbers import format_number, format_pvalues
+from glmkit.report.table import Printed
+
+
+@dataclass(frozen=True, repr=False)
+class WaldTest(Printed):
+    """A Wald test: chi-squared, or F where `df_resid` is finite.
+
+    Attributes
+    ----------
+    statistic, df, pvalue
+        For an F test, `df` is the numerator's and `df_resid` the denominator's.
+    hypothesis, cov_type : str
+    """
+
+    statistic: float
+    df: int
+    pvalue: float
+    df_resid: float
+    hypothesis: str
+    cov_type: str
+    _doubt: str = ""
+
+    def __repr__(self) -> str:
+        value, p = format_number(self.statistic, 5), format_pvalues([self.pvalue], 4)[0]
+        p = p if p.startswith("<") else f"= {p}"
+        if np.isinf(self.df_resid):
+            result = f"Chi-squared test:\nX2 = {value}, df = {self.df}, P(> X2) {p}"
+        else:
+            result = f"F test:\nW = {value}, df1 = {self.df}, df2 = {self.df_resid:g}, P(> W) {p}"
+        covariance = "" if self.cov_type == "model" else f"\nCovariance: {self.cov_type}"
+        return f"Wald test:\n----------\n\nHypothesis: {self.hypothesis}{covariance}\n\n{result}{self._doubt}"
+
+
+def _term_positions(record: Record, text: str) -> list[int] | None:
+    """The terms that text names, or None if it is not a sum of the model's terms."""
+    outermost = re.sub(r"`[^`]*`", "", text)
+    while (shorter := re.sub(r"\([^()]*\)", "", outermost)) != outermost:
+        outermost = shorter
+    if "-" in outermost:  # "a - b" is a difference of coefficients, where a formula would read it as "a"
+        return None
+    try:
+        named = terms.expand(text).terms
+    except FormulaError:
+        return None
+    found = [record.formula.find(term) for term in named]
+    return [position for position in found if position is not None] if found and None not in found else None
+
+
+def _constraints(record: Record, text: Any) -> tuple[Array, Array, str]:
+    """L, c and the wording of Lθ = c, over all the parameters."""
+    if not isinstance(text, str) or not text.strip():
+        raise GlmkitError(f"wald_test() takes terms or constraints as text, such as 'a = b', not {text!r}.")
+    unit = np.eye(len(record.solution.params))
+    if (positions := _term_positions(record, text)) is None:
+        matrix, values = read_constraints(text, record.names)
+        return matrix @ unit[record.shown], values, text if "=" in text else f"{text} = 0"
+    members = (
+        np.any([record.term_parameters(position) for position in positions], axis=0)
+        & record.solution.estimated
+    )
+    return unit[members], np.zeros(members.sum()), f"no effect of {text}"
+
+
+def _doubt(record: Record) -> str:
+    if not record.solution.converged:
+        return "\nThe fit did not converge, so this test is unreliable."
+    if record.solution.on_boundary:
+        return "\nThe maximum lies on the boundary, so this test is unreliable. Use drop1()."
+    return f"\n{EXACT}" if record.exact else ""
+
+
+@quietly
+def wald_test(record: Record, what: Any) -> WaldTest:
+    """Test a term, several terms, or written constraints."""
+    covariance = record.require("standard errors", "wald_test()").covariance
+    items = list(what) if isinstance(what, list | tuple) and what else [what]
+    matrices, values, wordings = zip(*(_constraints(record, item) for item in items), strict=True)
+    matrix, target = np.concatenate(matrices), np.concatenate(values)
+    if not len(matrix):
+        raise GlmkitError(f"Every coefficient of {listing(items)} is aliased, so there is nothing to test.")
+    if (lacking := (matrix.any(0) & ~record.finite)[record.shown]).any():
+        raise GlmkitError(
+            f"{listing(np.array(record.names)[lacking])} has no finite estimate "
+            "(it is aliased or separated), so it has no Wald test. Use drop1() or anova()."
+        )
+    spread, distance = matrix @ covariance.root, matrix @ record.solution.params - target
+    statistic, kept = np.nan, np.arange(len(matrix))
+    df = len(kept)
+    if np.isfinite(spread).all():
+        # Repeated constraints count once, so the test goes through the model's own, full-rank root.
+        lengths = np.linalg.norm(plain := matrix @ record.solution.root, axis=1)
+        _, triangle, order = scipy.linalg.qr((plain / lengths[:, None]).T, mode="economic", pivoting=True)
+        kept = order[: (df := int((np.abs(triangle.diagonal()) > 1e-10).sum()))]
+        solved = np.linalg.lstsq(plain / lengths[:, None], distance / lengths, rcond=1e-10)[0]
+        if df < len(matrix) and not np.allclose(plain @ solved / lengths, distance / lengths, atol=1e-6):
+            raise GlmkitError(f"The constraints {listing(items)} contradict each other. Remove one.")
+        solved, _, rank, _ = np.linalg.lstsq(
+            spread[kept] / lengths[kept, None],
+            (distance / lengths)[kept],
+            rcond=1e-7 if covariance.robust and not record.solution.ill_conditioned else 1e-13,
+        )
+        if rank < df and covariance.robust:
+            raise GlmkitError(
+                f"The sandwich covariance cannot support {df} constraints at once. "
+                "Test fewer, or use more clusters."
+            )
+        statistic = float(solved @ solved)
+    ratio, df_resid = covariance.joint_test(statistic, matrix[kept])
+    pvalue = float(f_test(np.array(ratio * df), np.array(df), 1.0, df_resid)[1])
+    kind = covariance.kind + (", clustered" if covariance.cluster else "")
+    shown = statistic if np.isinf(df_resid) else ratio
+    return WaldTest(shown, df, pvalue, df_resid, "; ".join(wordings), kind, _doubt(record))

@@ -1,0 +1,1 @@
+"""Effects, marginal means and pairwise differences, by the delta method."""

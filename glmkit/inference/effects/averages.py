@@ -1,0 +1,239 @@
+"""Predictions and slopes averaged over the training rows, with some columns changed.
+
+All the averages of a table share one pass. Only the terms that use a changed column are evaluated
+again, and the derivatives in the parameters are sums Xᵀv over each block.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from glmkit.arrays import Array, total, weighted
+from glmkit.engine.rows import Block
+from glmkit.formula.blocks import DesignBlock
+from glmkit.formula.values import take
+from glmkit.inference.effects.delta import Averages, Estimability, Prediction
+from glmkit.inference.effects.population import Choices, Columns, Part, Population, crossed
+from glmkit.inference.effects.slopes import slope
+from glmkit.lazy import cached_property
+
+_ZERO = 1e-7
+# Beyond this many open directions, a row's position is told by this many random combinations of them.
+_KEY_SIZE = 8
+
+
+def _distinct(keys: Array) -> Array:
+    """The distinct keys, as rows."""
+    return np.asarray(pd.DataFrame(np.nan_to_num(keys.T).round(9)).drop_duplicates())
+
+
+class Averager:
+    """What all blocks share.
+
+    Under separation the coefficients `beta` have further rows, which give each row of data a key: its
+    position along the directions that the data leave open. Rows with one key diverge together.
+    """
+
+    def __init__(self, population: Population) -> None:
+        self.population, self.record = population, population.record
+        likelihood, divergence = self.record.likelihood, self.record.solution.divergence
+        self.predictors, self.separated = likelihood.predictors, divergence is not None
+        self.beta = likelihood.split(self.record.solution.params)[0]
+        if divergence is not None:
+            directions, thresholds = likelihood.split(divergence.basis.T)
+            directions = directions.reshape(-1, directions.shape[-1])
+            if len(directions) > _KEY_SIZE:
+                directions = np.random.default_rng(0).normal(size=(_KEY_SIZE, len(directions))) @ directions
+            self.beta = np.vstack([self.beta, directions])
+            self.zero_is_finite = bool((np.abs(thresholds) <= _ZERO).all())
+            keys = population.rows.per_row(lambda block: block.x.times(directions))
+            self.keys = scipy.spatial.KDTree(_distinct(keys))
+
+    def estimability(self, eta: Array, observed: Array) -> Estimability:
+        """A changed row has a known limit only if it diverges as some observed row does."""
+        keys = eta[self.predictors :]
+        moved = (np.abs(keys - observed[self.predictors :]) > _ZERO).any(0)
+        keys = keys[:, moved & (np.abs(keys) > _ZERO).any(0) if self.zero_is_finite else moved]
+        if not keys.size:
+            return Estimability.FULL
+        distances = self.keys.query(_distinct(keys), distance_upper_bound=10 * _ZERO)[0]
+        return Estimability.LIMIT if np.isfinite(distances).all() else Estimability.DIVERGES
+
+    def run(self, tasks: Sequence["Task"]) -> list[Averages]:
+        """Each task's average."""
+
+        def work(block: Block) -> list[Averages]:
+            piece = Piece(self, block, columns.take(block.rows))
+            return [task(piece) for task in tasks]
+
+        def combine(left: list[Averages], right: list[Averages]) -> list[Averages]:
+            return [
+                Averages(
+                    a.value + b.value, a.gradient + b.gradient, np.maximum(a.estimability, b.estimability)
+                )
+                for a, b in zip(left, right, strict=True)
+            ]
+
+        columns, count = self.population.columns, self.record.nobs
+        sums = self.population.rows.reduce(work, combine)
+        return [Averages(own.value / count, own.gradient / count, own.estimability) for own in sums]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A block, with the data's columns on its rows."""
+
+    averager: Averager
+    block: Block
+    columns: Columns
+
+    @cached_property
+    def observed(self) -> Array:
+        """The linear predictors, and under separation the keys."""
+        return self.linear(self.averager.beta)
+
+    @cached_property
+    def prediction(self) -> Prediction:
+        return Prediction(self.averager.record, self.observed[: self.averager.predictors])
+
+    def linear(self, beta: Array) -> Array:
+        eta = self.block.x.times(beta)
+        if self.block.outcome.offset is not None:
+            eta[: self.averager.predictors] += self.block.outcome.offset
+        return eta
+
+    def design(self, part: Part, changed: Mapping[str, Array]) -> DesignBlock:
+        """Some terms on these rows, with some of their variables replaced."""
+        arrays, size = self.averager.population.rows.design.arrays, self.columns.size
+        own = {name: arrays[name][..., self.block.rows] for name in part.layout.variables}
+        return part.design(own | dict(changed), size).block(slice(0, size))
+
+    def counted(self, values: Array) -> Array:
+        return weighted(values, self.block.outcome.frequencies)
+
+    def total(self, values: Array) -> Array:
+        return np.asarray(total(values, self.block.outcome.frequencies))
+
+
+Task = Callable[[Piece], Averages]
+
+
+def _summed(
+    value: Array, by_column: Array, by_threshold: Array, estimability: Estimability
+) -> tuple[Array, Array, Array]:
+    """One setting's entries in `Averages`."""
+    return (
+        value,
+        np.hstack([by_column.reshape(len(value), -1), by_threshold]),
+        np.full(len(value), estimability),
+    )
+
+
+class Change:
+    """The mean prediction at each of several settings of some columns.
+
+    With a `grid`, each of its rows is a setting. Without, the column is left as it is and then raised by 1.
+    """
+
+    def __init__(self, population: Population, names: list[str], grid: Columns | None = None) -> None:
+        layout, using = population.record.layout, population.using(names)
+        self.names, self.grid, self.offsets = names, grid, population.offsets_using(names)
+        self.count = 2 if grid is None else grid.size
+        alike = [] if grid is None else [v for v in using if set(population.sources([v])) <= set(names)]
+        self.by_row = [variable for variable in using if variable not in alike]
+        self.arrays, self.undefined = ({}, np.zeros(2, bool)) if grid is None else grid.coded(alike)
+        # A term that is the same in every row needs one row of the design for each setting.
+        touched = [i for i, term in enumerate(layout.terms) if not set(using).isdisjoint(term.names)]
+        constant = [i for i in touched if set(layout.terms[i].names) <= set(alike)]
+        self.constant = Part.of(layout, constant)
+        self.varying = Part.of(layout, [i for i in touched if i not in constant])
+        self.constants = self.constant.design(self.arrays, self.count).matrix().T
+
+    @classmethod
+    def to(cls, population: Population, choices: Mapping[str, Choices]) -> "Change":
+        return cls(population, list(choices), crossed(population.record, choices))
+
+    def _columns(self, observed: Columns, setting: int) -> Columns:
+        if self.grid is None:
+            return observed.shifted(self.names[0], setting)
+        rows = np.full(observed.size, setting)
+        return observed.set({name: take(value, rows) for name, value in self.grid.values.items()})
+
+    def __call__(self, piece: Piece) -> Averages:
+        beta = piece.averager.beta.copy()
+        beta[:, self.constant.places] = beta[:, self.varying.places] = 0
+        rest = piece.linear(beta)
+        rest[: piece.averager.predictors] -= sum(piece.columns.numbers(node) for node in self.offsets)
+        sums = [self._at(piece, rest, setting) for setting in range(self.count)]
+        return Averages(*map(np.array, zip(*sums, strict=True)))
+
+    def _at(self, piece: Piece, rest: Array, setting: int) -> tuple[Array, Array, Array]:
+        averager, size, undefined = piece.averager, piece.columns.size, self.undefined[setting]
+        beta, predictors = averager.beta, averager.predictors
+        eta = rest + (beta[:, self.constant.places] @ self.constants[setting])[:, None]
+        arrays = {
+            name: np.broadcast_to(array[..., setting, None], (*array.shape[:-1], size))
+            for name, array in self.arrays.items()
+        }
+        if self.by_row or self.offsets:
+            columns = self._columns(piece.columns, setting)
+            by_row, gaps = columns.coded(self.by_row)
+            arrays, undefined = arrays | by_row, undefined or gaps.any()
+            eta[:predictors] += sum(columns.numbers(node) for node in self.offsets)
+        varying = piece.design(self.varying, arrays) if self.varying.layout.terms else None
+        if varying is not None:
+            eta += varying.times(beta[:, self.varying.places])
+
+        prediction = Prediction(averager.record, eta[:predictors])
+        jacobian = piece.counted(prediction.jacobian)
+        totals, by_column = jacobian.sum(-1), piece.block.x.transposed(jacobian[:, :predictors])
+        by_column[..., self.constant.places] = totals[:, :predictors, None] * self.constants[setting]
+        if varying is not None:
+            by_column[..., self.varying.places] = varying.transposed(jacobian[:, :predictors])
+        estimability = averager.estimability(eta, piece.observed) if averager.separated else Estimability.FULL
+        estimability = Estimability.UNDEFINED if undefined else estimability
+        return _summed(piece.total(prediction.mean), by_column, totals[:, predictors:], estimability)
+
+
+class Slope:
+    """The mean derivative of the prediction in a numeric column. Factors made from the column stay as they are."""
+
+    def __init__(self, population: Population, name: str) -> None:
+        layout = population.record.layout
+        self.name, self.offsets = name, population.offsets_using([name])
+        # A term is a product of its variables, so the product rule gives a part for each.
+        self.parts = {
+            variable: Part.of(layout, [i for i, term in enumerate(layout.terms) if variable in term.names])
+            for variable in population.using([name])
+            if layout.variables[variable].kind == "number"
+        }
+        self.nodes = population.variables
+        self.spread = float(population.numbers(name)[0].std()) or 1.0
+
+    def __call__(self, piece: Piece) -> Averages:
+        averager, columns = piece.averager, piece.columns
+        predictors, change = averager.predictors, np.zeros(piece.observed.shape)
+        designs = [
+            (
+                part.places,
+                piece.design(part, {name: slope(columns, self.nodes[name], self.name, self.spread)}),
+            )
+            for name, part in self.parts.items()
+        ]
+        for places, design in designs:
+            change += design.times(averager.beta[:, places])
+        for node in self.offsets:
+            change[:predictors] += slope(columns, node, self.name, self.spread)
+
+        rate, second = piece.prediction.along(change[:predictors])
+        second, jacobian = piece.counted(second), piece.counted(piece.prediction.jacobian[:, :predictors])
+        by_column = piece.block.x.transposed(second[:, :predictors])
+        for places, design in designs:
+            by_column[..., places] += design.transposed(jacobian)
+        diverges = averager.separated and (np.abs(change[predictors:]) * self.spread > _ZERO).any()
+        estimability = Estimability.DIVERGES if diverges else Estimability.FULL
+        sums = _summed(piece.total(rate), by_column, second[:, predictors:].sum(-1), estimability)
+        return Averages(*(entry[None] for entry in sums))

@@ -1,0 +1,143 @@
+"""The delta method: predictions with their derivatives in the parameters, and whether the data determine them."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.errors import ConvergenceWarning
+from glmkit.fitting.estimate import caveats
+from glmkit.fitting.record import Record
+from glmkit.lazy import cached_property
+
+LEVEL = 0.95
+_ZERO = 1e-9
+
+
+class Estimability(IntEnum):
+    """How far the data determine an estimate, from best to worst. A combination of estimates takes the worst."""
+
+    FULL = 0
+    LIMIT = 1
+    DIVERGES = 2
+    ALIASED = 3
+    UNDEFINED = 4
+
+
+_REASONS = {
+    Estimability.LIMIT: "An estimate without a standard error is a limit under separation.",
+    Estimability.DIVERGES: "NA: under separation the data give no finite estimate.",
+    Estimability.ALIASED: "NA: not estimable, since it depends on an aliased coefficient, such as an empty cell's.",
+    Estimability.UNDEFINED: "NA: a term has no value, or no finite slope, in some of the rows needed.",
+}
+
+
+@dataclass(frozen=True)
+class Averages:
+    """`value` and `estimability` are (settings, outputs), and `gradient` has a further axis for the parameters.
+
+    The outputs are the classes, or the one mean.
+    """
+
+    value: Array
+    gradient: Array
+    estimability: Array
+
+    def errors(self, record: Record) -> tuple[Array, Array, Array, Array]:
+        """The estimates and their errors, which are NaN if not determined; their df; and their estimability."""
+        shift, allowed = aliased_share(record, self.gradient)
+        estimability = np.maximum(
+            self.estimability, Estimability.ALIASED * (np.linalg.norm(shift, axis=-1) > allowed)
+        )
+        estimability = np.where(
+            np.isfinite(self.value) | (estimability > Estimability.LIMIT),
+            estimability,
+            Estimability.UNDEFINED,
+        )
+        errors = np.linalg.norm(self.gradient @ record.covariance.root, axis=-1)
+        return (
+            np.where(estimability > Estimability.LIMIT, np.nan, self.value),
+            np.where(estimability, np.nan, errors),
+            record.covariance.df_of(self.gradient),
+            estimability,
+        )
+
+
+def _share(gradient: Array, vectors: Array, units: Array) -> tuple[Array, Array]:
+    """How far estimates move along each of some directions (the last axis), and how far rounding could explain."""
+    directions = vectors / np.linalg.norm(vectors * units[:, None], axis=0)
+    return gradient @ directions, _ZERO * np.linalg.norm(gradient / units, axis=-1)
+
+
+def aliased_share(record: Record, gradient: Array) -> tuple[Array, Array]:
+    """An estimate is estimable if it does not move along the directions that leave the fit as it is."""
+    vectors, lengths, likelihood = record.solution.null_vectors, record.solution.lengths, record.likelihood
+    if vectors is None or lengths is None:
+        return np.zeros((*gradient.shape[:-1], 0)), np.zeros(gradient.shape[:-1])
+    lengths = np.where(lengths > 0, lengths, 1e-100)
+    units = np.r_[np.tile(lengths, likelihood.predictors), lengths[[0] * likelihood.extras]]
+    return _share(gradient, likelihood.directions(vectors), units)
+
+
+def diverging_share(record: Record, gradient: Array) -> tuple[Array, Array]:
+    """The same, for a linear function and the directions that separation leaves open."""
+    if (divergence := record.solution.divergence) is None:
+        return np.zeros((*gradient.shape[:-1], 0)), np.zeros(gradient.shape[:-1])
+    return _share(gradient, divergence.basis, divergence.scales)
+
+
+class Prediction:
+    """The means at some linear predictors (predictors, rows), with their derivatives.
+
+    Derivatives are (outputs, predictors + extras, rows).
+    """
+
+    def __init__(self, record: Record, eta: Array) -> None:
+        self.model, self.eta, self.extras = (
+            record.model,
+            eta,
+            record.likelihood.split(record.solution.params)[1],
+        )
+
+    @cached_property
+    def mean(self) -> Array:
+        return self.model.mean(self.eta, self.extras)
+
+    @cached_property
+    def jacobian(self) -> Array:
+        return self.model.jacobian(self.eta, self.extras)
+
+    def along(self, change: Array) -> tuple[Array, Array]:
+        """The rates at which the means and their `jacobian` move when the linear predictors move by `change`."""
+        # A power of η has no scale of its own, so its step goes with η.
+        is_power = not 0 < np.abs(self.model.jacobian(np.zeros((len(change), 1)), self.extras)).max() < np.inf
+        size = np.abs(change).max(0)
+        step = 1e-5 * (np.abs(self.eta).max(0) + 1e-300 if is_power else 1.0)
+        shift = change * step / np.where(size > 0, size, 1)
+        above, below = (self.model.jacobian(self.eta + sign * shift, self.extras) for sign in (1, -1))
+        return (self.jacobian[:, : len(change)] * change).sum(1), (above - below) * (size / (2 * step))
+
+
+def class_labels(record: Record, repeats: int) -> dict[str, Any]:
+    """For a model of classes, a column named after the response, with each class that many times."""
+    response = record.response
+    if not record.response.by_class:
+        return {}
+    return {response.name: [value for value in response.values for _ in range(repeats)]}
+
+
+def inference_notes(record: Record, estimability: Array) -> list[str]:
+    """How the errors were found, and why any number is missing."""
+    covariance = record.covariance
+    source = (
+        f" from the {'clustered ' * bool(covariance.cluster)}sandwich covariance ({covariance.kind})"
+        * covariance.robust
+    )
+    reference = "z" if np.isinf(covariance.df) else f"t on {covariance.df:.0f} degrees of freedom"
+    return [
+        f"Delta-method standard errors{source}; inference by {reference}.",
+        *(reason for kind, reason in _REASONS.items() if (estimability == kind).any()),
+        *(f"Warning: {message}" for message, kind in caveats(record) if kind is ConvergenceWarning),
+    ]

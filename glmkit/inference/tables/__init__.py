@@ -1,0 +1,1 @@
+"""A fit's printouts, and the table for a paper."""

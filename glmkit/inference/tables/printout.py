@@ -1,0 +1,257 @@
+"""A fit's printouts and tidy frames, in R's layout."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Array, quietly
+from glmkit.errors import check_number, listing
+from glmkit.fitting.estimate import caveats
+from glmkit.fitting.recipe import ROLES
+from glmkit.fitting.record import Record
+from glmkit.formula.frame import describe_gaps, lost_to
+from glmkit.formula.impute import state_key
+from glmkit.inference.comparison.tests import EXACT
+from glmkit.inference.intervals import interval_bounds
+from glmkit.report.numbers import format_number, format_padded
+from glmkit.report.table import Report, Table, named_values
+from glmkit.report.text import code_lines, missingness_lines, wrapped
+
+
+def printout_of(record: Record) -> "Printout":
+    """The model's own way of printing."""
+    return (record.model.printout or Printout)(record)
+
+
+def count_text(number: float) -> str:
+    return f"{number:.10g}"
+
+
+def signif(number: float) -> str:
+    """To four digits, even where that rounds whole numbers."""
+    return format_number(float(f"{number:.4g}"))
+
+
+def _imputed(record: Record, name: str, count: int) -> str:
+    rule = record.coding.state.get(state_key(name), {"strategy": "a rule"})
+    how = {"regression": "regression on the other predictors", "level": "a level of its own"}.get(
+        rule["strategy"]
+    )
+    if how is None and "value" in rule:
+        value = rule["value"]
+        how = f"the {rule['strategy']}, {value if isinstance(value, str) else format_number(value, 4)}"
+    return f"{name} ({count} by {how})"
+
+
+def _criterion_name(k: float | str) -> str:
+    return k.upper() if isinstance(k, str) else "AIC" if k == 2 else f"k = {k:g}"
+
+
+def _polynomial_note(record: Record) -> list[str]:
+    """Readers take every coefficient of a factor for a comparison of levels."""
+    variables, layout = record.layout.variables, record.layout
+    coded = {
+        name for term in layout.terms for name, full in zip(term.names, term.full, strict=True) if not full
+    }
+    names = [n for n, v in variables.items() if n in coded and v.contrast and v.contrast.scheme == "poly"]
+    if not names:
+        return []
+    return [
+        f"The coefficients of {listing(names)} are polynomial trends (.L, .Q, ...), not levels. "
+        f"To compare levels, use contrasts={{{names[0]!r}: 'treatment'}}."
+    ]
+
+
+class Printout:
+    """The sections of what a fit prints, as R prints a GLM. A model changes those that differ for it."""
+
+    iteration_name = "Newton"
+    # The heading of the likelihood's extra parameters.
+    extras_name = "Other parameters"
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.dropped = missingness_lines(record.counts.dropped, "  ")
+        self.slope_count = len(record.shown) - record.likelihood.extras
+
+    def arguments(self, roles: dict[str, str]) -> dict[str, str]:
+        """The arguments to show after the formula, given those that name a value for each row."""
+        return roles
+
+    def call(self) -> str:
+        """The call as R would show it."""
+        nodes = {argument: getattr(self.record.recipe.request, role) for argument, role in ROLES.items()}
+        roles = {
+            name: "<values>" if node.text == f"({name})" else node.text
+            for name, node in nodes.items()
+            if node
+        }
+        arguments = {"formula": self.record.formula.text} | self.arguments(roles)
+        return (
+            f"{self.record.model.name}({', '.join(f'{name} = {value}' for name, value in arguments.items())})"
+        )
+
+    def description(self) -> str:
+        """What a table of several models calls this one."""
+        return self.record.model.kind
+
+    def interval_name(self, method: str) -> str:
+        return "Wald" if method == "wald" else "profile-likelihood"
+
+    def without_aic(self) -> str | None:
+        """Why a table of several models shows no AIC for this one, if it does not."""
+        if not self.record.solution.converged:
+            return "No AIC without convergence."
+        return None if math.isfinite(self.record.llf) else "No AIC, since this fit has no finite likelihood."
+
+    def response_notes(self) -> list[str]:
+        """What the model's predictions are about."""
+        record, labels = self.record, self.record.response.labels
+        if len(labels) != 2:
+            return []
+        counted = record.formula.response is not None and record.formula.response.is_call("cbind")
+        return [f"Event: {'' if counted else f'{record.response.name} = '}{labels[1]} (against {labels[0]})"]
+
+    def method_notes(self) -> list[str]:
+        """How the summary's own numbers were found, where that is unusual."""
+        return []
+
+    def notes(self, of_method: bool = True) -> list[str]:
+        """What R's summary leaves unsaid: the event, the rows lost and filled, the covariance, and any caveat."""
+        record, lines = self.record, self.response_notes()
+        response, counts, tested = record.response, record.counts, "standard errors" not in record.model.lacks
+        if lost_to(counts.gaps) != set(counts.gaps):
+            lines.append(f"Rows lost to {describe_gaps(counts.gaps)}")
+        elif counts.dropped:
+            lines.append(
+                "Rows lost to missing values in: " + ", ".join(f"{k} ({n})" for k, n in counts.gaps.items())
+            )
+        if counts.filled:
+            lines.append("Imputed: " + ", ".join(_imputed(record, *item) for item in counts.filled.items()))
+        lines += _polynomial_note(record)
+        if tested and (covariance := record.covariance).robust:
+            by = f", clustered by {covariance.cluster} ({covariance.cluster_count} clusters)"
+            lines.append(f"Standard errors: sandwich ({covariance.kind}){by if covariance.cluster else ''}")
+        if response.class_weights is not None:
+            pairs = zip(response.labels, response.class_weights, strict=True)
+            weights = ", ".join(f"{label}: {format_number(weight, 4)}" for label, weight in pairs)
+            lines.append(f"Class weights ({weights}): the fitted probabilities are no longer calibrated.")
+        lines += self.method_notes() if of_method else []
+        if (selection := record.recipe.selection) is not None:
+            rule = ", then ".join(_criterion_name(search.k) for search in selection.searches)
+            lines.append(
+                f"Terms chosen stepwise by {rule}: the p-values and intervals ignore that selection."
+            )
+        if record.solution.several_peaks:
+            lines.append(
+                "The likelihood has several peaks. These are the estimates at the highest one found."
+            )
+        if tested and record.df_resid and record.exact:
+            lines.append(EXACT)
+        return [*map(wrapped, lines), *self.warnings()]
+
+    def warnings(self) -> list[str]:
+        return [wrapped(f"Warning: {message}") for message, _ in caveats(self.record)]
+
+    def test_columns(self) -> dict[str, Array]:
+        """The statistic and the p-value of each parameter."""
+        letter = "z" if np.isinf(self.record.covariance.df) else "t"
+        return {f"{letter} value": self.record.tvalues, f"Pr(>|{letter}|)": self.record.pvalues}
+
+    def residuals(self) -> list[str]:
+        return []
+
+    def before_deviances(self) -> list[str]:
+        return []
+
+    def after_deviances(self) -> list[str]:
+        return [f"Number of {self.iteration_name} iterations: {self.record.solution.iterations}"]
+
+    def footer(self) -> list[str]:
+        """What the summary shows below the coefficients."""
+        record = self.record
+        deviances = format_padded([record.null_deviance, record.deviance], 5)
+        dfs = [count_text(record.df_null), count_text(record.df_resid)]
+        width = max(len(text.strip()) for text in deviances)
+        lines = [
+            f"{name} deviance: {deviance[-width:]}  on {df:>{max(map(len, dfs))}}  degrees of freedom"
+            for name, deviance, df in zip(("    Null", "Residual"), deviances, dfs, strict=True)
+        ]
+        aic = f"AIC: {format_number(record.information_criterion(2), 5)}"
+        return [*self.before_deviances(), *lines, *self.dropped, aic, "", *self.after_deviances()]
+
+    @quietly
+    def summary(self) -> Report:
+        record, slopes = self.record, self.slope_count
+        columns = {"Estimate": record.estimates, "Std. Error": record.errors} | self.test_columns()
+        frame = pd.DataFrame(
+            np.column_stack(list(columns.values()))[record.shown], list(record.names), list(columns)
+        )
+        aliased = len(frame) - record.solution.rank
+        parts: list[str | Table] = ["Call:", code_lines(self.call()), "", *self.residuals()]
+        heading = "Coefficients:" + f" ({aliased} not defined because of singularities)" * (aliased > 0)
+        parts += (
+            [heading, Table(frame.iloc[:slopes], style="coefficients")] if slopes else ["No Coefficients"]
+        )
+        if slopes < len(frame):  # that such a parameter is 0 is no hypothesis of interest
+            parts += ["", f"{self.extras_name}:", Table(frame.iloc[slopes:, :3], style="coefficients")]
+        parts += ["", *self.footer()]
+        notes = self.notes()
+        return Report([*parts, *([""] if notes else []), *notes], Table(frame, style="coefficients"))
+
+    def estimate_lines(self) -> list[str]:
+        names, estimates = self.record.names, self.record.estimates[self.record.shown]
+        return ["Coefficients:", named_values(names, estimates)] if names else ["No coefficients"]
+
+    def overview(self) -> list[str]:
+        """What R prints for the fit itself."""
+        record = self.record
+        return [
+            f"Call:  {code_lines(self.call())}",
+            "",
+            *self.estimate_lines(),
+            "",
+            f"Degrees of Freedom: {count_text(record.df_null)} Total (i.e. Null);  "
+            f"{count_text(record.df_resid)} Residual",
+            *self.dropped,
+            f"Null Deviance:\t    {signif(record.null_deviance)}",
+            f"Residual Deviance: {signif(record.deviance)} \tAIC: {signif(record.information_criterion(2))}",
+        ]
+
+    @quietly
+    def tidy(self, exponentiate: bool, conf_int: bool, level: float) -> pd.DataFrame:
+        """As in broom, exponentiating leaves the standard error on the scale of the link."""
+        check_number("level", level, 0, 1)
+        record, scaled = self.record, np.exp if exponentiate else np.asarray
+        numbers = {"estimate": scaled(record.estimates)}
+        if "standard errors" not in record.model.lacks:
+            numbers |= {"std_error": record.errors, "statistic": record.tvalues, "p_value": record.pvalues}
+        columns = {"term": list(record.names)} | {name: own[record.shown] for name, own in numbers.items()}
+        if conf_int:
+            columns["conf_low"], columns["conf_high"] = scaled(interval_bounds(record, level)).T
+        return pd.DataFrame(columns)
+
+    def likelihood_numbers(self) -> dict[str, Any]:
+        record = self.record
+        return {
+            "null_deviance": record.null_deviance,
+            "df_null": record.df_null,
+            "log_lik": record.llf,
+            "aic": record.information_criterion(2),
+            "bic": record.information_criterion(math.log(record.nobs)),
+            "deviance": record.deviance,
+            "df_residual": record.df_resid,
+            "nobs": record.nobs,
+        }
+
+    def glance(self) -> dict[str, Any]:
+        """The pseudo-R² are NaN without a likelihood, and for densities, whose values depend on the units."""
+        trials, ways = self.record.ungrouped  # so that grouping the same rows changes nothing
+        llf, llnull = self.record.llf - ways, self.record.llnull - ways
+        discrete = 1.0 if self.record.family.fixed_dispersion else np.nan
+        return self.likelihood_numbers() | {
+            "mcfadden_r2": discrete * (1 - llf / llnull),
+            "nagelkerke_r2": discrete * np.expm1(2 * (llnull - llf) / trials) / np.expm1(2 * llnull / trials),
+        }

@@ -1,0 +1,1 @@
+"""What the multinomial and the ordinal model share."""

@@ -1,0 +1,182 @@
+"""The elastic net as a model: its settings, its fit, and the choice of its penalty."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from glmkit.arrays import Array, total
+from glmkit.engine.solve import Solution
+from glmkit.errors import Caveat, ConvergenceWarning, DataError, check_choice, check_number
+from glmkit.evaluation.split import random_generator, shuffled_by_stratum
+from glmkit.families import Binomial
+from glmkit.fitting.model import Model, Need
+from glmkit.fitting.prepare import Coding, Training
+from glmkit.fitting.recipe import Recipe, role_node
+from glmkit.fitting.record import Record
+from glmkit.fitting.statistics import OF_ANY_FIT, Statistic
+from glmkit.formula import terms
+from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.values import as_factor, take
+from glmkit.models.elastic_net.path import ElasticNet, PenaltyPath, PenaltySearch
+from glmkit.models.elastic_net.printout import ElasticNetPrintout
+from glmkit.models.glm.model import Glm
+
+
+@Statistic
+def penalty_path(record: Record) -> PenaltyPath:
+    """The fits along glmnet's grid of penalties."""
+    model = net_of(record)
+    return (
+        model.search.path
+        if model.search
+        else model.solver(record.trained("The path of a fit whose penalty was given")).path()
+    )
+
+
+def net_of(record: Record) -> "ElasticNetModel":
+    assert isinstance(record.model, ElasticNetModel)
+    return record.model
+
+
+@dataclass(frozen=True, eq=False)
+class ElasticNetModel(Glm):
+    """`penalty` is as asked for, and `fitted_penalty` as used. `search` chose it, in `fold_count` folds."""
+
+    l1_ratio: float = 1.0
+    penalty: float | None = None
+    seed: int | None = None
+    folds: int | str = 10
+    rule: str = "min"
+    fitted_penalty: float = math.nan
+    search: PenaltySearch | None = None
+    fold_count: int = 0
+
+    name = "elastic_net"
+    takes_dask = batches_folds = False
+    lacks: ClassVar[Mapping[Need, str]] = {
+        "standard errors": "an elastic net has none, because the penalty biases its estimates. Use gk.glm.",
+        **dict.fromkeys(
+            ("a likelihood", "an AIC"),
+            "penalised fits do not compare by theirs. Use gk.cross_validate, importance('permutation') or gk.glm.",
+        ),
+    }
+    statistics = OF_ANY_FIT
+    printout = ElasticNetPrintout
+
+    def configured(self, arguments: dict[str, Any]) -> Model:
+        arguments["family"], arguments["link_given"] = self.chosen_family(arguments)
+        return Model.configured(self, arguments)
+
+    def checked(self, recipe: Recipe, data: Snapshot) -> tuple[Recipe, Snapshot]:
+        """The settings are made plain. Fold labels join the data, to follow their rows."""
+        check_number("l1_ratio", self.l1_ratio, 0, 1, closed=True)
+        check_choice("rule", self.rule, ("min", "1se"))
+        if self.penalty is not None:
+            check_number("penalty", self.penalty, 0, closed=True)
+        generator, folds = random_generator(self.seed), self.folds
+        if isinstance(folds, str):
+            if folds in (formula := recipe.formula).dot:
+                others = tuple(name for name in formula.dot if name != folds)
+                recipe = recipe.with_request(formula=terms.expand(formula.source, others))
+        elif np.ndim(folds):
+            folds, data = "(folds)", role_node("folds", folds, data)[1]
+        else:
+            check_number("folds", folds, 2, closed=True, whole=True)
+            folds = int(folds)
+        # A seed is drawn once, so that update() and cross_validate() repeat what this fit did.
+        seed = int(generator.integers(2**32) if self.seed is None else self.seed)
+        penalty = None if self.penalty is None else float(self.penalty)
+        model = replace(self, l1_ratio=float(self.l1_ratio), penalty=penalty, seed=seed, folds=folds)
+        return replace(recipe, model=model), data
+
+    def check_state(self, record: Record) -> bool:
+        if not (super().check_state(record) and 0 <= self.fitted_penalty < math.inf):
+            return False
+        if (search := self.search) is None:
+            return True
+        path, count = search.path, search.path.penalties.size
+        vectors = (path.penalties, path.intercepts, path.deviances, search.mean, search.standard_error)
+        return (
+            {own.shape for own in (*vectors, path.converged, search.converged)} == {(count,)}
+            and path.slopes.shape == (count, record.layout.width - record.layout.intercept)
+            and search.converged.dtype == bool
+            and bool(
+                count and path.penalties.min() > 0 and np.isfinite(path.slopes.sum() + path.penalties.sum())
+            )
+        )
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.folds,) if isinstance(self.folds, str) else ()
+
+    def solver(self, training: Training) -> ElasticNet:
+        rows = training.in_memory("elastic_net()")[1]
+        intercept, outcome = rows.layout.intercept, rows.outcome
+        columns = rows.design.matrix()[int(intercept) :]
+        return ElasticNet(columns, outcome, outcome.offset, self.family, self.l1_ratio, intercept)
+
+    def _row_folds(self, training: Training) -> Array:
+        """The fold of each row used."""
+        (frame, rows), folds = training.in_memory("elastic_net()"), self.folds
+        if isinstance(folds, str):
+            if folds == "(folds)" and folds not in training.data:
+                raise DataError("The values given for folds belong to other rows. Pass folds= again.")
+            codes = as_factor(take(training.data[folds], frame.positions)).codes
+            if codes.min() < 0:
+                raise DataError(
+                    f"folds is missing in row {frame.row_name(int(codes.argmin()))}. Give it a fold."
+                )
+            return codes
+        y = rows.outcome.y
+        # Zeros are dealt out evenly too, so that no fold holds every one of a few positive counts.
+        strata = y > 0.5 if isinstance(self.family, Binomial) else y != 0
+        order = shuffled_by_stratum(strata.astype(np.intp), random_generator(self.seed))
+        codes = np.empty(len(y), dtype=np.intp)
+        codes[order] = np.arange(len(y)) % min(folds, len(y))
+        return codes
+
+    def fit(self, recipe: Recipe, coding: Coding, training: Training) -> tuple[Model, Solution]:
+        net, penalty, search, count = self.solver(training), self.penalty, None, 0
+        if penalty is None:
+            search, count = net.cross_validate(folds := self._row_folds(training)), len(np.unique(folds))
+            penalty = float(
+                search.path.penalties[search.minimum if self.rule == "min" else search.one_standard_error]
+            )
+        fit = net.fit(penalty)
+        params = np.r_[[fit.intercept] * coding.layout.intercept, fit.slopes]
+        model = replace(self, fitted_penalty=penalty, search=search, fold_count=count)
+        return model, Solution.without_covariance(params, fit.deviance, fit.converged)
+
+    def warn_of_data(self, record: Record) -> None:
+        """Fractional counts harm only standard errors and the AIC."""
+
+    def coefficient_sizes(self, record: Record) -> tuple[Array, str]:
+        """Each coefficient times its column's standard deviation, which is what the penalty acts on."""
+        source, params = record.trained("importance()").source, record.solution.params
+        picks, weight = (
+            np.where(np.flatnonzero(params)[:, None] == np.arange(len(params)), params, 0),
+            source.totals[1],
+        )
+        centres = source.reduce(lambda block: total(block.x.times(picks), block.outcome.weights)) / weight
+        squares = source.reduce(
+            lambda block: total((block.x.times(picks) - centres[:, None]) ** 2, block.outcome.weights)
+        )
+        return np.sqrt(squares / weight) @ (picks != 0), "absolute standardised coefficient"
+
+    def caveats(self, record: Record) -> list[Caveat]:
+        found = []
+        if not record.solution.converged:
+            found.append(
+                f"The fit did not converge at penalty={self.fitted_penalty:g}, so these are not the estimates. "
+                "Use a larger penalty: without one, outcomes that are predicted perfectly have no finite fit."
+            )
+        if self.search is not None and not self.search.converged.all():
+            largest = self.search.path.penalties[~self.search.converged].max()
+            found.append(
+                f"Some folds did not converge, at penalties of {largest:.4g} and below, so the choice of "
+                "penalty is in doubt. Look at plot(), and give penalty= if need be."
+            )
+        return [(message, ConvergenceWarning) for message in found]

@@ -1,0 +1,87 @@
+"""The function that fits a generalised linear model."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import glmkit.models.firth.model
+import glmkit.models.negative_binomial.model  # noqa: F401  (glm() fits these two kinds of Glm too)
+from glmkit.families import FAMILIES
+from glmkit.models.glm.model import Glm
+from glmkit.results.fit import Fit
+
+
+def glm(
+    formula: str,
+    data: Any,
+    family: Any = "gaussian",
+    *,
+    link: Any = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    missing: str = "drop",
+    impute: str | dict[str, str] | None = None,
+    contrasts: dict[str, Any] | None = None,
+    cov_type: str = "model",
+    cluster: Any = None,
+    class_weight: str | dict[Any, float] | None = None,
+    method: str = "ml",
+    start: Any = None,
+    tol: float = 1e-8,
+    max_iter: int = 100,
+) -> "GlmFit":
+    """Fit a generalised linear model from an R formula.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ x + factor(g)"``. A binomial response is 0/1, boolean, two labels (the second
+        is the event), a proportion with `weights`, or ``cbind(successes, failures)``.
+    data : table
+        A pandas, Polars or Dask frame, an Arrow table, or a dict of columns.
+    family : str or Family
+        gaussian, binomial, poisson, gamma, inverse_gaussian, quasibinomial, quasipoisson,
+        negative_binomial, an object from `glmkit.families`, or a statsmodels family.
+    link : str or Link, optional
+        logit, probit, cloglog, cauchit, log, identity, inverse, sqrt or 1/mu^2.
+    weights, freq_weights, offset : str or values, optional
+        R's prior weights; counts of repeated rows; a known part of the linear predictor. Each is a
+        column name, an expression, a Series (matched by index) or an array. A row of weight 0 is absent.
+    missing : {"drop", "raise"}
+        What an incomplete row gets.
+    impute : str or dict, optional
+        "mean", "median", "mode", "level" or "regression", for all predictors or by column.
+    contrasts : dict, optional
+        By variable: "treatment", "sum", "helmert", "poly" or a matrix.
+    cov_type : {"model", "HC0", "HC1", "HC2", "HC3"}
+        The covariance, which every standard error, Wald test and interval then uses.
+    cluster : str or values, optional
+        The groups within which errors may be correlated.
+    class_weight : "balanced" or dict, optional
+        Weights by class. They imply sandwich errors.
+    method : {"ml", "firth"}
+        Maximum likelihood, or Firth's penalised logistic regression.
+    start : values, optional
+        Coefficients to start from. No family or link needs them.
+    tol, max_iter
+        R's rule on the relative change in deviance, and the most iterations.
+
+    Returns
+    -------
+    GlmFit
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> titanic = gk.datasets.load("titanic")
+    >>> fit = gk.glm("Survived ~ Pclass + Sex + Age", titanic, family="binomial")
+    >>> fit.params.round(3).to_dict()
+    {'(Intercept)': 5.056, 'Pclass': -1.289, 'Sexmale': -2.522, 'Age': -0.037}
+    """
+    return GlmFit._called(Glm(FAMILIES["gaussian"]), **locals())
+
+
+class GlmFit(Fit):
+    """A generalised linear model, as `glm` returns it."""
+
+    _fitting_function: ClassVar[Callable[..., Any]] = staticmethod(glm)

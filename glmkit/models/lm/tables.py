@@ -1,0 +1,127 @@
+"""What a linear model prints, and its sums of squares."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy
+
+from glmkit.arrays import Array, quietly
+from glmkit.fitting.record import Record
+from glmkit.inference.comparison.nested import NestedPairs, Parent
+from glmkit.inference.comparison.tests import Columns
+from glmkit.inference.comparison.wald import wald_test
+from glmkit.inference.tables.printout import count_text, signif
+from glmkit.models.glm.residuals import row_residuals
+from glmkit.models.glm.tables import GlmPrintout, GlmTests
+from glmkit.report.numbers import format_pvalues
+from glmkit.report.table import Table
+from glmkit.report.text import code_lines
+
+
+@quietly
+def linear_fit(record: Record) -> dict[str, float]:
+    """R² and the overall F test of a linear model. Under a sandwich, that test is Wald's."""
+    df = record.df_null - record.df_resid
+    total = record.null_deviance
+    if record.exact and total <= 1e6 * record.deviance:  # a constant response leaves nothing to explain
+        total = math.nan
+    explained = float(1 - np.divide(record.deviance, total)) if df else 0.0
+    statistic = float(np.divide((total - record.deviance) / df, record.dispersion)) if df else math.nan
+    if df and record.recipe.robust:
+        try:
+            statistic = wald_test(record, list(record.formula.labels)).statistic
+        except ValueError:  # too few clusters for so many coefficients
+            statistic = math.nan
+    return {
+        "r_squared": explained,
+        "adj_r_squared": float(1 - (1 - explained) * np.divide(record.df_null, record.df_resid)),
+        "sigma": math.sqrt(record.dispersion),
+        "statistic": statistic,
+        "p_value": float(scipy.special.fdtrc(df, record.df_resid, statistic)),
+        "df": df,
+    }
+
+
+class LmPrintout(GlmPrintout):
+    residual_gap = 1
+
+    def arguments(self, roles: dict[str, str]) -> dict[str, str]:
+        return roles
+
+    def description(self) -> str:
+        return "linear"
+
+    def interval_name(self, method: str) -> str:
+        return "t" if method == "wald" or not self.record.recipe.robust else super().interval_name(method)
+
+    def residual_heading(self) -> str:
+        return f"{'Weighted ' * bool(self.record.recipe.request.weights)}Residuals:"
+
+    def listed_residuals(self) -> Array:
+        return row_residuals(self.record, "deviance")
+
+    def overview(self) -> list[str]:
+        return ["Call:", code_lines(self.call()), "", *self.estimate_lines()]
+
+    def glance(self) -> dict[str, Any]:
+        return linear_fit(self.record) | self.likelihood_numbers()
+
+    def footer(self) -> list[str]:
+        record = self.record
+        numbers, df_resid = linear_fit(record), count_text(record.df_resid)
+        sigma = signif(numbers["sigma"]) if record.df_resid else "NaN"
+        plain, adjusted, statistic = (
+            f"{numbers[name]:5.4g}".replace("nan", "NaN")
+            for name in ("r_squared", "adj_r_squared", "statistic")
+        )
+        lines = [f"Residual standard error: {sigma} on {df_resid} degrees of freedom", *self.dropped]
+        if numbers["df"]:
+            lines += [
+                f"Multiple R-squared:  {plain},\tAdjusted R-squared:  {adjusted}",
+                f"F-statistic: {statistic} on {count_text(numbers['df'])} and {df_resid} DF,  "
+                f"p-value: {format_pvalues([numbers['p_value']], 4)[0]}",
+            ]
+        return lines
+
+
+class LmTests(GlmTests):
+    title, partial_title = "Analysis of Variance Table", "Anova Table"
+    change_name, residual_name, df_name = "Sum of Sq", "RSS", "Res.Df"
+    refused: ClassVar[Mapping[str, str]] = {"Rao": "adds nothing to a linear model's exact test. Use 'F'."}
+
+    def sequential(self, parent: Parent, pairs: NestedPairs, labels: list[str], title: list[str]) -> Table:
+        record = self.record
+        df, squares = np.r_[pairs.df, record.df_resid], np.r_[pairs.change, record.deviance]
+        columns = {"Df": df, "Sum Sq": squares, "Mean Sq": squares / df} | self.with_residual_row(
+            pairs, record.dispersion
+        )
+        kept = np.r_[pairs.df > 0, True]  # as in R, a term that is wholly aliased has no row
+        return self.table(
+            {name: column[kept] for name, column in columns.items()},
+            list(itertools.compress([*labels, "Residuals"], kept)),
+            [self.title, "", f"Response: {record.response.name}"],
+        )
+
+    def partial(
+        self, parent: Parent, pairs: NestedPairs, labels: list[str], title: list[str], kind: int
+    ) -> Table:
+        if kind == 3 and self.record.layout.intercept:
+            first = self.compare(parent, parent.without([], intercept=True)[None], parent.without([])[None])
+            pairs, labels = NestedPairs.joined([first, pairs]), ["(Intercept)", *labels]
+        return self.table(self.sums_of_squares(pairs), [*labels, "Residuals"], title, pairs.failed(labels))
+
+    def candidates(self, df: Array, deviance: Array, criterion: Array) -> Columns:
+        return {
+            "Df": df,
+            "Sum of Sq": np.abs(deviance - deviance[0]) + 0 * df,
+            "RSS": deviance,
+            "AIC": criterion,
+        }
+
+    def single_term_tests(self, pairs: NestedPairs) -> Columns:
+        return {
+            name: column for name, column in super().single_term_tests(pairs).items() if name != "scaled dev."
+        }

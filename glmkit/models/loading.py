@@ -1,0 +1,65 @@
+"""Loads a saved model as a fit of its own kind."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from glmkit.fitting.model import Model
+from glmkit.models.elastic_net.fit import ElasticNetFit
+from glmkit.models.elastic_net.model import ElasticNetModel
+from glmkit.models.firth.model import Firth
+from glmkit.models.glm.fit import GlmFit
+from glmkit.models.glm.model import Glm
+from glmkit.models.lm.fit import LmFit
+from glmkit.models.lm.model import Lm
+from glmkit.models.multinomial.fit import MultinomialFit
+from glmkit.models.multinomial.model import Multinomial
+from glmkit.models.negative_binomial.model import EstimatedTheta
+from glmkit.models.ordinal.fit import OrdinalFit
+from glmkit.models.ordinal.model import Ordinal
+from glmkit.results.fit import Fit
+
+# Each built-in model, with the class of its fits.
+BUILT_IN: dict[type[Model], type[Fit]] = {
+    **dict.fromkeys((Glm, Firth, EstimatedTheta), GlmFit),
+    Lm: LmFit,
+    Multinomial: MultinomialFit,
+    Ordinal: OrdinalFit,
+    ElasticNetModel: ElasticNetFit,
+}
+
+
+def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Any:
+    """Read a model that `save` wrote. No code is run from the file, whatever it holds.
+
+    Parameters
+    ----------
+    path : str or path
+    functions : dict, optional
+        By name, any functions of your own that the formula calls, and any family, link or model class of your own.
+
+    Returns
+    -------
+    fit
+        Of the kind that was saved. It prints and predicts as the original did; a verb that needs
+        the rows raises `NotAvailableError`, and ``update(data=...)`` fits it again.
+
+    Raises
+    ------
+    ModelFileError
+        If the file is missing, damaged, of another kind or from a newer release.
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     gk.lm("mpg ~ wt", gk.datasets.load("mtcars")).save(f"{folder}/model.json")
+    ...     loaded = gk.load(f"{folder}/model.json")
+    >>> loaded.predict({"wt": [3.0]}).round(2).tolist()
+    [21.25]
+    """
+    from glmkit.storage import file
+
+    record = file.load(path, functions, BUILT_IN)
+    return BUILT_IN.get(type(record.model), Fit)(record)

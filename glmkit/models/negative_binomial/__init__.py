@@ -1,0 +1,1 @@
+"""The negative binomial with θ estimated."""

@@ -1,0 +1,57 @@
+"""The function that fits a cumulative link model."""
+
+from typing import Any
+
+from glmkit.models.ordinal.model import Ordinal
+from glmkit.results.fit import Fit
+
+
+def ordinal(
+    formula: str,
+    data: Any,
+    *,
+    link: str = "logit",
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+    missing: str = "drop",
+    impute: str | dict[str, str] | None = None,
+    contrasts: dict[str, Any] | None = None,
+    cov_type: str = "model",
+    cluster: Any = None,
+    class_weight: str | dict[Any, float] | None = None,
+    start: Any = None,
+    max_iter: int = 100,
+) -> "OrdinalFit":
+    """Fit a cumulative link model: link(P(Y ≤ k)) is threshold k less the linear predictor.
+
+    Parameters
+    ----------
+    formula : str
+        The response is a Categorical, numbers, or ``ordered(y, levels = c(...))``. Plain text has no order,
+        and neither has an unordered Categorical whose levels are alphabetical.
+    link : {"logit", "probit", "cloglog", "cauchit"}
+    weights : str or values, optional
+        As in R's polr, they count cases.
+    cov_type : {"model", "HC0", "HC1"}
+    data, freq_weights, offset, missing, impute, contrasts, cluster, class_weight, start, max_iter
+        As for `glm`.
+
+    Returns
+    -------
+    OrdinalFit
+        Its coefficients are the slopes, and then thresholds named such as ``Low|Medium``.
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> gk.ordinal("Sat ~ Infl", gk.datasets.load("housing"), weights="Freq").params.round(3).to_dict()
+    {'InflMedium': 0.564, 'InflHigh': 1.249, 'Low|Medium': -0.201, 'Medium|High': 0.948}
+    """
+    return OrdinalFit._called(Ordinal(), **locals())
+
+
+class OrdinalFit(Fit):
+    """A cumulative link model, as `ordinal` returns it."""
+
+    _fitting_function = staticmethod(ordinal)

@@ -1,0 +1,1 @@
+"""The fit that users hold, and its verbs."""

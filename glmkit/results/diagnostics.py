@@ -1,0 +1,190 @@
+"""The verbs that ask whether a fit can be trusted."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from glmkit.inference.diagnostics import checks as check
+from glmkit.inference.diagnostics import collinearity, influence
+from glmkit.inference.diagnostics import plots as diagnostic_plots
+from glmkit.inference.diagnostics.findings import Audit
+from glmkit.report.table import Table
+from glmkit.results.base import FitBase
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class DiagnosticVerbs(FitBase):
+    """Diagnostics. Those that need one residual for each row are for `glm` and `lm`."""
+
+    def vif(self) -> Table:
+        """Generalised variance inflation factors by term, as ``car::vif`` gives them.
+
+        Returns
+        -------
+        Table
+            ``GVIF``, ``Df`` and ``GVIF^(1/(2*Df))``, which is the factor by which overlap with the
+            other terms widens this term's intervals. The model's own covariance is used, never a sandwich.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> gk.lm("mpg ~ wt + hp", gk.datasets.load("mtcars")).vif()
+               GVIF Df GVIF^(1/(2*Df))
+        wt 1.766625  1        1.329144
+        hp 1.766625  1        1.329144
+        """
+        return collinearity.vif(self._record)
+
+    def check(self) -> Audit:
+        """Audit the fit, and say in plain words what is doubtful and what to do about it.
+
+        It looks for non-convergence, separation, aliased columns, sparse cells, few events,
+        over-dispersion, excess zeros, collinearity, influential rows, curvature and dropped rows,
+        as far as each applies to the model.
+
+        Returns
+        -------
+        Audit
+            With `findings`, ``len()`` and `to_frame()`.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("breaks ~ wool * tension", gk.datasets.load("warpbreaks"), family="poisson")
+        >>> [finding.check for finding in fit.check().findings]
+        ['over-dispersion']
+        """
+        return check.check(self._record)
+
+    def augment(self, data: Any = None, *, offset: Any = None, unseen: str = "raise") -> pd.DataFrame:
+        """The rows used in the fit, or new rows, with the model's columns attached, as in broom.
+
+        Parameters
+        ----------
+        data : table, optional
+            New rows, which get predictions only.
+        offset, unseen
+            As in `predict`.
+
+        Returns
+        -------
+        DataFrame
+            The data's columns, then ``.fitted`` (on the scale of the link) and ``.mean``; for the rows
+            used, also ``.resid .hat .sigma .cooksd .std.resid``. A model of several classes gives
+            ``.prob_<class>`` and ``.class``. A column of the data is never overwritten.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
+        >>> fit.augment({"wt": [2.62]}).round(3)
+             wt  .fitted  .mean
+        0  2.62    1.498  0.817
+        """
+        return influence.augment(self._record, data, offset, unseen)
+
+    def plot_coefficients(
+        self,
+        exponentiate: bool = False,
+        *,
+        terms: str | Sequence[str] | None = None,
+        level: float = 0.95,
+        method: str | None = None,
+        most: int = 50,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """A forest plot of the slopes and their intervals. An infinite bound is an arrow.
+
+        Parameters
+        ----------
+        exponentiate : bool
+            Whether to show ratios, on a logarithmic axis.
+        terms : str or list of str, optional
+            The terms to show; all unless given. Intercepts and thresholds are never shown.
+        level : float
+            The intervals' coverage.
+        method : {"profile", "wald"}, optional
+            As in `confint`, except that a large regular fit gets Wald intervals. The axis says which.
+        most : int
+            Of more coefficients than this, those with the largest test statistics are shown.
+        ax : matplotlib Axes, optional
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("low ~ smoke + factor(race)", gk.datasets.load("birthwt"), family="binomial")
+        >>> fit.plot_coefficients(exponentiate=True).get_xlabel()
+        'Odds ratio, with 95% profile-likelihood intervals'
+        """
+        return diagnostic_plots.plot_coefficients(self._record, exponentiate, terms, level, method, most, ax)
+
+    def influence(self) -> pd.DataFrame:
+        """R's ``hatvalues``, ``cooks.distance``, ``rstandard`` and ``rstudent`` for each row used.
+
+        Returns
+        -------
+        DataFrame
+            ``leverage cooks_distance std_resid student_resid``. The last three are NaN at a leverage
+            of 1. All are 0 for a separated row. A frequency-weighted row has the values of one repeat.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
+        >>> fit.influence().iloc[0].round(3).tolist()
+        [0.126, 0.018, 0.68, 0.66]
+        """
+        return influence.influence(self._record)
+
+    def plot(self, *, labelled: int = 3) -> "Figure":
+        """R's four panels: residuals against fitted values, Q-Q, scale-location, and against leverage.
+
+        Parameters
+        ----------
+        labelled : int
+            How many of the most extreme rows to name in each panel, up to 15.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> figure = gk.lm("mpg ~ wt + hp", gk.datasets.load("mtcars")).plot()
+        >>> [ax.get_title() for ax in figure.axes]
+        ['Residuals vs fitted', 'Q-Q residuals', 'Scale-location', 'Residuals vs leverage']
+        """
+        return diagnostic_plots.plot_diagnostics(self._record, labelled)
+
+    def residuals(self, type: str = "deviance", *, seed: int | None = None) -> pd.Series:
+        """The residual of each row used.
+
+        Parameters
+        ----------
+        type : {"deviance", "pearson", "working", "response", "quantile"}
+            Quantile residuals are standard normal under a true model, whatever the family.
+        seed : int, optional
+            For the quantile residuals of counts, which are randomised.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("breaks ~ wool", gk.datasets.load("warpbreaks"), family="poisson")
+        >>> fit.residuals("pearson").head(2).round(3).tolist()
+        [-0.904, -0.186]
+        """
+        values = self._record.model.residuals(self._record, type, seed)
+        return pd.Series(values, self._record.index("residuals()"), copy=False)
+
+    def to_statsmodels(self) -> Any:
+        """The same model as statsmodels results, without any aliased columns.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
+        >>> fit.to_statsmodels().params.round(3).to_dict()
+        {'(Intercept)': 12.04, 'wt': -4.024}
+        """
+        return self._record.model.to_statsmodels(self._record)
