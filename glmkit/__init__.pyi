@@ -1,62 +1,31 @@
-from . import datasets, extend, families
-from .errors import (
-    ConvergenceWarning,
-    DataError,
-    DataWarning,
-    FormulaError,
-    GlmkitError,
-    GlmkitWarning,
-    LimitError,
-    ModelFileError,
-    NotAvailableError,
-    SeparationWarning,
-)
-from .evaluation.confusion import confusion_matrix
-from .evaluation.predictors import plot_predictors
-from .evaluation.roc import roc
-from .evaluation.screen import screen
-from .evaluation.split import split
-from .models.elastic_net.fit import elastic_net
-from .models.glm.fit import glm
-from .models.lm.fit import lm
-from .models.loading import load
-from .models.multinomial.fit import multinomial
-from .models.ordinal.fit import ordinal
-from .report.table import Table
-from .results.comparison import anova, compare
-from .results.matrix import model_matrix
-from .results.validation import cross_validate
+from . import datasets as datasets
+from . import extend as extend
+from . import families as families
+from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import DataError as DataError
+from .errors import DataWarning as DataWarning
+from .errors import FormulaError as FormulaError
+from .errors import GlmkitError as GlmkitError
+from .errors import GlmkitWarning as GlmkitWarning
+from .errors import LimitError as LimitError
+from .errors import ModelFileError as ModelFileError
+from .errors import NotAvailableError as NotAvailableError
+from .errors import SeparationWarning as SeparationWarning
+from .evaluation.confusion import confusion_matrix as confusion_matrix
+from .evaluation.predictors import plot_predictors as plot_predictors
+from .evaluation.roc import roc as roc
+from .evaluation.screen import screen as screen
+from .evaluation.split import split as split
+from .models.elastic_net.fit import elastic_net as elastic_net
+from .models.glm.fit import glm as glm
+from .models.lm.fit import lm as lm
+from .models.loading import load as load
+from .models.multinomial.fit import multinomial as multinomial
+from .models.ordinal.fit import ordinal as ordinal
+from .report.table import Table as Table
+from .results.comparison import anova as anova
+from .results.comparison import compare as compare
+from .results.matrix import model_matrix as model_matrix
+from .results.validation import cross_validate as cross_validate
 
 __version__: str
-
-__all__ = [
-    "ConvergenceWarning",
-    "DataError",
-    "DataWarning",
-    "FormulaError",
-    "GlmkitError",
-    "GlmkitWarning",
-    "LimitError",
-    "ModelFileError",
-    "NotAvailableError",
-    "SeparationWarning",
-    "Table",
-    "anova",
-    "compare",
-    "confusion_matrix",
-    "cross_validate",
-    "datasets",
-    "elastic_net",
-    "extend",
-    "families",
-    "glm",
-    "lm",
-    "load",
-    "model_matrix",
-    "multinomial",
-    "ordinal",
-    "plot_predictors",
-    "roc",
-    "screen",
-    "split",
-]

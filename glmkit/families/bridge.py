@@ -12,17 +12,9 @@ from glmkit.families import distributions
 from glmkit.families.family import Family
 from glmkit.families.links import LINKS, Link, Power
 
-_LINK_CLASSES = {
-    "logit": "Logit",
-    "probit": "Probit",
-    "cloglog": "CLogLog",
-    "cauchit": "Cauchy",
-    "log": "Log",
-    "identity": "Identity",
-    "inverse": "InversePower",
-    "sqrt": "Sqrt",
-    "1/mu^2": "InverseSquared",
-}
+# statsmodels' class for each built-in link. Only three differ in name from glmkit's.
+_LINK_CLASSES = {name: type(link).__name__ for name, link in LINKS.items()}
+_LINK_CLASSES |= {"cauchit": "Cauchy", "inverse": "InversePower", "1/mu^2": "InverseSquared"}
 _SHARED_FAMILIES = ("Gaussian", "Binomial", "Poisson", "Gamma", "InverseGaussian")
 _MEANS = np.array([0.01, 0.15, 0.4, 0.7, 0.95, 1.5, 4, 30, 1000])  # where functions are compared
 
@@ -36,14 +28,13 @@ def _agree(left: Any, right: Any, tolerance: float = 1e-9) -> bool:
 
 
 class _BorrowedLink(Link):
-    """A statsmodels link that glmkit has no twin of."""
+    """A statsmodels link that has no equivalent in glmkit."""
 
     def __init__(self, link: Any) -> None:
         self.borrowed = copy.deepcopy(link)
         name = type(link).__name__.lower()
-        self.name = (
-            f"custom {name}" if name in LINKS else name
-        )  # a built-in's name would be taken at its word
+        # Under a built-in link's name it would be mistaken for that link.
+        self.name = f"custom {name}" if name in LINKS else name
         with np.errstate(all="ignore"):
             far = link.inverse(np.array([-40.0, 40.0]))
         self.probability = bool(((far >= 0) & (far <= 1)).all())
@@ -71,9 +62,8 @@ class _BorrowedFamily(Family):
             self.name = f"custom {self.name}"
         self.mean_range = (float(family.valid[0]), float(family.valid[1]))
         self.ancestors = {base.__name__ for base in type(family).__mro__ if _built_in(base)}
-        self.fixed_dispersion = bool(
-            self.ancestors & {"Binomial", "Poisson", "NegativeBinomial"}
-        )  # as it does
+        # These are the families whose dispersion statsmodels fixes.
+        self.fixed_dispersion = bool(self.ancestors & {"Binomial", "Poisson", "NegativeBinomial"})
         if "Binomial" in self.ancestors:
             self.mean_range, self.borrowed.n = (0.0, 1.0), 1  # a fit there leaves its trials in n
 
@@ -107,9 +97,8 @@ def family_from_statsmodels(family: Any) -> Family:
     low, high = own.mean_range
     mu = _MEANS[(low < _MEANS) & (high > _MEANS)]
     if len(mu) < 2:
-        mu = np.linspace(low if low > -math.inf else high - 10, high if high < math.inf else low + 10, 5)[
-            1:-1
-        ]
+        ends = low if low > -math.inf else high - 10, high if high < math.inf else low + 10
+        mu = np.linspace(*ends, 5)[1:-1]
     variance, y, step = own.variance(mu), np.roll(mu, 1), 1e-5 * mu
     # statsmodels' __init__ hides a subclass's variance behind its own, so the two may differ.
     users = (vars(base) for base in type(family).__mro__ if not _built_in(base))

@@ -8,7 +8,7 @@ import scipy
 
 from glmkit.arrays import Array, total, weighted
 from glmkit.errors import GlmkitError, check_number
-from glmkit.families.family import Derivatives, Family, Observed
+from glmkit.families.family import Bounds, Derivatives, Family, Observed
 from glmkit.families.links import Identity, Link, Log, Logit
 
 
@@ -44,7 +44,7 @@ class Gaussian(Family):
     def likelihood_dispersion(self, deviance: Any, rows: float, weight: float) -> Any:
         return deviance / rows
 
-    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any]:
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> Bounds:
         below = scipy.special.ndtr((y - mu) * np.sqrt(weights / dispersion))
         return below, below
 
@@ -83,9 +83,7 @@ class Binomial(Family):
     def starting_mean(self, y: Array, weights: Any) -> Array:
         return np.asarray((weights * y + 0.5) / (weights + 1))
 
-    def probability_bounds(
-        self, y: Array, mu: Array, weights: Any, dispersion: float
-    ) -> tuple[Any, Any] | None:
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> Bounds | None:
         def at_most(count: Array) -> Array:
             inside = scipy.special.betaincc(count + 1, weights - count, mu)
             return np.where(count < 0, 0.0, np.where(count >= weights, 1.0, inside))
@@ -115,9 +113,8 @@ class Binomial(Family):
     def row_deviance(self, y: Array, eta: Array) -> Array:
         log_lower, log_upper, _, _ = self.link.tails(eta)
         entropy = scipy.special.entr(y) + scipy.special.entr(1 - y)
-        return np.asarray(
-            -2 * (entropy + np.where(y > 0, y * log_lower, 0) + np.where(y < 1, (1 - y) * log_upper, 0))
-        )
+        successes, failures = np.where(y > 0, y * log_lower, 0), np.where(y < 1, (1 - y) * log_upper, 0)
+        return np.asarray(-2 * (entropy + successes + failures))
 
     def _score_slope(self, eta: Array) -> Array:
         _, _, over_lower, over_upper = self.link.tails(eta)
@@ -168,9 +165,7 @@ class Poisson(Family):
     def starting_mean(self, y: Array, weights: Any) -> Array:
         return y + 0.1
 
-    def probability_bounds(
-        self, y: Array, mu: Array, weights: Any, dispersion: float
-    ) -> tuple[Any, Any] | None:
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> Bounds | None:
         below = np.where(y > 0, scipy.special.gammaincc(y, mu), 0.0)
         return (below, scipy.special.gammaincc(y + 1, mu)) if self.fixed_dispersion else None
 
@@ -209,14 +204,11 @@ class Gamma(Family):
     def log_density(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Array:
         shape, ratio = 1 / dispersion, y / mu
         # Stirling's series takes over where the two large terms would cancel.
-        constant = np.where(
-            shape < 1e4,
-            shape * (np.log(shape) - 1) - scipy.special.gammaln(shape),
-            0.5 * np.log(shape / (2 * np.pi)) - 1 / (12 * shape),
-        )
+        stirling = 0.5 * np.log(shape / (2 * np.pi)) - 1 / (12 * shape)
+        constant = np.where(shape < 1e4, shape * (np.log(shape) - 1) - scipy.special.gammaln(shape), stirling)
         return np.asarray(weights * (constant - shape * (ratio - 1 - np.log(ratio)) - np.log(y)))
 
-    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any]:
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> Bounds:
         below = scipy.special.gammainc(weights / dispersion, weights * y / (dispersion * mu))
         return below, below
 
@@ -250,7 +242,7 @@ class InverseGaussian(Family):
         constant = np.log(2 * np.pi * dispersion) + 3 * np.log(y)
         return np.asarray(-0.5 * weights * (constant + self.unit_deviance(y, mu) / dispersion))
 
-    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any]:
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> Bounds:
         shape = weights / dispersion
         root = np.sqrt(shape / y)
         reflected = np.exp(2 * shape / mu + scipy.special.log_ndtr(-root * (y / mu + 1)))
@@ -294,10 +286,8 @@ class NegativeBinomial(Family):
         return np.asarray(mu + mu * mu / self.theta)
 
     def unit_deviance(self, y: Array, mu: Array) -> Array:
-        theta = self.theta
-        return np.asarray(
-            2 * (scipy.special.rel_entr(y, mu) - (y + theta) * np.log1p((y - mu) / (mu + theta)))
-        )
+        log_ratio = np.log1p((y - mu) / (mu + self.theta))
+        return np.asarray(2 * (scipy.special.rel_entr(y, mu) - (y + self.theta) * log_ratio))
 
     def log_density(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Array:
         theta = self.theta
@@ -308,7 +298,7 @@ class NegativeBinomial(Family):
     def starting_mean(self, y: Array, weights: Any) -> Array:
         return np.asarray(y + (y == 0) / 6)
 
-    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> tuple[Any, Any]:
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> Bounds:
         share = self.theta / (self.theta + mu)
         below = np.where(y > 0, scipy.special.betainc(self.theta, y, share), 0.0)
         return below, scipy.special.betainc(self.theta, y + 1, share)

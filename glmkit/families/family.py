@@ -16,6 +16,7 @@ from glmkit.lazy import cached_property
 
 # The deviance, and for each row the score and the expected information in its linear predictor.
 Derivatives = tuple[Any, Array, Array]
+Bounds = tuple[Any, Any]
 
 
 @dataclass
@@ -145,9 +146,7 @@ class Family(ABC):
         """
         return 1.0 if self.fixed_dispersion else deviance / weight
 
-    def probability_bounds(
-        self, y: Array, mu: Array, weights: Any, dispersion: float
-    ) -> tuple[Any, Any] | None:
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> Bounds | None:
         """P(Y < y) and P(Y ≤ y), from which quantile residuals are drawn, if the family has them.
 
         Examples
@@ -218,13 +217,13 @@ class Family(ABC):
             return math.inf
         if (low, high) == (0, 1):
             _, _, over_lower, over_upper = self.link.tails(eta)
-            # A row that has left double precision behind has no weight to change.
+            # A row whose weight has underflowed has no weight to change.
             return np.where(over_lower * over_upper > 1e-200, 1 / np.abs(over_lower + over_upper), np.inf)
         mu = self.link.inverse(eta)
         return np.minimum(np.minimum(mu - low, high - mu), np.abs(mu)) / np.abs(self.link.derivative(eta))
 
     def curvature(self, eta: Array, score: Array, expected: Array) -> Array:
-        """Each row's observed information. Differences spare a new family or link two more derivatives."""
+        """Each row's observed information. Finite differences are used, so a new family needs no more derivatives."""
         low, high = sorted(self.edges)
         step = 1e-5 * np.minimum(self.room(eta), np.abs(eta) + 1)
         step = np.minimum(step, 0.5 * np.minimum(eta - low, high - eta))

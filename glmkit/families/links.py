@@ -129,12 +129,10 @@ class Probit(Link):
         height = 1 / math.sqrt(2 * math.pi)
         over_small, over_large = height / ratio, height * bell / large
         left = eta < 0
-        return (
-            np.where(left, log_small, log_large),
-            np.where(left, log_large, log_small),
-            np.where(left, over_small, over_large),
-            np.where(left, over_large, over_small),
-        )
+        log_lower, log_upper = np.where(left, log_small, log_large), np.where(left, log_large, log_small)
+        over_lower = np.where(left, over_small, over_large)
+        over_upper = np.where(left, over_large, over_small)
+        return log_lower, log_upper, over_lower, over_upper
 
 
 class CLogLog(Link):
@@ -283,17 +281,5 @@ class InverseSquare(Power):
         super().__init__(-2)
 
 
-LINKS: dict[str, Link] = {
-    link.name: link
-    for link in (
-        Logit(),
-        Probit(),
-        CLogLog(),
-        Cauchit(),
-        Log(),
-        Identity(),
-        Inverse(),
-        Sqrt(),
-        InverseSquare(),
-    )
-}
+_LINKS = Logit(), Probit(), CLogLog(), Cauchit(), Log(), Identity(), Inverse(), Sqrt(), InverseSquare()
+LINKS: dict[str, Link] = {link.name: link for link in _LINKS}

@@ -1,4 +1,4 @@
-"""Refuses plain text whose meaning is in doubt. A declared factor is the user's word and never comes here."""
+"""Refuses plain text whose meaning is in doubt. A factor that the user declared is not checked."""
 
 import math
 import re
@@ -27,17 +27,12 @@ def check_spelling(name: str, levels: Sequence[str]) -> None:
                 f"{name} has the labels {twin!r} and {level!r}, which differ only in letter case. "
                 f"Make them alike with .str.lower(), or write factor({name}) if they are different levels."
             )
-    if (
-        name in levels
-        and len(name) > 3
-        and name.casefold() not in {"male", "female", "other"}
-        and len(levels) > 2
-    ):
-        numbers = sum(not math.isnan(to_float(level)) for level in levels)
-        if numbers == len(levels) - 1:
-            raise DataError(
-                f"{name} holds its own name among numbers, so a header row was read as data. Drop it."
-            )
+    could_be_header = len(name) > 3 and name.casefold() not in {"male", "female", "other"}
+    is_level = could_be_header and len(levels) > 2 and name in levels
+    if is_level and sum(math.isnan(to_float(level)) for level in levels) == 1:
+        raise DataError(
+            f"{name} holds its own name among numbers, so a header row was read as data. Drop it."
+        )
 
 
 def check_not_numbers(name: str, levels: Sequence[str]) -> None:
@@ -55,22 +50,18 @@ def check_not_numbers(name: str, levels: Sequence[str]) -> None:
     if len(numeric) <= _FEW_CODES and not commas and not only_gaps:
         return
     if commas:
-        cause = (
-            f"{commas[0]!r} has a decimal comma or a thousands separator. "
-            "Read the file with decimal=',' or thousands=','"
-        )
+        cause = f"{commas[0]!r} has a decimal comma or a thousands separator"
+        remedy = "Read the file with decimal=',' or thousands=','"
     elif spelt:
-        cause = (
-            f"{spelt[0]!r} has a unit, a sign or a thousands separator. Remove those and use pd.to_numeric"
-        )
+        cause = f"{spelt[0]!r} has a unit, a sign or a thousands separator"
+        remedy = "Remove those and use pd.to_numeric"
     elif stray:
-        cause = (
-            f"it also holds {stray[0]!r}. If that means missing, read the file with na_values=[{stray[0]!r}]"
-        )
+        cause = f"it also holds {stray[0]!r}"
+        remedy = f"If that means missing, read the file with na_values=[{stray[0]!r}]"
     else:
-        cause = f"it has {len(numeric)} distinct values. Convert it with pd.to_numeric"
+        cause, remedy = f"it has {len(numeric)} distinct values", "Convert it with pd.to_numeric"
     raise DataError(
-        f"{name} is text that looks like numbers, and {cause}, or write factor({name}) for categories."
+        f"{name} is text that looks like numbers, and {cause}. {remedy}, or write factor({name}) for categories."
     )
 
 

@@ -1,4 +1,4 @@
-"""Polars and Arrow data as pandas holds them, one column at a time."""
+"""Converts Polars and Arrow data to pandas arrays, one column at a time."""
 
 from typing import Any
 
@@ -68,7 +68,7 @@ def converted(column: Any) -> Any:
 
 
 class Table:
-    """A Polars frame or an Arrow table, which later changes to the user's own leave as it is."""
+    """A copy of a Polars frame or an Arrow table, unaffected by later changes to the original."""
 
     def __init__(self, data: Any) -> None:
         if library(data) == "polars":

@@ -7,14 +7,14 @@ import scipy
 
 from glmkit.arrays import Array, quantiles
 from glmkit.errors import DataError, DataWarning, warn
-from glmkit.formula import limits
+from glmkit.formula import contrasts, limits
 from glmkit.formula.call import Call, column, flag, scalar, whole
 from glmkit.formula.transforms import mean_of, spread_of
 from glmkit.formula.values import Logical, Matrix, Value, cells
 
 
 def _numbered(columns: Array) -> Matrix:
-    return Matrix(np.ascontiguousarray(columns), tuple(str(i + 1) for i in range(len(columns))))
+    return Matrix(np.ascontiguousarray(columns), contrasts.numbered(len(columns)))
 
 
 def recurrence(values: Array, counts: Array | None, degree: int) -> tuple[list[float], list[float]]:
@@ -63,6 +63,8 @@ def _knots(call: Call, values: Array, inner_count: int, knots: Any, boundary: An
     ends = None if boundary is None else np.sort(column(boundary))
     if ends is not None and len(ends) != 2:
         raise DataError("Boundary.knots must be two numbers.")
+    if given is not None:
+        limits.check_limit(len(given), limits.BASIS_SIZE, "The spline has", "knots", "Use fewer.")
 
     def learn(x: Array, counts: Array | None) -> list[float]:
         low, high = (x.min(), x.max()) if ends is None else ends
@@ -76,21 +78,17 @@ def _knots(call: Call, values: Array, inner_count: int, knots: Any, boundary: An
                 inner[inner == end] += ((others[0] if len(others) else low + high - end) - end) / 8
         return [float(knot) for knot in (low, *inner, high)]
 
-    if given is not None:
-        limits.check_limit(len(given), limits.BASIS_SIZE, "The spline has", "knots", "Use fewer.")
     placed = np.array(call.learn(values, learn), dtype=float)
     if not (np.isfinite(placed).all() and placed[0] < placed[-1] and (np.diff(placed) >= 0).all()):
-        raise DataError(
-            f"The knots must lie within the range {placed[0]:g} to {placed[-1]:g}, which must not be empty."
-        )
+        span = f"{placed[0]:g} to {placed[-1]:g}"
+        raise DataError(f"The knots must lie within the range {span}, which must not be empty.")
     return placed
 
 
 def _b_splines(knots: Array, degree: int, intercept: bool) -> Any:
     padded = np.r_[[knots[0]] * degree, knots, [knots[-1]] * degree]
-    return scipy.interpolate.BSpline(
-        padded, np.eye(len(padded) - degree - 1)[:, 0 if intercept else 1 :], degree
-    )
+    coefficients = np.eye(len(padded) - degree - 1)[:, 0 if intercept else 1 :]
+    return scipy.interpolate.BSpline(padded, coefficients, degree)
 
 
 def bs(
@@ -106,7 +104,7 @@ def bs(
     lower_bound: Any = None,
     upper_bound: Any = None,
 ) -> Matrix:
-    """The last three arguments are patsy's."""
+    """A B-spline basis, as R's `bs` gives it. The last three arguments are patsy's."""
     values, order = column(x), whole(degree, "degree", 1, 20)
     constant = flag(intercept, "intercept") or flag(include_intercept, "include_intercept")
     if lower_bound is not None or upper_bound is not None:

@@ -27,7 +27,7 @@ class DesignBlock(Protocol):
 
 @dataclass(frozen=True)
 class QuadraticForm:
-    """V = root · rootᵀ. An ill-conditioned V is `ill_conditioned`: forming it would lose the digits of xᵀVx."""
+    """V = root · rootᵀ. If V is `ill_conditioned`, xᵀVx is computed from the root, which keeps its digits."""
 
     root: Array
     ill_conditioned: bool = False
@@ -45,13 +45,12 @@ def inner(left: Array, right: Array) -> Array:
     """left · rightᵀ over long rows, without holding the interpreter lock, as `@` does when its result is small."""
     if right.flags.c_contiguous:
         return np.asarray(np.dot(left, right.T))
-    # np.dot would copy a view. Cut into pieces, the product has a result large enough for `@` to let go.
+    # np.dot would copy a view. Cut into pieces, the product has a result large enough for `@` to release it.
     stack = np.atleast_2d(left)
     pieces = 512 // (len(stack) * len(right)) + 1
     whole = right.shape[1] // pieces * pieces
-    first, second = (
-        side[:, :whole].reshape(len(side), pieces, -1).transpose(1, 0, 2) for side in (stack, right)
-    )
+    first = stack[:, :whole].reshape(len(stack), pieces, -1).transpose(1, 0, 2)
+    second = right[:, :whole].reshape(len(right), pieces, -1).transpose(1, 0, 2)
     result = (first @ second.mT).sum(0) + stack[:, whole:] @ right[:, whole:].T
     return np.asarray(result.reshape(*left.shape[:-1], len(right)))
 
@@ -150,10 +149,8 @@ class CodedGroup:
         shape = self.table.shape[0], other.table.shape[0]
         if self.key == other.key:
             return _dense(self.table.T @ (other.table * np.bincount(self.codes, weights, shape[0])[:, None]))
-        if shape[0] * shape[1] <= 8 * len(weights):
-            cells = np.bincount(self.codes * shape[1] + other.codes, weights, shape[0] * shape[1]).reshape(
-                shape
-            )
+        if (size := shape[0] * shape[1]) <= 8 * len(weights):
+            cells = np.bincount(self.codes * shape[1] + other.codes, weights, size).reshape(shape)
         else:
             cells = scipy.sparse.csr_array((weights, (self.codes, other.codes)), shape)
         return _dense(self.table.T @ (cells @ other.table))

@@ -13,7 +13,8 @@ def read_constraints(text: str, names: Sequence[str]) -> tuple[Array, Array]:
     from patsy import DesignInfo, PatsyError
 
     # patsy cannot tell R's names from arithmetic, so it sees an alias for each.
-    aliases = {name: f"b{position}_" for position, name in enumerate(names)}
+    columns = [f"b{position}_" for position in range(len(names))]
+    aliases = dict(zip(names, columns, strict=True))
     known = "|".join(re.escape(name) for name in sorted(aliases, key=len, reverse=True))
     pattern = rf"`({known})`|(?<![\w.])({known})(?![\w.])"
     rest = re.sub(pattern, " ", text)
@@ -29,9 +30,7 @@ def read_constraints(text: str, names: Sequence[str]) -> tuple[Array, Array]:
             )
     aliased = re.sub(pattern, lambda match: aliases[match[1] or match[2]], text).replace("==", "=")
     try:
-        constraint = DesignInfo([f"b{position}_" for position in range(len(names))]).linear_constraint(
-            aliased
-        )
+        constraint = DesignInfo(columns).linear_constraint(aliased)
     except (PatsyError, ValueError, RecursionError) as error:
         cause = getattr(error, "message", error)
         raise FormulaError(f"{text!r} is not a linear constraint such as 'a = b, c = 0': {cause}.") from None

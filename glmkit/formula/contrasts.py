@@ -70,20 +70,17 @@ def as_contrast(name: str, given: Any) -> Contrast:
     except (TypeError, ValueError):
         matrix = np.array([np.nan])
     if matrix.ndim > 2 or not matrix.size or not np.isfinite(matrix).all():
-        raise GlmkitError(
-            f"The contrasts for {name} must be one of {listing(SCHEMES)} or a matrix of numbers."
-        )
+        schemes = listing(SCHEMES)
+        raise GlmkitError(f"The contrasts for {name} must be one of {schemes} or a matrix of numbers.")
     rows = tuple(map(tuple, matrix.reshape(len(matrix), -1).tolist()))
     if not isinstance(given, pd.DataFrame):
         return Contrast("matrix", matrix=rows)
-    row_names, suffixes = (
-        () if isinstance(axis, pd.RangeIndex) else tuple(map(str, axis))
-        for axis in (given.index, given.columns)
-    )
+    names = (() if isinstance(axis, pd.RangeIndex) else tuple(map(str, axis)) for axis in given.axes)
+    row_names, suffixes = names
     return Contrast("matrix", matrix=rows, row_names=row_names, suffixes=suffixes)
 
 
-def _numbered(count: int) -> tuple[str, ...]:
+def numbered(count: int) -> tuple[str, ...]:
     return tuple(str(number + 1) for number in range(count))
 
 
@@ -112,13 +109,10 @@ def _given_matrix(name: str, contrast: Contrast, levels: tuple[str, ...]) -> Fac
         )
     given = matrix.shape[1]
     if given >= len(levels) - 1 or not contrast.completed:
-        return FactorColumns(contrast.suffixes or _numbered(given), matrix=matrix)
+        return FactorColumns(contrast.suffixes or numbered(given), matrix=matrix)
     rest = np.linalg.qr(np.column_stack([np.ones(len(levels)), matrix]), mode="complete")[0][:, given + 1 :]
-    return FactorColumns(
-        contrast.suffixes + _numbered(len(levels) - 1)[len(contrast.suffixes) :],
-        None,
-        np.hstack([matrix, rest]),
-    )
+    suffixes = contrast.suffixes + numbered(len(levels) - 1)[len(contrast.suffixes) :]
+    return FactorColumns(suffixes, matrix=np.hstack([matrix, rest]))
 
 
 def code(name: str, contrast: Contrast, levels: tuple[str, ...]) -> FactorColumns:
@@ -142,6 +136,4 @@ def code(name: str, contrast: Contrast, levels: tuple[str, ...]) -> FactorColumn
     from patsy import Helmert, Sum
 
     scheme = Sum(omit=left_out) if contrast.scheme == "sum" else Helmert()
-    return FactorColumns(
-        _numbered(len(levels) - 1), matrix=scheme.code_without_intercept(list(levels)).matrix
-    )
+    return FactorColumns(numbered(len(levels) - 1), matrix=scheme.code_without_intercept(list(levels)).matrix)

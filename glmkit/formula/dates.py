@@ -1,4 +1,4 @@
-"""Dates are days since 1970 in UTC. Their zone matters only where they meet the calendar."""
+"""Dates are days since 1970 in UTC. The time zone matters only for calendar days and for labels."""
 
 import datetime
 import math
@@ -37,9 +37,8 @@ def read_zone(name: str) -> datetime.tzinfo:
             return datetime.datetime.strptime(fixed[1] or "Z", "%z").tzinfo or datetime.UTC
         return zoneinfo.ZoneInfo(name)
     except (ValueError, LookupError, OSError):
-        raise DataError(
-            f"The time zone {name[:100]!r} is unknown. Convert to a named one with dt.tz_convert."
-        ) from None
+        remedy = "Convert to a named one with dt.tz_convert."
+        raise DataError(f"The time zone {name[:100]!r} is unknown. {remedy}") from None
 
 
 def in_zone(days: Array, zone: Any) -> Array:
@@ -66,19 +65,24 @@ def _days(moments: pd.DatetimeIndex, like: Array) -> Array:
 
 
 def on_the_clock(days: Array, zone: str) -> Array:
-    """Instants as the zone's clocks show them."""
+    """Convert instants in UTC to local times in the zone."""
     if zone == "UTC":
         return days
     return _days(_moments(days).tz_localize("UTC").tz_convert(read_zone(zone)), days)
 
 
 def as_instants(days: Array, zone: str) -> Array:
-    """When the zone's clocks first reach these readings."""
+    """Convert local times in the zone to instants in UTC. A local time that occurs twice means the first."""
     if zone == "UTC":
         return days
     first = np.ones(np.size(days), dtype=bool)
     moments = _moments(days).tz_localize(read_zone(zone), ambiguous=first, nonexistent="shift_forward")
     return _days(moments.tz_convert("UTC"), days)
+
+
+def number_or_days(text: str) -> float:
+    """The number that text spells, or else its date in days, or else NaN."""
+    return to_days(text) if math.isnan(number := to_float(text)) else number
 
 
 def spelt(text: Factor, zone: str) -> Value:
@@ -91,7 +95,7 @@ def spelt(text: Factor, zone: str) -> Value:
 
 
 def as_levels(days: Array, zone: str) -> Factor:
-    """Levels named by the zone's clocks. When those go back, the repeated hour also shows its offset."""
+    """Dates as a factor, labelled in local time. When clocks go back, the repeated hour also shows its offset."""
     codes, moments = _moments(days).factorize(sort=True)
     if zone != "UTC":
         moments = moments.tz_localize("UTC").tz_convert(read_zone(zone))

@@ -88,13 +88,13 @@ class Design:
         """Σ value · x within each cluster, as (clusters, columns); sparse if factors are kept as codes."""
         terms, places, groups = self._plan
         everything = slice(0, self.size)
-        pieces = itertools.chain(
-            [np.ones((int(self.layout.intercept), 1))], (self._term(t, everything) for t in terms)
-        )
-        dense = np.array([np.bincount(clusters, values * row, count) for piece in pieces for row in piece])
+        ones = np.ones((int(self.layout.intercept), 1))
+        pieces = itertools.chain([ones], (self._term(term, everything) for term in terms))
+        totals = [np.bincount(clusters, values * row, count) for piece in pieces for row in piece]
+        dense = np.reshape(totals, (len(places), count)).T
         if not groups:
-            return dense.reshape(len(places), count).T
-        parts = [scipy.sparse.csr_array(dense.reshape(len(places), count).T)]
+            return dense
+        parts = [scipy.sparse.csr_array(dense)]
         for group in groups:
             entries = (weighted(values, group.multiplier), (clusters, group.codes))
             by_cell = scipy.sparse.csr_array(entries, (count, group.table.shape[0]))
@@ -143,18 +143,12 @@ class Design:
         if first is None or first.dtype != float or not isinstance(first.base, np.ndarray):
             return None
         for place, part in enumerate(parts):
-            if (
-                part is None
-                or part.base is not first.base
-                or part.shape != (1, self.size)
-                or part.strides[1] != 8
-            ):
+            if part is None or part.base is not first.base or part.shape != (1, self.size):
                 return None
-            if part.ctypes.data != first.ctypes.data + 8 * self.size * place:
+            if part.strides[1] != 8 or part.ctypes.data != first.ctypes.data + 8 * self.size * place:
                 return None
-        return np.lib.stride_tricks.as_strided(
-            first, (len(parts), self.size), (8 * self.size, 8), writeable=False
-        )
+        shape, strides = (len(parts), self.size), (8 * self.size, 8)
+        return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
 
     @cached_property
     def _plan(self) -> tuple[tuple[CodedTerm, ...], Array, list[CodedGroup]]:
@@ -207,42 +201,28 @@ class Design:
     def _table(self, term: CodedTerm, factors: tuple[str, ...]) -> Any:
         """The factor part of a term's columns, at each joint cell of these factors."""
         variables = self.layout.variables
-        codings = [
-            variables[n].coding(full) for n, full in zip(term.names, term.full, strict=True) if n in factors
-        ]
+        codings = [v.coding(full) for v, full in reversed(self.layout.parts(term)) if v.kind != "number"]
         shape = [len(variables[name].levels) for name in factors]
-        levels = dict(
-            zip(factors, np.unravel_index(np.arange(math.prod(shape)), shape, order="F"), strict=True)
-        )
+        levels = np.unravel_index(np.arange(math.prod(shape)), shape, order="F")
         own = self._factors(term)
-        own_cell = np.ravel_multi_index(
-            [levels[n] for n in own], [len(variables[n].levels) for n in own], order="F"
-        )
+        axes = [factors.index(name) for name in own]
+        own_cell = np.ravel_multi_index([levels[i] for i in axes], [shape[i] for i in axes], order="F")
         if math.prod(shape) * self._cells(own) <= 50_000:
-            return functools.reduce(np.kron, [coding.table().T for coding in reversed(codings)])[own_cell]
-        tables = [
-            scipy.sparse.eye_array(c.level_count, format="csc")[:, c.indicated]
-            if c.matrix is None
-            else c.matrix
-            for c in reversed(codings)
-        ]
+            return functools.reduce(np.kron, [coding.table().T for coding in codings])[own_cell]
+        identity = functools.partial(scipy.sparse.eye_array, format="csc")
+        tables = [identity(c.level_count)[:, c.indicated] if c.matrix is None else c.matrix for c in codings]
         return scipy.sparse.csr_array(functools.reduce(scipy.sparse.kron, tables))[own_cell]
 
     def _slope_groups(self, term: CodedTerm, span: slice) -> list[CodedGroup]:
         """A group for each numeric column of a term that crosses numbers with factors."""
-        factors, variables = self._factors(term), self.layout.variables
-        widths = [
-            len(variables[n].column_suffixes(full)) for n, full in zip(term.names, term.full, strict=True)
-        ]
+        factors = self._factors(term)
+        widths = [variable.width(full) for variable, full in self.layout.parts(term)]
         axes = sorted(range(len(widths)), key=lambda axis: term.names[axis] not in factors)
         numbers = _products([self.arrays[name] for name in term.names if name not in factors], self.size)
         places = np.arange(span.start, span.stop).reshape(widths, order="F").transpose(axes)
         codes, table = self._codes(factors), _compact([self._table(term, factors)])
-        by_number = places.reshape(-1, len(numbers), order="F").T
-        return [
-            CodedGroup(factors, codes, np.asarray(x, float), table, at)
-            for x, at in zip(numbers, by_number, strict=True)
-        ]
+        by_number = zip(numbers, places.reshape(-1, len(numbers), order="F").T, strict=True)
+        return [CodedGroup(factors, codes, np.asarray(x, float), table, at) for x, at in by_number]
 
 
 def _compact(tables: list[Any]) -> Any:

@@ -19,30 +19,17 @@ from glmkit.formula.factors import CONTRASTS
 from glmkit.formula.snapshot import Snapshot, dimensions, read_values
 from glmkit.formula.syntax import Node
 from glmkit.formula.transforms import TransformState
-from glmkit.formula.values import (
-    Factor,
-    Logical,
-    Matrix,
-    Value,
-    as_number,
-    cells,
-    is_missing,
-    take,
-    with_cells,
-)
+from glmkit.formula.values import Factor, Logical, Matrix, Value, as_number, cells, missing_with, take
 
 _BUILT_IN: dict[str, Any] = {
     "pi": np.array(np.pi),
-    "np.pi": np.array(np.pi),
-    "np.inf": np.array(np.inf),
-    "np.nan": np.array(np.nan),
+    **{f"np.{name}": np.array(getattr(np, name)) for name in ("pi", "inf", "nan")},
     "T": Logical(np.array(1.0)),
     "F": Logical(np.array(0.0)),
 }
 # NumPy's summaries are frozen at the fit as R's are.
 _NUMPY_SUMMARIES = {f"np.{name}": name for name in ("mean", "median", "min", "max", "quantile")}
 _TAKE_TEXT_AS_TYPED = (*functions.DECLARATIONS, "tolower", "toupper")
-_ABSENT = object()
 
 
 def numpy_function(name: str) -> Callable[..., Any] | None:
@@ -62,11 +49,12 @@ class Bindings:
 
 
 def _find_in_caller(name: str) -> Any:
+    """The caller's variable or function of that name, or None."""
     frame, _ = caller()
     first, *attributes = name.split(".")
-    found = frame.f_locals.get(first, frame.f_globals.get(first, _ABSENT))
+    found = frame.f_locals.get(first, frame.f_globals.get(first))
     for attribute in attributes:
-        found = _ABSENT if attribute.startswith("_") else getattr(found, attribute or "?", _ABSENT)
+        found = None if attribute.startswith("_") else getattr(found, attribute or "?", None)
     return found
 
 
@@ -76,22 +64,17 @@ def mentions(node: Node) -> tuple[list[str], list[str]]:
     called = [part.value for part in node.walk() if part.kind == "call"]
     known = (*functions.FUNCTIONS, *_NUMPY_SUMMARIES, "Q")
     schemes = CONTRASTS if "C" in called else ()
-    return [name for name in node.names() if name not in schemes], [
-        name for name in called if name not in known and not numpy_function(name)
-    ]
+    variables = [name for name in node.names() if name not in schemes]
+    return variables, [name for name in called if name not in known and not numpy_function(name)]
 
 
 def _is_column(found: Any, name: str, node: Node, rows: int) -> bool:
     """Whether a caller's variable has an entry for each row, unlike breaks, knots or a set of labels."""
     if isinstance(found, str) or not hasattr(found, "__len__") or not dimensions(found):
         return False
-    options = (
-        option.names()
-        for part in node.walk()
-        if part.is_call("cut", "ns", "bs", "quantile", *functions.DECLARATIONS) or "%in%" in part.labels
-        for option in part.parts[1:]
-    )
-    if any(name in names for names in options):
+    calls = "cut", "ns", "bs", "quantile", *functions.DECLARATIONS
+    with_options = (part for part in node.walk() if part.is_call(*calls) or "%in%" in part.labels)
+    if any(name in option.names() for part in with_options for option in part.parts[1:]):
         return False
     return node.kind == "name" or isinstance(found, pd.Series) or len(found) == rows
 
@@ -110,12 +93,7 @@ def capture(nodes: Iterable[Node], data: Snapshot, known: Bindings) -> tuple[Sna
             if name in data or name in constants or name in columns or (name in _BUILT_IN and "." in name):
                 continue
             found = _find_in_caller(name)
-            if (
-                found is _ABSENT
-                or found is None
-                or callable(found)
-                or isinstance(found, ModuleType | Mapping)
-            ):
+            if found is None or callable(found) or isinstance(found, ModuleType | Mapping):
                 continue
             if _is_column(found, name, node, len(data)):
                 columns[name] = data.aligned(found, name)
@@ -129,16 +107,11 @@ def _parameters(function: Callable[..., Any]) -> tuple[list[str], list[str], boo
     """The positional parameters, all named ones, and whether more positional arguments are taken."""
     listed = list(inspect.signature(function).parameters.values())[1:]
     named = [p for p in listed if p.kind is not p.VAR_POSITIONAL]
-    return (
-        [p.name for p in named if p.kind is not p.KEYWORD_ONLY],
-        [p.name for p in named],
-        len(named) < len(listed),
-    )
+    positional = [p.name for p in named if p.kind is not p.KEYWORD_ONLY]
+    return positional, [p.name for p in named], len(named) < len(listed)
 
 
-def _match(
-    function: Callable[..., Any], node: Node, arguments: list[Any]
-) -> tuple[list[Any], dict[str, Any]]:
+def _match(function: Any, node: Node, arguments: list[Any]) -> tuple[list[Any], dict[str, Any]]:
     """R's matching of arguments: by name or its unique start, then by position."""
     positional, names, variadic = _parameters(function)
     keywords, rest = {}, []
@@ -238,9 +211,8 @@ class Evaluator:
         except GlmkitError as error:
             raise type(error)(f"In {node.text[:200]}: {error}") from error.__cause__
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-            raise FormulaError(
-                f"{node.text[:200]} cannot be evaluated: {error}. Check its arguments."
-            ) from error
+            message = f"{node.text[:200]} cannot be evaluated: {error}. Check its arguments."
+            raise FormulaError(message) from error
         if isinstance(value, np.ndarray) and (":" in node.labels or node.is_call("seq")):
             self.generated += value.size
             remedy = "Compare with < and >."
@@ -265,7 +237,7 @@ class Evaluator:
         return None if node.is_call("as.Date") else next(filter(None, map(self.zone, node.parts)), None)
 
     def in_one_zone(self, node: Node, arguments: list[Any]) -> list[Any]:
-        """Beside instants, quoted dates and days of the calendar are read in the zone of those."""
+        """Read quoted dates and calendar days in the time zone of the instants that they are combined with."""
         pairs = list(zip(node.parts, arguments, strict=True))
         if not ("as.Date" in node.text or any(isinstance(value, Factor) for value in arguments)):
             return arguments
@@ -287,9 +259,8 @@ class Evaluator:
             zone = self.learnt_zone(node.value) or (self.own_zone(node.value) and "UTC")
         elif node.is_call("as.Date") and self.zone(node.parts[0]):
             zone = "UTC"
-        return (
-            self.transforms.pooled(f"dates of {node.text}", dates.as_levels(value, zone)) if zone else value
-        )
+        key = f"dates of {node.text}"
+        return self.transforms.pooled(key, dates.as_levels(value, zone)) if zone else value
 
     def lookup(self, name: str, declared: bool) -> Any:
         if name in self.bindings.constants:
@@ -330,30 +301,26 @@ class Evaluator:
         if function is None:
             hint = functions.ALTERNATIVES.get(node.value) or suggestion(node.value, functions.FUNCTIONS)
             raise FormulaError(f"There is no function {node.value!r}.{hint or ' Define it in Python first.'}")
+        rounds = node.value.endswith("round")
         # Further arguments would tell NumPy where to write its result.
-        most = from_numpy.nin if isinstance(from_numpy, np.ufunc) else 2 if node.value[-5:] == "round" else 3
+        most = from_numpy.nin if isinstance(from_numpy, np.ufunc) else 2 if rounds else 3
         if from_numpy and (len(arguments) > most or {"out", "where", "dtype"} & set(node.labels)):
             raise DataError(f"It takes {most} argument{'s' * (most > 1)} in a formula.")
-        by_row = [
-            self.per_row(part) and np.ndim(cells(value)) > 0
-            for part, value in zip(node.parts, arguments, strict=True)
-        ]
+        parts = zip(node.parts, arguments, strict=True)
+        by_row = [self.per_row(part) and np.ndim(cells(value)) > 0 for part, value in parts]
 
         def run(rows: slice | Array) -> Value:
-            plain = [
-                _to_python(take(value, rows) if each else value)
-                for value, each in zip(arguments, by_row, strict=True)
-            ]
-            if from_numpy is None:
-                plain = [
-                    pd.Series(v) if each and v.ndim == 1 else v for v, each in zip(plain, by_row, strict=True)
-                ]
-            else:  # as floats, so that integers neither overflow nor refuse a negative power
-                plain[:2] = [
-                    float(v) if type(v) is int and node.value[-5:] != "round" else v for v in plain[:2]
-                ]
-            positional = [value for keyword, value in zip(node.labels, plain, strict=True) if not keyword]
-            named = {keyword: value for keyword, value in zip(node.labels, plain, strict=True) if keyword}
+            positional, named = [], {}
+            for place, (keyword, value) in enumerate(zip(node.labels, arguments, strict=True)):
+                plain = _to_python(take(value, rows) if by_row[place] else value)
+                if from_numpy is None and by_row[place] and plain.ndim == 1:
+                    plain = pd.Series(plain)
+                elif from_numpy and place < 2 and type(plain) is int and not rounds:
+                    plain = float(plain)  # integers would overflow, or refuse a negative power
+                if keyword:
+                    named[keyword] = plain
+                else:
+                    positional.append(plain)
             with np.errstate(all="ignore"):
                 return read_values(function(*positional, **named), node.text)
 
@@ -365,31 +332,22 @@ class Evaluator:
                 )
             return np.asarray(frozen, dtype=float)
         result = run(slice(None))
-        if (
-            self.transforms.learning
-            and not call.per_row
-            and from_numpy is None
-            and isinstance(result, np.generic)
-        ):
+        is_own_constant = from_numpy is None and not call.per_row
+        if self.transforms.learning and is_own_constant and isinstance(result, np.generic):
             return np.asarray(self.transforms.recall(node.text, result.item), dtype=float)
         if self.transforms.learning and call.per_row:
             if cells(result).shape[-1:] != (len(self.data),):  # a summary, such as np.std(x)
                 return np.asarray(self.transforms.recall(node.text, as_number(result).tolist))
             if from_numpy is None and not _works_row_by_row(run, [result, *compress(arguments, by_row)]):
                 self.transforms.recall(node.text, lambda: None)
-        return _missing_where(result, arguments[0]) if node.value.endswith(".where") else result
-
-
-def _missing_where(result: Value, condition: Value) -> Value:
-    """NumPy would count an unknown condition as true."""
-    unknown = is_missing(condition)
-    return with_cells(result, np.where(unknown, -1 if isinstance(result, Factor) else np.nan, cells(result)))
+        # np.where would count an unknown condition as true.
+        return missing_with(result, arguments[0]) if node.value.endswith(".where") else result
 
 
 def _works_row_by_row(run: Callable[[slice | Array], Value], values: list[Value]) -> bool:
     """Whether a function gives rows the same values when it sees only those.
 
-    `values` are its result and its arguments. Their extremes, each alone, show up ranks, centring and clipping.
+    `values` are its result and its arguments. Trying each extreme row alone reveals ranks, centring and clipping.
     """
     count = cells(values[0]).shape[-1]
     if not count:

@@ -53,27 +53,19 @@ def factor(
         if len(set(chosen)) < len(chosen):
             raise DataError(f"The levels {listing(chosen)} are not all different.")
         # In training, R's rule holds: values outside the levels are missing. Later they are unseen.
-        made = (
-            made.recoded(tuple(dict.fromkeys(chosen + imputed)))
-            if call.transforms.learning
-            else made.led_by(chosen)
-        )
-        made = replace(made, unranked=False)
+        kept = [*chosen, *(imputed if call.transforms.learning else made.levels)]
+        made = replace(made.recoded(tuple(dict.fromkeys(kept))), unranked=False)
     if labels is not None:
         names = _label_list(labels)
-        known = (
-            chosen
-            if levels is not None
-            else call.transforms.recall(
-                call.node.text, lambda: [k for k in call.transforms.used(made) if k not in imputed]
-            )
-        )
-        if len(names) == 1 < len(known):  # as in R, one label is a stem
-            names = [f"{names[0]}{place + 1}" for place in range(len(known))]
-        if len(names) != len(known):
-            raise DataError(f"There are {len(names)} labels for the {len(known)} levels {listing(known)}.")
-        made = made.led_by(known)
-        made = _renamed(made, names + list(made.levels[len(known) :]))
+        if levels is None:
+            key, used = call.node.text, call.transforms.used
+            chosen = call.transforms.recall(key, lambda: [k for k in used(made) if k not in imputed])
+        if len(names) == 1 < len(chosen):  # as in R, one label is a stem
+            names = [f"{names[0]}{place + 1}" for place in range(len(chosen))]
+        if len(names) != len(chosen):
+            raise DataError(f"There are {len(names)} labels for the {len(chosen)} levels {listing(chosen)}.")
+        made = made.led_by(chosen)
+        made = _renamed(made, names + list(made.levels[len(chosen) :]))
     return made if ordered is None else replace(made, ordered=flag(ordered, "ordered"), trend=True)
 
 
@@ -88,18 +80,16 @@ def relevel(call: Call, x: Value, ref: Any) -> Factor:
     if not isinstance(ref, Factor):  # as in R, a number is a position
         wanted = [made.levels[whole(ref, "ref", 1, len(made.levels)) - 1]]
     if len(wanted) != 1 or wanted[0] not in made.levels:
-        raise DataError(
-            f"There is no level {listing(map(repr, wanted))}. Choose one of {listing(made.levels)}."
-        )
+        quoted = listing(map(repr, wanted))
+        raise DataError(f"There is no level {quoted}. Choose one of {listing(made.levels)}.")
     return made.led_by(call.transforms.recall(call.node.text, lambda: wanted))
 
 
 def interaction(
     call: Call, *parts: Value, sep: Any = None, drop: Any = False, lex_order: Any = False
 ) -> Factor:
-    factors = [
-        call.transforms.pooled(f"{call.node.text}[{i}]", as_factor(part)) for i, part in enumerate(parts)
-    ]
+    key = call.node.text
+    factors = [call.transforms.pooled(f"{key}[{i}]", as_factor(part)) for i, part in enumerate(parts)]
     slowest_first = 1 if flag(lex_order, "lex.order") else -1
     if not factors:
         raise DataError("It needs at least one factor.")
@@ -175,11 +165,11 @@ def with_contrast(call: Call, x: Value, contrast: Any = None, levels: Any = None
     chosen = None if contrast is None else as_contrast(call.node.parts[0].text, contrast)
     if base is not None:
         chosen = r_treatment(call, base=base)
-    is_from_r = len(call.node.parts) > 1 and call.node.parts[1].text.removeprefix("contr.") in SCHEMES
-    if chosen is not None and is_from_r and base is None and call.transforms.learning:
-        chosen = replace(chosen, level_count=len(call.transforms.used(made)))
     if chosen is None:
         return replace(made, trend=bool(made.trend))
+    is_from_r = len(call.node.parts) > 1 and call.node.parts[1].text.removeprefix("contr.") in SCHEMES
+    if is_from_r and base is None and call.transforms.learning:
+        chosen = replace(chosen, level_count=len(call.transforms.used(made)))
     return replace(made, contrast=replace(chosen, completed=chosen.scheme == "matrix"))
 
 
@@ -211,7 +201,7 @@ def r_treatment(call: Call, n: Any = None, base: Any = 1) -> Contrast:
 
 CONTRASTS = {
     spelling: Contrast(scheme)
-    for scheme in ("treatment", "sum", "helmert", "poly")
+    for scheme in SCHEMES
     for spelling in (scheme, f"contr.{scheme}", scheme.capitalize())
 } | {"contr.SAS": Contrast(position=-1), "SAS": Contrast(position=-1)}
 

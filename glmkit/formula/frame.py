@@ -19,7 +19,7 @@ from glmkit.formula.terms import Formula
 from glmkit.formula.transforms import TransformState
 from glmkit.formula.values import Factor, Matrix, Value, as_number, cells, is_missing, take
 
-# Ends the key under which `gaps` counts a variable's rows that have a value, but one that `cut` has no band for.
+# In `gaps`, a key with this ending counts the rows whose value lies outside the breaks of a `cut`.
 OUTSIDE = " outside the breaks"
 
 
@@ -32,9 +32,8 @@ def describe_gaps(gaps: Mapping[str, int]) -> str:
     """Why rows were lost, to follow "lost to"."""
     reasons = []
     for outside, words in ((False, "missing values in"), (True, "values outside the breaks of")):
-        if own := [
-            f"{k.removesuffix(OUTSIDE)} ({n})" for k, n in gaps.items() if k.endswith(OUTSIDE) == outside
-        ]:
+        counts = {key.removesuffix(OUTSIDE): n for key, n in gaps.items() if key.endswith(OUTSIDE) == outside}
+        if own := [f"{name} ({count})" for name, count in counts.items()]:
             reasons.append(f"{words} {listing(own)}")
     return " and ".join(reasons)
 
@@ -44,7 +43,7 @@ class Request:
     """What to evaluate: a formula, and the expressions given beside it.
 
     `complete` are further variables that only have to be present, such as those of a search's scope.
-    `impute_from` are the variables that an imputation by regression leans on.
+    `impute_from` are the predictors of an imputation by regression.
     """
 
     formula: Formula
@@ -65,9 +64,8 @@ class Request:
     def nodes(self) -> list[Node]:
         """Every expression, once."""
         listed = (self.formula.response, *self.formula.variables.values(), *self.offsets, *self.complete)
-        return list(
-            {n.text: n for n in (*listed, self.weights, self.frequencies, self.cluster) if n}.values()
-        )
+        by_text = {n.text: n for n in (*listed, self.weights, self.frequencies, self.cluster) if n}
+        return list(by_text.values())
 
     def for_new_rows(self, response: bool = False) -> "Request":
         """Only what a prediction needs; with the response, what scoring one needs."""
@@ -98,24 +96,23 @@ class FrameSummary:
 
     def check_rows(self, missing: str) -> None:
         """Refuse a frame without rows, or one with gaps if those are not to be dropped."""
-        if self.dropped and (missing == "raise" or not self.size) and lost_to(self.gaps) != set(self.gaps):
-            raise DataError(
-                f"{self.dropped} rows would be lost to {describe_gaps(self.gaps)}. Widen the breaks."
-            )
+        if self.size and not (self.dropped and missing == "raise"):
+            return
+        if not self.dropped:
+            names = listing(self.kinds)
+            raise DataError(f"The data are empty: there are 0 rows of {names} with a positive weight.")
+        if lost_to(self.gaps) != set(self.gaps):
+            reasons = describe_gaps(self.gaps)
+            raise DataError(f"{self.dropped} rows would be lost to {reasons}. Widen the breaks.")
         gaps = listing(f"{name} ({count})" for name, count in self.gaps.most_common())
-        if self.dropped and missing == "raise":
+        if missing == "raise":
             raise DataError(
                 f"Values are missing in {gaps}. Fill them in with impute=, or use missing='drop'."
             )
-        if self.dropped and not self.size:
-            raise DataError(
-                f"None of the {self.dropped} rows is complete: values are missing in {gaps}. "
-                "Leave those variables out, or fill them in."
-            )
-        if not self.size:
-            raise DataError(
-                f"The data are empty: there are 0 rows of {listing(self.kinds)} with a positive weight."
-            )
+        raise DataError(
+            f"None of the {self.dropped} rows is complete: values are missing in {gaps}. "
+            "Leave those variables out, or fill them in."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +129,7 @@ class Frame:
     filled: Counter[str]
 
     def row_name(self, position: int) -> str:
-        """How the user knows one of the frame's rows."""
+        """The label in the user's index of one of the frame's rows."""
         return row_name(self.data, position if self.rows is None else self.rows[position])
 
     def numbers(self, node: Node | None) -> Array | None:
@@ -156,15 +153,10 @@ class Frame:
         formula = self.request.formula
         names = [*formula.predictors, *([formula.response.text] if formula.response else [])]
         values = {name: self.values[name] for name in names}
-        return FrameSummary(
-            self.size,
-            self.size if frequencies is None else float(frequencies.sum()),
-            self.dropped,
-            self.gaps,
-            self.filled,
-            {name: take(value, slice(0)) for name, value in values.items()},
-            {name: value.used() for name, value in values.items() if isinstance(value, Factor)},
-        )
+        count = self.size if frequencies is None else float(frequencies.sum())
+        kinds = {name: take(value, slice(0)) for name, value in values.items()}
+        used = {name: value.used() for name, value in values.items() if isinstance(value, Factor)}
+        return FrameSummary(self.size, count, self.dropped, self.gaps, self.filled, kinds, used)
 
 
 def row_name(data: Snapshot, position: int) -> str:
@@ -172,15 +164,14 @@ def row_name(data: Snapshot, position: int) -> str:
 
 
 def _called(node: Node, role: str) -> str:
-    """Values that were given outright have no name but their argument's."""
+    """How a message names weights or an offset: by the expression, or by the argument if given as values."""
     return f"{role}=" if node.text == f"({role})" else f"The {role} {node.text}"
 
 
 def _numeric(node: Node, role: str, value: Value) -> Array:
     if isinstance(value, Factor | Matrix):
-        raise DataError(
-            f"{_called(node, role)} must be one column of numbers. Convert it with pd.to_numeric."
-        )
+        subject = _called(node, role)
+        raise DataError(f"{subject} must be one column of numbers. Convert it with pd.to_numeric.")
     return as_number(value)
 
 
@@ -189,15 +180,12 @@ def _weights(node: Node, role: str, evaluator: Evaluator) -> Array:
     wrong = (weights < 0) | np.isinf(weights)
     rule = "a weight must be finite and not negative. Correct or drop that row"
     if role == "freq_weights" and not wrong.any():
-        wrong, rule = (
-            weights > np.floor(weights),
-            "a count of rows must be whole. For other weights use weights=",
-        )
+        wrong = weights > np.floor(weights)
+        rule = "a count of rows must be whole. For other weights use weights="
     if wrong.any():
         at = int(wrong.argmax())
-        raise DataError(
-            f"{_called(node, role)} has {weights[at]:g} in row {row_name(evaluator.data, at)}, but {rule}."
-        )
+        row = row_name(evaluator.data, at)
+        raise DataError(f"{_called(node, role)} has {weights[at]:g} in row {row}, but {rule}.")
     return weights
 
 
@@ -208,9 +196,8 @@ def _has_gaps(value: Value) -> bool:
         return bool(np.minimum.reduce(array, initial=0) < 0)
     if array.dtype.kind != "f":
         return False
-    return not math.isfinite(
-        np.dot(array, array) if array.ndim == 1 and array.flags.c_contiguous else array.sum()
-    )
+    is_flat = array.ndim == 1 and array.flags.c_contiguous
+    return not math.isfinite(np.dot(array, array) if is_flat else array.sum())
 
 
 def _outside_breaks(node: Node, lacking: Array, evaluator: Evaluator) -> Array:
@@ -281,9 +268,8 @@ def build_frame(
     evaluator, rows = _without_weightless_rows(request, Evaluator(data, request.bindings, transforms))
     filled: dict[str, int] = {}
     if request.impute:
-        columns, filled = impute.fill(
-            request.formula, request.complete, request.impute, evaluator, request.impute_from
-        )
+        formula, basis = request.formula, request.impute_from
+        columns, filled = impute.fill(formula, request.complete, request.impute, evaluator, basis)
         evaluator = replace(evaluator, data=evaluator.data.with_columns(columns), unfilled=evaluator.data)
     nodes, size = request.nodes(), len(evaluator.data)
     needed = {node.text for node in (request.formula.response, *request.formula.predictors.values()) if node}

@@ -10,23 +10,11 @@ import scipy
 
 from glmkit.arrays import Array, quantiles, total
 from glmkit.errors import DataError
-from glmkit.formula import bases, factors, limits
+from glmkit.formula import bases, contrasts, factors, limits, values
 from glmkit.formula.call import Call, column, scalar, whole
-from glmkit.formula.operators import on_shared_levels, shaped_like, truth_of
+from glmkit.formula.operators import shaped_like, truth_of
 from glmkit.formula.transforms import Learner, mean_of, spread_of
-from glmkit.formula.values import (
-    Factor,
-    Logical,
-    Matrix,
-    Value,
-    as_factor,
-    as_number,
-    cells,
-    from_labels,
-    is_missing,
-    to_days,
-    to_float,
-)
+from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, as_number, cells, is_missing
 
 
 def _elementwise(function: Callable[[Array], Array]) -> Callable[..., Value]:
@@ -41,12 +29,12 @@ def _log(call: Call, x: Value, base: Any = None) -> Value:
 
 def _round(call: Call, x: Value, digits: Any = 0) -> Value:
     """To the nearer of the two neighbouring decimals as they are stored, and on a tie to the even one."""
-    values, unit = as_number(x), 10.0 ** whole(digits, "digits", -300, 300)
-    below = np.floor(values * unit)
-    down, up = below / unit, np.ceil(values * unit) / unit
-    lean = (values - down) - (up - values)
+    numbers, unit = as_number(x), 10.0 ** whole(digits, "digits", -300, 300)
+    below = np.floor(numbers * unit)
+    down, up = below / unit, np.ceil(numbers * unit) / unit
+    lean = (numbers - down) - (up - numbers)
     rounded = np.where((lean < 0) | ((lean == 0) & (below % 2 == 0)), down, up)
-    return shaped_like(np.where(np.abs(below) < 1e15, rounded, values), x)
+    return shaped_like(np.where(np.abs(below) < 1e15, rounded, numbers), x)
 
 
 def _parallel(keeping_missing: Any, skipping_missing: Any) -> Callable[..., Value]:
@@ -63,8 +51,8 @@ def _alike(*parts: Value) -> tuple[list[Array], Callable[[Array], Value]]:
         known = [part for part in parts if cells(part).ndim or not np.isnan(cells(part))]
         logical = bool(known) and all(isinstance(part, Logical) for part in known)
         return [as_number(part) for part in parts], Logical if logical else np.asarray
-    made = on_shared_levels(*parts)
-    numbers = [np.where(factor.codes < 0, np.nan, factor.codes) for factor in made]
+    made = values.on_shared_levels(*parts)
+    numbers = [factor.float_codes() for factor in made]
     return numbers, lambda codes: Factor(np.nan_to_num(codes, nan=-1).astype(np.intp), made[0].levels, False)
 
 
@@ -72,11 +60,9 @@ def _ifelse(call: Call, test: Value, yes: Value, no: Value) -> Value:
     (if_true, if_false), restore = _alike(yes, no)
     truth = truth_of(test)
     result = restore(np.where(np.isnan(truth), np.nan, np.where(truth == 1, if_true, if_false)))
-    return (
-        call.transforms.pooled(call.node.text, result)
-        if isinstance(result, Factor) and call.per_row
-        else result
-    )
+    if isinstance(result, Factor) and call.per_row:
+        return call.transforms.pooled(call.node.text, result)
+    return result
 
 
 def _combine(call: Call, *parts: Value) -> Value:
@@ -90,9 +76,8 @@ def _cbind(call: Call, *parts: Value) -> Matrix:
     limits.check_limit(len(parts), limits.BASIS_SIZE, "It has", "columns", "Write them as terms.")
     given = zip(call.node.labels, call.node.parts, strict=True)
     suffixes = [keyword or (part.value if part.kind == "name" else "") for keyword, part in given]
-    if not any(suffixes):
-        suffixes = [str(place + 1) for place in range(len(parts))]
-    return Matrix(np.stack(np.broadcast_arrays(*map(column, parts))), tuple(suffixes))
+    columns = np.stack(np.broadcast_arrays(*map(column, parts)))
+    return Matrix(columns, tuple(suffixes) if any(suffixes) else contrasts.numbered(len(parts)))
 
 
 def _seq(call: Call, from_: Any, to: Any, by: Any = None, length_out: Any = None) -> Array:
@@ -100,13 +85,8 @@ def _seq(call: Call, from_: Any, to: Any, by: Any = None, length_out: Any = None
     if length_out is not None:
         return np.linspace(start, stop, whole(length_out, "length.out", 1, limits.SEQUENCE))
     step = math.copysign(1, stop - start) if by is None else scalar(by, "by")
-    return np.asarray(
-        start
-        + step
-        * np.arange(
-            whole(np.floor(np.divide(stop - start, step) + 1e-10), "Its length", 0, limits.SEQUENCE) + 1
-        )
-    )
+    steps = whole(np.floor(np.divide(stop - start, step) + 1e-10), "Its length", 0, limits.SEQUENCE)
+    return np.asarray(start + step * np.arange(steps + 1))
 
 
 def _statistic(learner: Learner, degree: int | None = None) -> Callable[..., Value]:
@@ -118,8 +98,8 @@ def _extreme(choose: Any) -> Callable[..., Value]:
     """`min` and `max`, which take in all their arguments."""
 
     def extreme(call: Call, x: Value, *more: Value, na_rm: Any = True) -> Value:
-        values = functools.reduce(choose, map(column, more), column(x))
-        return np.asarray(call.learn(values, lambda v, _: float(choose.reduce(v))), dtype=float)
+        numbers = functools.reduce(choose, map(column, more), column(x))
+        return np.asarray(call.learn(numbers, lambda v, _: float(choose.reduce(v))), dtype=float)
 
     return extreme
 
@@ -129,7 +109,7 @@ def _relabelled(change: Callable[[str], str]) -> Callable[..., Value]:
 
     def relabel(call: Call, x: Value) -> Value:
         made = call.transforms.pooled(call.node.text, as_factor(x))
-        return from_labels(made.codes, [change(level) for level in made.levels])
+        return values.from_labels(made.codes, [change(level) for level in made.levels])
 
     return relabel
 
@@ -158,7 +138,7 @@ def _as_numeric(call: Call, x: Value) -> Array:
     transforms, key = call.transforms, call.node.text
     if key not in transforms.state and not (transforms.learning and isinstance(x, Factor) and x.declared):
         if isinstance(x, Factor):
-            return _measured(to_float)(call, x)
+            return x.lookup(x.level_numbers(), np.nan)
         return column(x) if isinstance(x, Matrix) else as_number(x)
     made, source = as_factor(x), call.node.parts[0]
     drops_unused = source.is_call("factor", "droplevels") and len(source.parts) == 1
@@ -170,25 +150,10 @@ def _as_numeric(call: Call, x: Value) -> Array:
 
 
 _ELEMENTWISE: dict[str, Callable[[Array], Array]] = {
-    "log2": np.log2,
-    "log10": np.log10,
-    "log1p": np.log1p,
-    "exp": np.exp,
-    "expm1": np.expm1,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-    "sign": np.sign,
-    "floor": np.floor,
+    **{name: getattr(np, name) for name in ("log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sign")},
+    **{name: getattr(np, name) for name in ("floor", "trunc", "sin", "cos", "tan", "tanh")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh")},
     "ceiling": np.ceil,
-    "trunc": np.trunc,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tan": np.tan,
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "atan": np.arctan,
-    "tanh": np.tanh,
-    "asinh": np.arcsinh,
     "plogis": lambda x: scipy.special.expit(x),
     "qlogis": lambda x: scipy.special.logit(x),
     "pnorm": lambda x: scipy.special.ndtr(x),
@@ -223,16 +188,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "toupper": _relabelled(str.upper),
     "nchar": _measured(len),
     "as.Date": lambda call, x: (
-        _measured(to_days)(call, x) if isinstance(x, Factor) else np.floor(as_number(x))
+        _measured(values.to_days)(call, x) if isinstance(x, Factor) else np.floor(as_number(x))
     ),
-    "as.numeric": _as_numeric,
-    "as.double": _as_numeric,
+    **dict.fromkeys(["as.numeric", "as.double"], _as_numeric),
     "as.integer": lambda call, x: np.trunc(_as_numeric(call, x)),
-    "factor": factors.factor,
-    "as.factor": factors.factor,
-    "ordered": factors.ordered,
-    "as.ordered": factors.ordered,
-    "droplevels": factors.factor,
+    **dict.fromkeys(["factor", "as.factor", "droplevels"], factors.factor),
+    **dict.fromkeys(["ordered", "as.ordered"], factors.ordered),
     "addNA": factors.add_missing,
     "relevel": factors.relevel,
     "interaction": factors.interaction,

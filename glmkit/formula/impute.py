@@ -1,7 +1,7 @@
 """Fills in missing predictors, by rules learnt from the training rows."""
 
 import operator
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,10 +44,11 @@ def state_key(name: str) -> str:
     return f"impute {name}"
 
 
-def _declared(variables: Sequence[Node]) -> set[str]:
-    """The columns that the formula itself makes into factors."""
+def _categorical(columns: Mapping[str, Value], variables: Sequence[Node]) -> set[str]:
+    """The columns that hold categories, or that the formula itself makes into factors."""
     calls = (part for node in variables for part in node.walk() if part.is_call(*DECLARATIONS, "relevel"))
-    return {call.parts[0].value for call in calls if call.parts and call.parts[0].kind == "name"}
+    declared = {call.parts[0].value for call in calls if call.parts and call.parts[0].kind == "name"}
+    return {name for name in columns if name in declared or isinstance(columns[name], Factor | Logical)}
 
 
 def fill(
@@ -59,42 +60,39 @@ def fill(
 ) -> tuple[dict[str, Value], dict[str, int]]:
     """The predictors' columns with their gaps filled, and how many gaps each had.
 
-    A regression leans on the `basis`, which outlasts changes of the formula so that the models stay nested.
+    A regression takes its predictors from `basis`, which is kept when the formula changes, so models stay nested.
     """
     data, transforms = evaluator.data, evaluator.transforms
     variables = [*formula.variables.values(), *others]
     observed = formula.response.names() if formula.response else ()  # a response is never made up
-    named = dict.fromkeys(name for node in variables for name in node.names())
-    inputs = [name for name in named if name in data and name not in observed]
     basis = tuple(formula.predictors.values()) if basis is None else basis
-    declared = _declared([*variables, *basis])
-    columns = dict(
-        zip(inputs, transforms.gather(lambda name: evaluator.lookup(name, True), inputs), strict=True)
-    )
-    columns = {name: value for name, value in columns.items() if cells(value).ndim == 1}
-    categories = {n for n, value in columns.items() if n in declared or isinstance(value, Factor | Logical)}
-    wanted = (
-        dict.fromkeys(columns, impute)
-        if isinstance(impute, str)
-        else {n: impute[n] for n in columns if n in impute}
-    )
+
+    def inputs(nodes: Sequence[Node]) -> list[str]:
+        named = dict.fromkeys(name for node in nodes for name in node.names())
+        return [name for name in named if name in data and name not in observed]
+
+    names = inputs(variables)
+    read = transforms.gather(lambda name: evaluator.lookup(name, True), names)
+    columns = {name: value for name, value in zip(names, read, strict=True) if cells(value).ndim == 1}
+    categories = _categorical(columns, [*variables, *basis])
+    strategies = dict.fromkeys(columns, impute) if isinstance(impute, str) else impute
+    wanted = {name: strategies[name] for name in columns if name in strategies}
 
     def rule(name: str) -> Any:
         if not transforms.learning:
             return transforms.state.get(state_key(name))
         strategy = _suited(name, wanted[name], name in categories, isinstance(impute, str))
-        if strategy != "regression" or (name in categories and _too_many_levels(columns[name])):
-            return strategy and _fixed(name, strategy.replace("regression", "mode"), columns[name], evaluator)
-        names = dict.fromkeys(n for node in basis for n in node.names() if n in data and n not in observed)
-        others = {n: value for n in names if cells(value := evaluator.lookup(n, True)).ndim == 1}
-        factors = {n for n in others if n in _declared(basis) or isinstance(others[n], Factor | Logical)}
-        kinds, own = factors | categories & {name}, others | {name: columns[name]}
+        by_levels = strategy == "regression" and name in categories
+        if by_levels and len(as_factor(columns[name]).levels) > _MOST_DUMMIES:
+            strategy = "mode"
+        if strategy != "regression":
+            return strategy and _fixed(name, strategy, columns[name], evaluator)
+        others = {n: value for n in inputs(basis) if cells(value := evaluator.lookup(n, True)).ndim == 1}
+        kinds, own = _categorical(others, basis) | categories & {name}, others | {name: columns[name]}
         return transforms.recall(state_key(name), lambda: _regress(name, kinds, own, evaluator))
 
-    rules = {
-        name: found for name, found in zip(wanted, transforms.gather(rule, wanted), strict=True) if found
-    }
-    gaps = {name: missing for name in rules if (missing := is_missing(columns[name])).any()}
+    rules = dict(zip(wanted, transforms.gather(rule, wanted), strict=True))
+    gaps = {name: missing for name in rules if rules[name] and (missing := is_missing(columns[name])).any()}
     filled = {}
     for name, missing in gaps.items():
         try:
@@ -105,18 +103,16 @@ def fill(
 
 
 def _suited(name: str, strategy: str, categorical: bool, for_all: bool) -> str | None:
-    """One strategy for all columns gives way where it means nothing; one that is named is refused."""
+    """The strategy for a column. If it is unsuitable, one given for all columns is adapted and any other refused."""
     if categorical and strategy in ("mean", "median"):
         if for_all:
             return "mode"
         raise DataError(f"{name} is categorical, so it has no {strategy}. Impute it by 'mode' or 'level'.")
-    if strategy == "level" and not categorical:
-        if for_all:
-            return None
-        raise DataError(
-            f"{name} is numeric, so missing cannot be a level of it. Use 'mean', or factor({name})."
-        )
-    return strategy
+    if strategy != "level" or categorical:
+        return strategy
+    if for_all:
+        return None
+    raise DataError(f"{name} is numeric, so missing cannot be a level of it. Use 'mean', or factor({name}).")
 
 
 def _mode(values: Array, counts: Array | None) -> float:
@@ -126,26 +122,18 @@ def _mode(values: Array, counts: Array | None) -> float:
 
 def _typical(name: str, column: Value, strategy: str, evaluator: Evaluator) -> Any:
     """A column's mean, median or mode: a number, or a label for a factor."""
-    values = (
-        np.where(column.codes < 0, np.nan, column.codes) if isinstance(column, Factor) else as_number(column)
-    )
+    values = column.float_codes() if isinstance(column, Factor) else as_number(column)
     levels = column.levels if isinstance(column, Factor) else None
     learners = {
         "mean": mean_of,
         "median": lambda v, n: float(quantiles(v, 0.5, n)),
         "mode": lambda v, n: _mode(v, n) if levels is None else levels[int(_mode(v, n))],
     }
+    key, degree = f"{strategy} of {name}", 1 if strategy == "mean" else None
     try:
-        key = f"{strategy} of {name}"
-        return evaluator.transforms.learn(
-            key, values, evaluator.counts, learners[strategy], 1 if strategy == "mean" else None
-        )
+        return evaluator.transforms.learn(key, values, evaluator.counts, learners[strategy], degree)
     except DataError as error:
         raise DataError(f"{name} cannot be imputed. {error}") from None
-
-
-def _too_many_levels(column: Value) -> bool:
-    return len(as_factor(column).levels) > _MOST_DUMMIES
 
 
 def _fixed(name: str, strategy: str, column: Value, evaluator: Evaluator) -> Any:
@@ -169,9 +157,7 @@ def _features(inputs: Mapping[str, Any], columns: Snapshot, rows: Array) -> Arra
     return np.concatenate(features)
 
 
-def _regress(
-    name: str, categories: Collection[str], columns: dict[str, Value], evaluator: Evaluator
-) -> dict[str, Any]:
+def _regress(name: str, categories: set[str], columns: dict[str, Value], evaluator: Evaluator) -> Any:
     """Least squares on the other predictors: of the column, or of each of its levels' indicators."""
     inputs: dict[str, Any] = {}
     for other, column in columns.items():
@@ -180,14 +166,12 @@ def _regress(
         if other in categories:
             column = as_factor(column)
         if not isinstance(column, Factor):
-            inputs[other] = {
-                "centre": _typical(other, column, "mean", replace(evaluator, transforms=TransformState()))
-            }
+            fresh = replace(evaluator, transforms=TransformState())
+            inputs[other] = {"centre": _typical(other, column, "mean", fresh)}
         elif column.used().sum() <= _MOST_DUMMIES:
             column = column.recoded(evaluator.transforms.used(column))
-            tally = np.bincount(column.codes.astype(np.intp) + 1, evaluator.counts, len(column.levels) + 1)[
-                1:
-            ]
+            shifted = column.codes.astype(np.intp) + 1  # missing values fall in bin 0
+            tally = np.bincount(shifted, evaluator.counts, len(column.levels) + 1)[1:]
             inputs[other] = {"levels": list(column.levels), "centre": (tally / tally.sum()).tolist()}
     known = ~is_missing(columns[name])
     if not known.any():
@@ -214,11 +198,8 @@ def _regress(
 
     gram, size = threads.fold(products, range(0, len(rows), _BLOCK_ROWS), operator.add), -len(outcomes)
     scale = np.sqrt(gram.diagonal()[:size, None]) + 1e-150
-    slopes = (
-        np.linalg.lstsq(gram[:size, :size] / scale / scale.T, gram[:size, size:] / scale, rcond=1e-13)[0]
-        / scale
-    )
-    return rule | {"slopes": slopes.T.tolist()}
+    scaled = np.linalg.lstsq(gram[:size, :size] / scale / scale.T, gram[:size, size:] / scale, rcond=1e-13)[0]
+    return rule | {"slopes": (scaled / scale).T.tolist()}
 
 
 def _apply(rule: Mapping[str, Any], column: Value, missing: Array, columns: Snapshot) -> Value:

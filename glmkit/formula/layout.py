@@ -20,7 +20,7 @@ from glmkit.formula.frame import FrameSummary
 from glmkit.formula.functions import DECLARATIONS
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula, Term
-from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, cells, collation_key, to_float
+from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, cells, collation_key
 from glmkit.lazy import cached_property
 
 INTERCEPT = "(Intercept)"
@@ -33,9 +33,7 @@ def _respelt(factor: Factor, levels: tuple[str, ...]) -> Factor:
     if not set(factor.levels) <= (known := set(levels)):
         meanings = [_meaning(level) for level in levels]
         uses = Counter(meanings)
-        by_meaning = {
-            meaning: level for meaning, level in zip(meanings, levels, strict=True) if uses[meaning] == 1
-        }
+        by_meaning = {key: level for key, level in zip(meanings, levels, strict=True) if uses[key] == 1}
         names = [
             level
             if level in known or (isinstance(original, str) and not _PRINTED.fullmatch(level))
@@ -84,7 +82,7 @@ class Variable:
             factor = as_factor(value)
             return (factor if factor.levels == self.levels else _respelt(factor, self.levels)).codes
         if isinstance(value, Factor):
-            numbers = np.array([to_float(level) for level in value.levels])
+            numbers = value.level_numbers()
             if (wrong := ~np.isfinite(numbers) & value.used()).any():
                 raise DataError(
                     f"{self.name} was numeric when the model was fitted, but here it holds "
@@ -94,9 +92,8 @@ class Variable:
         columns = cells(value)
         columns = columns[None] if columns.ndim == 1 else columns
         if len(columns) != len(self.suffixes):
-            raise DataError(
-                f"{self.name} has {len(columns)} columns here, but had {len(self.suffixes)} in the fit."
-            )
+            expected = len(self.suffixes)
+            raise DataError(f"{self.name} has {len(columns)} columns here, but had {expected} in the fit.")
         return columns
 
 
@@ -120,21 +117,14 @@ class Layout:
     terms: tuple[CodedTerm, ...]
     intercept: bool
 
-    def _suffixes(self, term: CodedTerm) -> list[tuple[str, ...]]:
-        return [
-            self.variables[name].column_suffixes(full)
-            for name, full in zip(term.names, term.full, strict=True)
-        ]
+    def parts(self, term: CodedTerm) -> list[tuple[Variable, bool]]:
+        """A term's variables, each with whether it takes a column for every level."""
+        return [(self.variables[name], full) for name, full in zip(term.names, term.full, strict=True)]
 
     @cached_property
     def spans(self) -> tuple[slice, ...]:
         """Each term's columns."""
-        widths = (
-            math.prod(
-                self.variables[name].width(full) for name, full in zip(term.names, term.full, strict=True)
-            )
-            for term in self.terms
-        )
+        widths = (math.prod(v.width(full) for v, full in self.parts(term)) for term in self.terms)
         ends = itertools.accumulate(widths, initial=int(self.intercept))
         return tuple(slice(start, stop) for start, stop in itertools.pairwise(ends))
 
@@ -146,10 +136,8 @@ class Layout:
     def names(self) -> tuple[str, ...]:
         names = [INTERCEPT] * self.intercept
         for term in self.terms:
-            parts = [
-                [name + end for end in ends]
-                for name, ends in zip(term.names, self._suffixes(term), strict=True)
-            ]
+            suffixes = [variable.column_suffixes(full) for variable, full in self.parts(term)]
+            parts = [[name + end for end in ends] for name, ends in zip(term.names, suffixes, strict=True)]
             names += [":".join(reversed(cell)) for cell in itertools.product(*reversed(parts))]
         return tuple(names)
 
@@ -164,9 +152,8 @@ class Layout:
     def check_width(self, limit: int, copies: int = 1) -> None:
         """Refuse too many coefficients, naming the widest term."""
         if self.width * copies > limit:
-            widest = max(
-                zip(self.spans, self.terms, strict=True), key=lambda pair: pair[0].stop - pair[0].start
-            )[1]
+            widths = [span.stop - span.start for span in self.spans]
+            widest = self.terms[widths.index(max(widths))]
             remedy = f"The widest term is {widest.label}: drop it, or merge rare levels."
             limits.check_limit(min(self.width * copies, 10**18), limit, "The model has", "columns", remedy)
 
@@ -214,17 +201,13 @@ def describe_variables(
             if len(value.levels) > limits.SEQUENCE and value.originals is None:  # too many to sort before now
                 levels = tuple(sorted(levels, key=collation_key))
             if len(levels) < 2:
-                raise DataError(
-                    f"{name} has only one level, {listing(map(repr, levels))}, in the rows used. Drop it."
-                )
+                only = listing(map(repr, levels))
+                raise DataError(f"{name} has only one level, {only}, in the rows used. Drop it.")
             # As in R, C(x, sum) lapses when incomplete rows take a level with them; the names show it.
-            own = (
-                value.contrast
-                if value.contrast and value.contrast.level_count in (None, len(levels))
-                else None
-            )
+            if contrast is None and value.contrast and value.contrast.level_count in (None, len(levels)):
+                contrast = value.contrast
             trend = value.ordered and (len(levels) > 2 if value.trend is None else value.trend)
-            contrast = contrast or own or (Contrast("poly") if trend else None)
+            contrast = contrast or (Contrast("poly") if trend else None)
             variables[name] = Variable(name, "factor", levels=levels, contrast=contrast)
         elif isinstance(value, Logical):
             variables[name] = Variable(name, "logical", levels=("FALSE", "TRUE"), contrast=contrast)
@@ -232,11 +215,10 @@ def describe_variables(
             raise DataError(
                 f"{name} is numeric, so it takes no contrasts. Write factor({name}) in the formula."
             )
+        elif isinstance(value, Matrix) and len(value.suffixes) > 1:
+            variables[name] = Variable(name, "number", value.suffixes)
         else:
-            several = isinstance(value, Matrix) and len(value.suffixes) > 1
-            variables[name] = Variable(
-                name, "number", value.suffixes if isinstance(value, Matrix) and several else ("",)
-            )
+            variables[name] = Variable(name, "number")
     return variables
 
 
@@ -289,12 +271,11 @@ def widen(layout: Layout, additions: list[Term], variables: dict[str, Variable])
     known = layout.variables | {name: variables[name] for term in additions for name in term}
     factors = frozenset(name for name, variable in known.items() if variable.kind != "number")
     spanned = layout.intercept or any(len(term) == 1 and term[0] in factors for term in present)
-    added = [
-        _code_terms((*(other for other in present if not set(other).isdisjoint(term)), term), factors, True)[
-            -1
-        ]
-        if spanned
-        else CodedTerm(term, tuple(name in factors for name in term))
-        for term in additions
-    ]
-    return Layout(known, (*layout.terms, *added), layout.intercept)
+
+    def coded(term: Term) -> CodedTerm:
+        if not spanned:
+            return CodedTerm(term, tuple(name in factors for name in term))
+        related = [other for other in present if not set(other).isdisjoint(term)]
+        return _code_terms((*related, term), factors, True)[-1]
+
+    return Layout(known, (*layout.terms, *map(coded, additions)), layout.intercept)

@@ -8,21 +8,9 @@ import numpy as np
 
 from glmkit.arrays import Array
 from glmkit.errors import DataError, listing
-from glmkit.formula import dates, factors, limits
+from glmkit.formula import dates, factors, limits, values
 from glmkit.formula.call import Call, column, labels, scalar
-from glmkit.formula.values import (
-    Factor,
-    Logical,
-    Matrix,
-    Value,
-    as_factor,
-    as_number,
-    cells,
-    collation_key,
-    is_missing,
-    to_days,
-    to_float,
-)
+from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, as_number, cells, is_missing
 
 _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
     "+": np.add,
@@ -33,14 +21,8 @@ _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
     "%%": np.mod,
     "%/%": np.floor_divide,
 }
-_COMPARISONS = {
-    "==": np.equal,
-    "!=": np.not_equal,
-    "<": np.less,
-    ">": np.greater,
-    "<=": np.less_equal,
-    ">=": np.greater_equal,
-}
+_EQUALITIES = {"==": np.equal, "!=": np.not_equal}
+_COMPARISONS = _EQUALITIES | {"<": np.less, ">": np.greater, "<=": np.less_equal, ">=": np.greater_equal}
 
 
 def shaped_like(result: Array, *inputs: Any) -> Value:
@@ -52,41 +34,24 @@ def truth_of(value: Value) -> Array:
     return np.asarray(value.values if isinstance(value, Logical) else np.sign(np.abs(as_number(value))))
 
 
-def on_shared_levels(*values: Value) -> list[Factor]:
-    made = [as_factor(value) for value in values]
-    levels = sorted({level for factor in made for level in factor.levels}, key=collation_key)
-    return [factor.recoded(levels) for factor in made]
-
-
 def _ranks(call: Call, operator: str, left: Value, right: Value) -> list[Array]:
     """Numbers that compare as two values do when one of them holds labels."""
     own, other = (left, right) if isinstance(left, Factor) else (right, left)
     assert isinstance(own, Factor)
-    if (
-        not isinstance(other, Factor)
-        and not own.declared
-        and own.codes.ndim
-        and not isinstance(other, Logical)
-        and (operator not in ("==", "!=") or all(math.isnan(to_float(level)) for level in own.levels))
-    ):
-        as_number(own)  # R would compare the digits as text
-    if operator in ("==", "!=") or not any(
-        isinstance(side, Factor) and side.declared for side in (left, right)
-    ):
-        made = on_shared_levels(left, right)
-    else:
-        own = next((side for side in (left, right) if isinstance(side, Factor) and side.declared), own)
-        if not own.ordered:
-            raise DataError(
-                f"{operator} means nothing for a factor without an order. Use ordered() or numbers."
-            )
-        levels = call.transforms.recall(call.node.text, lambda: list(own.levels))
-        if strangers := [
-            level for side in (left, right) for level in as_factor(side).levels if level not in levels
-        ]:
-            raise DataError(f"There is no level {strangers[0]!r}. Choose one of {listing(levels)}.")
-        made = [as_factor(side).recoded(levels) for side in (left, right)]
-    return [np.where(factor.codes < 0, np.nan, factor.codes) for factor in made]
+    is_text_column = not own.declared and own.codes.ndim
+    beside_numbers = is_text_column and not isinstance(other, Factor | Logical)
+    if beside_numbers and (operator not in _EQUALITIES or np.isnan(own.level_numbers()).all()):
+        as_number(own)  # this refuses the text, where R would compare the digits as text
+    declared = [side for side in (left, right) if isinstance(side, Factor) and side.declared]
+    if operator in _EQUALITIES or not declared:
+        return [factor.float_codes() for factor in values.on_shared_levels(left, right)]
+    if not declared[0].ordered:
+        raise DataError(f"{operator} means nothing for a factor without an order. Use ordered() or numbers.")
+    levels = call.transforms.recall(call.node.text, lambda: list(declared[0].levels))
+    made = [as_factor(left), as_factor(right)]
+    if strangers := [level for factor in made for level in factor.levels if level not in levels]:
+        raise DataError(f"There is no level {strangers[0]!r}. Choose one of {listing(levels)}.")
+    return [factor.recoded(levels).float_codes() for factor in made]
 
 
 def _as_compared(value: Value, other: Value) -> Value:
@@ -94,8 +59,7 @@ def _as_compared(value: Value, other: Value) -> Value:
     if not (isinstance(value, Factor) and value.codes.ndim == 0 and isinstance(other, np.ndarray)):
         return value
     text = "".join(labels(value))
-    number = to_days(text) if math.isnan(to_float(text)) else to_float(text)
-    if not math.isnan(number):
+    if not math.isnan(number := dates.number_or_days(text)):
         return np.array(number)
     if not np.isnan(other).all():  # a column of text that holds only gaps is read as numbers
         raise DataError(
@@ -117,19 +81,16 @@ def binary(call: Call, operator: str, left: Value, right: Value) -> Value:
     has_labels = isinstance(left, Factor) or isinstance(right, Factor)
     if operator == "%in%":
         if has_labels:
-            left, right = on_shared_levels(left, right)
+            left, right = values.on_shared_levels(left, right)
         found = np.isin(cells(left), cells(right)) | (is_missing(left) & is_missing(right).any())
         return Logical(found.astype(float))
     if operator == ":":
         if has_labels:
             return factors.interaction(call, left, right, sep=Factor(np.array(0), (":",)), lex_order=True)
         start, stop = scalar(left, "The start of a range"), scalar(right, "The end of a range")
-        limits.check_limit(
-            abs(stop - start), limits.SEQUENCE, "The range has", "numbers", "Compare with < and >."
-        )
-        return np.asarray(
-            start + np.sign(stop - start) * np.arange(math.floor(abs(stop - start) + 1e-10) + 1)
-        )
+        length = abs(stop - start)
+        limits.check_limit(length, limits.SEQUENCE, "The range has", "numbers", "Compare with < and >.")
+        return np.asarray(start + np.sign(stop - start) * np.arange(math.floor(length + 1e-10) + 1))
     if operator in _ARITHMETIC:
         return shaped_like(_ARITHMETIC[operator](as_number(left), as_number(right)), left, right)
     if operator in _COMPARISONS:

@@ -26,7 +26,7 @@ def is_dask(data: object) -> bool:
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """A pandas frame that later changes to `data` leave as it is."""
+    """The data as a pandas frame that is unaffected by later changes to `data`."""
     if isinstance(data, pd.DataFrame):
         if isinstance(data.columns, pd.MultiIndex):
             raise DataError(
@@ -43,17 +43,14 @@ def as_frame(data: Any) -> pd.DataFrame:
             one_row = data and all(np.isscalar(column) or column is None for column in data.values())
             return pd.DataFrame([data] if one_row else {key: _exact(data[key]) for key in data})
         except (ValueError, TypeError) as error:
-            raise DataError(
-                f"The dict of columns is not a table: {error}. Give equally long columns."
-            ) from None
+            remedy = "Give equally long columns."
+            raise DataError(f"The dict of columns is not a table: {error}. {remedy}") from None
     if type(data).__name__ == "LazyFrame":
         raise DataError("data is a Polars LazyFrame. Pass data.collect().")
     if arrow.is_table(data):
         return arrow.Table(data).to_frame()
-    raise DataError(
-        f"data must be a pandas or Polars frame, an Arrow table or a dict of columns, "
-        f"not {type(data).__name__}."
-    )
+    kinds = "a pandas or Polars frame, an Arrow table or a dict of columns"
+    raise DataError(f"data must be {kinds}, not {type(data).__name__}.")
 
 
 def _exact(given: Any) -> Any:
@@ -67,11 +64,8 @@ def _exact(given: Any) -> Any:
 def _listed(labels: Any) -> list[Any]:
     """An index or an array as a list. Text that Arrow holds converts far more quickly by Arrow's own call."""
     array = getattr(labels, "array", labels)
-    return list(
-        array.__arrow_array__().to_pylist()
-        if isinstance(array, pd.arrays.ArrowStringArray)
-        else labels.tolist()
-    )
+    in_arrow = isinstance(array, pd.arrays.ArrowStringArray)
+    return list(array.__arrow_array__().to_pylist() if in_arrow else labels.tolist())
 
 
 def _read_plain(array: Any) -> Value | None:
@@ -89,11 +83,8 @@ def _read_plain(array: Any) -> Value | None:
 def read_column(column: pd.Series, name: str) -> Value:
     """A column as numbers, truth values or a factor. Dates count in days since 1970."""
     dtype = column.dtype
-    if (
-        value := _read_plain(
-            np.asarray(column.array) if isinstance(dtype, np.dtype) and dtype.kind in "fiu" else column.array
-        )
-    ) is not None:
+    array = np.asarray(column.array) if isinstance(dtype, np.dtype) and dtype.kind in "fiu" else column.array
+    if (value := _read_plain(array)) is not None:
         return value
     if dtype.kind == "b":
         return Logical(column.to_numpy(dtype=float, na_value=np.nan))
@@ -146,9 +137,8 @@ def _read_objects(column: pd.Series, name: str) -> Value:
     items = [None if isinstance(item, str) and not item.strip() else item for item in distinct.tolist()]
     table = pd.Series([*items, None], dtype=object)
     content = pd.api.types.infer_dtype(table, skipna=True)
-    if content in ("integer", "floating", "mixed-integer-float", "decimal", "empty", "boolean") or (
-        content.startswith("mixed") and all(map(_is_number, items))
-    ):
+    numeric = content in ("integer", "floating", "mixed-integer-float", "decimal", "empty", "boolean")
+    if numeric or (content.startswith("mixed") and all(map(_is_number, items))):
         try:
             floats = table.to_numpy(dtype=float, na_value=np.nan).take(codes)
         except OverflowError:
@@ -282,9 +272,8 @@ class Snapshot:
 
     def take(self, rows: Array) -> "Snapshot":
         """The rows at these positions."""
-        other = Snapshot(
-            self.frame.take(rows), {name: take(value, rows) for name, value in self.extras.items()}
-        )
+        extras = {name: take(value, rows) for name, value in self.extras.items()}
+        other = Snapshot(self.frame.take(rows), extras)
         other._read.update({name: take(value, rows) for name, value in self._read.items()})
         return other
 
@@ -302,13 +291,11 @@ class Snapshot:
                 )
             given = given.reindex(index)
         if not dimensions(given):
-            raise DataError(
-                f"{name} is a single {type(given).__name__}. Give a column's name, or a value for each row."
-            )
+            kind = type(given).__name__
+            raise DataError(f"{name} is a single {kind}. Give a column's name, or a value for each row.")
         if len(given) != len(self):
-            raise DataError(
-                f"{name} has {len(given)} values, but the data have {len(self)} rows. Give one for each."
-            )
+            remedy = "Give one for each."
+            raise DataError(f"{name} has {len(given)} values, but the data have {len(self)} rows. {remedy}")
         return read_values(given, name)
 
     def unknown(self, name: str) -> DataError:

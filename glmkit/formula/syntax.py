@@ -62,28 +62,13 @@ _TOKEN = re.compile(
     |(?P<stray>["'`].*|.)""",
     re.VERBOSE | re.DOTALL,
 )
-_PRECEDENCE = {
-    operator: level
-    for level, operators in {
-        1: "~",
-        2: "| ||",
-        3: "& &&",
-        5: "== != < > <= >=",
-        6: "+ -",
-        7: "* /",
-        8: "%in% %% %/%",
-        9: ":",
-        11: "^",
-    }.items()
-    for operator in operators.split()
-}
+_LEVELS = {1: "~", 2: "| ||", 3: "& &&", 5: "== != < > <= >=", 6: "+ -", 7: "* /", 8: "%in% %% %/%", 9: ":"}
+_PRECEDENCE = {operator: level for level, group in _LEVELS.items() for operator in group.split()} | {"^": 11}
 _UNARY_PRECEDENCE = {"~": 1, "!": 4, "-": 10, "+": 10}
 _UNSPACED = {"/", "^", ":", "%%", "%/%"}
 _CONSTANTS = {"TRUE": True, "True": True, "FALSE": False, "False": False, "NULL": None, "None": None}
-_SPECIAL_NUMBERS = {
-    "Inf": float("inf"),
-    **dict.fromkeys(["NA", "NaN", "NA_real_", "NA_integer_", "NA_character_"], float("nan")),
-}
+_MISSING_NUMBERS = ("NA", "NaN", "NA_real_", "NA_integer_", "NA_character_")
+_SPECIAL_NUMBERS = {"Inf": float("inf")} | dict.fromkeys(_MISSING_NUMBERS, float("nan"))
 # pandas' summaries, as in x.mean(), under R's names.
 _METHODS = {"std": "sd", **{name: name for name in ("mean", "median", "min", "max", "sum", "var")}}
 _ESCAPE = re.compile(r"\\(u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|.)", re.DOTALL)
@@ -228,9 +213,8 @@ class _Parser:
         self.calls -= 1
         owner, _, method = function.rpartition(".")
         if owner and method in _METHODS and not parts:
-            return Node(
-                "call", f"{function}()", _METHODS[method], (name_node(owner, position),), ("",), position
-            )
+            column = name_node(owner, position)
+            return Node("call", f"{function}()", _METHODS[method], (column,), ("",), position)
         inside = ", ".join(f"{k} = {p.text}" if k else p.text for k, p in zip(keywords, parts, strict=True))
         text = f"[{inside}]" if opening.text == "[" else f"{function}({inside})"
         return Node("call", text, function.rpartition("::")[2], tuple(parts), tuple(keywords), position)
@@ -246,9 +230,8 @@ class _Parser:
 @functools.lru_cache(maxsize=256)
 def parse(source: str) -> Node:
     """The tree of a formula or an expression."""
-    limits.check_limit(
-        len(source), limits.CHARACTERS, "The formula has", "characters", "Use . for all columns."
-    )
+    remedy = "Use . for all columns."
+    limits.check_limit(len(source), limits.CHARACTERS, "The formula has", "characters", remedy)
     parser = _Parser(source)
     node = parser.expression(1, 0)
     if parser.tokens[-1].kind != "end":

@@ -1,4 +1,4 @@
-"""Expands a formula into its terms, in R's order. patsy applies every operator, once the result has been counted."""
+"""Expands a formula into its terms, in R's order. The size of each step is checked, and then patsy applies it."""
 
 import functools
 import itertools
@@ -54,7 +54,7 @@ class Formula:
         """The formula as R's `update` would write it with these terms, and as it would then be read."""
         known = self.variables | (variables or {})
         ordered = sorted(terms, key=len)
-        text = _write(self.response, ordered, self.intercept, self.offsets, known)
+        text = _write(replace(self, terms=tuple(ordered), variables=known))
         used = {name: known[name] for term in ordered for name in term}
         return Formula(self.response, _arrange(ordered, used), self.intercept, self.offsets, used, text, text)
 
@@ -74,20 +74,17 @@ class Formula:
         return {frozenset(term): position for position, term in enumerate(self.terms)}
 
 
-def _write(
-    response: Node | None,
-    terms: Sequence[Term],
-    intercept: bool,
-    offsets: Sequence[Node],
-    nodes: dict[str, Node],
-) -> str:
+def _write(formula: Formula) -> str:
+    """A formula's text, written out from its terms."""
+
     def written(name: str) -> str:
         # A bare comparison binds more loosely than + and :, so it needs its brackets back.
-        return f"({name})" if nodes[name].kind in ("chain", "unary") else name
+        return f"({name})" if formula.variables[name].kind in ("chain", "unary") else name
 
-    right = " + ".join([":".join(map(written, term)) for term in terms] + [offset.text for offset in offsets])
-    right = (right or "1") if intercept else f"{right} - 1" if right else "0"
-    return f"{response.text} ~ {right}" if response else f"~{right}"
+    terms = [":".join(map(written, term)) for term in formula.terms]
+    right = " + ".join(terms + [offset.text for offset in formula.offsets])
+    right = (right or "1") if formula.intercept else f"{right} - 1" if right else "0"
+    return f"{formula.response.text} ~ {right}" if formula.response else f"~{right}"
 
 
 def _arrange(terms: Iterable[Collection[str]], variables: dict[str, Node]) -> tuple[Term, ...]:
@@ -194,10 +191,8 @@ class _Expansion:
 
     def power(self, base: _Terms, exponent: Node) -> _Terms:
         if exponent.kind != "number" or exponent.value < 1 or not exponent.value.is_integer():
-            message = (
-                f"A power of terms must be a whole number, not {exponent.text}. For arithmetic, use I()."
-            )
-            raise fault(self.source, exponent.position, message)
+            message = f"A power of terms must be a whole number, not {exponent.text}."
+            raise fault(self.source, exponent.position, f"{message} For arithmetic, use I().")
         degree = min(int(exponent.value), len(base))
         singles = sum(len(term) == 1 for term in base)
         _check_count(sum(math.comb(singles, size) for size in range(1, min(degree, 20) + 1)))
@@ -249,8 +244,9 @@ def _expand(source: str, response: Node | None, dot: Formula | tuple[str, ...]) 
         raise FormulaError(f"The response {response.text} is also a predictor. Remove it from the right.")
     arranged = _arrange([term for term in terms if not term & is_offset], variables)
     columns = dot if isinstance(dot, tuple) else ()
-    text = _write(response, arranged, walk.intercept, offsets, variables) if columns else parse(source).text
-    return Formula(response, arranged, walk.intercept, offsets, variables, text, source, columns)
+    text = parse(source).text
+    formula = Formula(response, arranged, walk.intercept, offsets, variables, text, source, columns)
+    return replace(formula, text=_write(formula)) if columns else formula
 
 
 @functools.lru_cache(maxsize=256)
@@ -279,9 +275,8 @@ def _updated(old: Formula, source: str) -> Formula:
     if response is None or response.text == ".":
         response = old.response
     elif old.response and "." in response.names():
-        is_argument = response.kind == "call" and all(
-            p.text == "." or "." not in p.names() for p in response.parts
-        )
+        dots_are_whole = all(part.text == "." or "." not in part.names() for part in response.parts)
+        is_argument = response.kind == "call" and dots_are_whole
         bracketed = old.response.kind in ("chain", "unary") and not is_argument
         inner = f"({old.response.text})" if bracketed else old.response.text
         for position in sorted((node.position for node in response.walk() if node.text == "."), reverse=True):

@@ -59,6 +59,14 @@ class Factor:
         """Each row's entry in a table by level."""
         return np.asarray(np.append(table, missing).take(self.codes))
 
+    def float_codes(self) -> Array:
+        """The codes as floats, with NaN where missing."""
+        return np.where(self.codes < 0, np.nan, self.codes)
+
+    def level_numbers(self) -> Array:
+        """The number that each level spells, or NaN."""
+        return np.array([to_float(level) for level in self.levels])
+
     def recoded(self, levels: Sequence[str]) -> "Factor":
         """The same labels on other levels; those not among them become missing."""
         if (levels := tuple(levels)) == self.levels:
@@ -125,11 +133,8 @@ def label(value: Any) -> str:
 
 def trimmed(text: str) -> str:
     """Text without the spaces and invisible marks around it."""
-    return (
-        text.strip()
-        if text.isascii()
-        else unicodedata.normalize("NFC", text.strip().strip(INVISIBLE).strip())
-    )
+    text = text.strip()
+    return text if text.isascii() else unicodedata.normalize("NFC", text.strip(INVISIBLE).strip())
 
 
 def from_labels(codes: Array, labels: Sequence[str]) -> Factor:
@@ -155,9 +160,8 @@ def as_factor(value: Value) -> Factor:
     codes, distinct = pd.factorize(np.ravel(value), sort=True)
     if len(distinct) > limits.SEQUENCE:  # identifiers, as of clusters, or else measurements
         if not ((distinct % 1 == 0) & (np.abs(distinct) < 2**63)).all():
-            limits.check_limit(
-                len(distinct), limits.LEVELS, "It has", "levels", "Group the values with cut()."
-            )
+            remedy = "Group the values with cut()."
+            limits.check_limit(len(distinct), limits.LEVELS, "It has", "levels", remedy)
         whole = tuple(distinct.astype(np.int64).tolist())
         return Factor(codes, tuple(map(str, whole)), originals=whole)
     labels = [label(number) for number in distinct]
@@ -165,6 +169,12 @@ def as_factor(value: Value) -> Factor:
     place = {level: position for position, level in enumerate(originals)}
     moved = move_codes(codes, [place[text] for text in labels]).reshape(np.shape(value))
     return Factor(moved, tuple(originals), originals=tuple(originals.values()))
+
+
+def on_shared_levels(*values: Value) -> list[Factor]:
+    made = [as_factor(value) for value in values]
+    levels = sorted({level for factor in made for level in factor.levels}, key=collation_key)
+    return [factor.recoded(levels) for factor in made]
 
 
 def as_number(value: Any) -> Array:
@@ -207,16 +217,8 @@ def cells(value: Value) -> Array:
 def with_cells(value: Value, new: Array) -> Value:
     """A value of the same kind on another array."""
     if isinstance(value, Factor):
-        return Factor(
-            new,
-            value.levels,
-            value.declared,
-            value.ordered,
-            value.contrast,
-            value.originals,
-            value.trend,
-            value.unranked,
-        )
+        fields: dict[str, Any] = {**vars(value), "codes": new}
+        return Factor(**fields)  # quicker than `replace`
     return replace(value, values=new) if isinstance(value, Logical | Matrix) else new
 
 
@@ -232,3 +234,9 @@ def is_missing(value: Value) -> Array:
         return value.codes < 0
     missing = np.isnan(cells(value))
     return np.asarray(missing.any(0) if isinstance(value, Matrix) else missing)
+
+
+def missing_with(value: Value, other: Value) -> Value:
+    """A value made missing in the rows where another is missing."""
+    gap = -1 if isinstance(value, Factor) else np.nan
+    return with_cells(value, np.where(is_missing(other), gap, cells(value)))

@@ -71,10 +71,8 @@ def formatted_grid(frame: pd.DataFrame, style: Style, digits: int | None, index:
 
 def given_grid(cells: pd.DataFrame, index: bool) -> Grid:
     """Take a frame of ready-made text as it is."""
-    columns = [
-        Column(_label(heading), [str(cell) for cell in column.astype(object).fillna("")])
-        for heading, column in cells.items()
-    ]
+    texts = [[str(cell) for cell in column.astype(object).fillna("")] for _, column in cells.items()]
+    columns = list(map(Column, _labels(cells.columns), texts))
     return Grid(_labels(cells.index) if index else None, columns)
 
 
@@ -137,12 +135,8 @@ def _anova(headings: list[str], numbers: list[list[float]], digits: int, test_di
 
 def _reveal_small(numbers: list[list[float]], texts: list[list[str]], digits: int) -> None:
     """Give digits of their own to the numbers that would show as zero but are not."""
-    hidden = [
-        (j, i)
-        for j, cells in enumerate(texts)
-        for i, cell in enumerate(cells)
-        if not cell.strip(" -+0.e") and numbers[j][i]
-    ]
+    places = [(j, i) for j, cells in enumerate(texts) for i in range(len(cells))]
+    hidden = [(j, i) for j, i in places if not texts[j][i].strip(" -+0.e") and numbers[j][i]]
     (revealed,) = _together([[numbers[j][i] for j, i in hidden]], digits)
     for (j, i), text in zip(hidden, revealed, strict=True):
         texts[j][i] = text

@@ -1,4 +1,4 @@
-"""HTML, Markdown and LaTeX. Whatever the text holds, it stays text."""
+"""HTML, Markdown and LaTeX. All text is escaped, so that none of it is read as markup."""
 
 import html
 import itertools
@@ -51,10 +51,8 @@ class Markup(ABC):
             columns.append(Column("", grid.stars, words=True))
         if not columns:
             return []
-        headings, *rows = zip(
-            *([self.escape(one_line(cell).strip()) for cell in (c.heading, *c.cells)] for c in columns),
-            strict=True,
-        )
+        texts = ([self.escape(one_line(cell).strip()) for cell in (c.heading, *c.cells)] for c in columns)
+        headings, *rows = zip(*texts, strict=True)
         alignment = ["left" if column.words else "right" for column in columns]
         # tabulate cannot lay out headings alone, so a table without rows gets a blank one.
         rows = rows or [("",) * len(columns)]
@@ -103,22 +101,14 @@ class Markdown(Markup):
 
 
 def _latex_escapes() -> dict[int, str]:
-    named = {
-        "\\": "textbackslash",
-        "<": "textless",
-        ">": "textgreater",
-        "|": "textbar",
-        "^": "textasciicircum",
-        "~": "textasciitilde",
-        "`": "textasciigrave",
-        "'": "textquotesingle",
-    }
+    named = {"\\": "backslash", "<": "less", ">": "greater", "|": "bar", "'": "quotesingle"}
+    named |= {"^": "asciicircum", "~": "asciitilde", "`": "asciigrave"}
     # pdfLaTeX stops at a Greek letter or a mathematical sign in text.
     signs = {c: unicodedata.name(c).split()[-1].lower() for c in "αβγδεζηθικμνξπρστυφχψω"}
     signs |= {c: unicodedata.name(c).split()[-1].title() for c in "ΓΔΘΞΠΣΦΨΩ"}
     signs |= {"λ": "lambda", "Λ": "Lambda", "≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx", "∞": "infty"}
     escapes = {c: "\\" + c for c in "&%$#_{}"} | {"−": "$-$"}
-    escapes |= {c: f"\\{name}{{}}" for c, name in named.items()}
+    escapes |= {c: f"\\text{name}{{}}" for c, name in named.items()}
     escapes |= {c: f"$\\{name}$" for c, name in signs.items()}
     return str.maketrans(escapes)
 

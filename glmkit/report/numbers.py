@@ -5,9 +5,8 @@ import sys
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
-EPSILON = sys.float_info.epsilon
+from glmkit.arrays import EPSILON, Array
 
 
 def format_number(x: float, digits: int = 7) -> str:
@@ -64,7 +63,7 @@ def format_pvalues(values: Iterable[float], digits: int, eps: float = EPSILON) -
     return [bound if p < eps else text for p, text in zip(numbers, texts, strict=True)]
 
 
-def zap_small(values: Iterable[float], digits: int) -> NDArray[np.float64]:
+def zap_small(values: Iterable[float], digits: int) -> Array:
     """Round to about `digits` digits of the largest value, as R's ``zapsmall`` does.
 
     Unlike in R, an infinite value does not count as the largest, so it costs the rest no digits.

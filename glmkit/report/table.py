@@ -9,9 +9,8 @@ import pandas as pd
 from glmkit.errors import NotAvailableError
 from glmkit.report.cells import Grid, Style, formatted_grid, given_grid
 from glmkit.report.markup import HTML, LATEX, MARKDOWN, Markup
-from glmkit.report.text import named_values, table_text
-
-__all__ = ["Printed", "Report", "Table", "named_values"]
+from glmkit.report.text import named_values as named_values
+from glmkit.report.text import table_text
 
 
 class Printed:
@@ -111,13 +110,9 @@ class Table(Exportable):
         index: bool = True,
         cells: pd.DataFrame | None = None,
     ) -> None:
-        self._frame = frame
-        self._title = title
-        self._notes = notes
-        self._style = style
-        self._digits = digits
-        self._index = index
-        self._cells = cells
+        self._frame, self._cells = frame, cells
+        self._title, self._notes = title, notes
+        self._style, self._digits, self._index = style, digits, index
 
     def to_frame(self) -> pd.DataFrame:
         """A copy of the numbers, at full precision.
