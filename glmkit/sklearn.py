@@ -1,27 +1,20 @@
 """scikit-learn estimators that take a formula."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from glmkit import errors
 from glmkit.arrays import Array
-from glmkit.errors import (
-    DataError,
-    DataWarning,
-    FormulaError,
-    GlmkitError,
-    NotAvailableError,
-    check_number,
-    warn,
-)
+from glmkit.errors import DataError, FormulaError, GlmkitError, NotAvailableError, check_number
+from glmkit.evaluation.scores import row_means
 from glmkit.families import FAMILIES, Binomial, Categorical, as_family
 from glmkit.fitting import predict
 from glmkit.fitting.model import Model
 from glmkit.fitting.recipe import new_recipe
-from glmkit.fitting.record import Record
 from glmkit.formula import terms
 from glmkit.formula.evaluate import Bindings
 from glmkit.formula.frame import row_name
@@ -45,24 +38,21 @@ except ImportError as error:
 __all__ = ["GLMClassifier", "GLMRegressor"]
 
 
-def _is_table(X: Any) -> bool:
-    return hasattr(X, "columns") or type(X) is dict
-
-
+@dataclass(eq=False, repr=False)
 class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
     """What the classifier and the regressor share."""
 
-    formula: str
-    family: Any
-    link: Any
-    penalty: float | str
-    l1_ratio: float
-    seed: int | None
-    offset: str | None
-    impute: str | dict[str, str] | None
-    contrasts: dict[str, Any] | None
-    functions: dict[str, Any] | None
-    fit_: Fit
+    formula: str = "."
+    _: KW_ONLY
+    family: Any = "gaussian"
+    link: Any = None
+    penalty: float | str = 0.0
+    l1_ratio: float = 1.0
+    seed: int | None = None
+    offset: str | None = None
+    impute: str | dict[str, str] | None = None
+    contrasts: dict[str, Any] | None = None
+    functions: dict[str, Any] | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -71,7 +61,7 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
         """A table keeps its names and types. The columns of an array are x0, x1 and so on."""
-        if _is_table(X):
+        if hasattr(X, "columns") or type(X) is dict:
             X = as_frame(X)
             if any(isinstance(name, str) for name in X.columns):
                 if reset:
@@ -80,9 +70,8 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
                     return X
         finite = True if self.impute is None else "allow-nan"
         X = validation.validate_data(self, X, reset=reset, ensure_all_finite=finite)
-        return pd.DataFrame(
-            X, columns=getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
-        )
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
+        return pd.DataFrame(X, columns=names)
 
     def _parts(self, X: Any, y: Any) -> tuple[pd.DataFrame, Any, str, str]:
         """The table, the target, the target's name, and the formula with that name on its left."""
@@ -93,26 +82,22 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
                 f"The left of the formula is {left.text}, but an estimator is scored against y as it is. "
                 "Compute that response first, and pass it as y."
             )
-        if y is None:
-            if left is None:
-                raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-            if left.value not in frame:
-                raise Snapshot(frame).unknown(left.value)
-            y = frame[left.value]
         if left is not None:
-            return frame, y, left.value, self.formula
+            if y is None and left.value not in frame:
+                raise Snapshot(frame).unknown(left.value)
+            return frame, frame[left.value] if y is None else y, left.value, self.formula
+        if y is None:
+            raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         name = own if isinstance(own := getattr(y, "name", None), str) and own.isidentifier() else "y"
         while name in Snapshot(frame):
             name += "_"
         return frame, y, name, f"{name_node(name).text} ~ {self.formula.strip().removeprefix('~')}"
 
     def _fit(self, model: Model, formula: str, frame: pd.DataFrame, weights: Any, **arguments: Any) -> None:
-        if not (isinstance(self.penalty, str) and self.penalty == "cv"):
-            if self.penalty is None or isinstance(self.penalty, str):
-                raise GlmkitError(
-                    f"penalty={self.penalty!r} must be a number, 0 for none, or 'cv' to choose it."
-                )
+        if not isinstance(self.penalty, str | None):
             check_number("penalty", self.penalty, 0, closed=True)
+        elif self.penalty != "cv":
+            raise GlmkitError(f"penalty={self.penalty!r} must be a number, 0 for none, or 'cv' to choose it.")
         if self.penalty:
             if not isinstance(model, Glm) or arguments.get("method", "ml") != "ml":
                 raise NotAvailableError(
@@ -136,28 +121,25 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
         arguments |= {"weights": weights, "offset": self.offset}
         arguments |= {"impute": self.impute, "contrasts": self.contrasts}
         recipe = new_recipe(model, formula, frame, arguments, Bindings(functions=dict(self.functions or {})))
-        self.fit_ = BUILT_IN[type(model)]._fitted(*recipe)
+        self.fit_: Fit = BUILT_IN[type(model)]._fitted(*recipe)
 
     def _means(self, X: Any) -> Array:
-        """A row of means, or a row of probabilities for each class. An estimator may not leave gaps."""
+        """A row of means, or a row of probabilities for each class. Every row must get a prediction."""
         validation.check_is_fitted(self, "fit_")
         record, data = self.fit_._record, Snapshot(self._frame(X, reset=False))
         new = predict.encode_new(record.recipe, record.coding, data)
         if new.positions is not None and len(new.positions) < len(data):
             first = row_name(data, int(np.setdiff1d(np.arange(len(data)), new.positions)[0]))
             raise DataError(f"Row {first} of X has a missing value (NaN). Fill it in, or set impute=.")
-
-        def means(model: Record) -> Array:
-            return new.rows.per_row(lambda b: predict.means(model, predict.linear_predictors(model, b)))
-
-        values = means(record)
+        values = row_means(record, new.rows)
         if record.solution.null_vectors is not None and (count := np.isnan(values[0]).sum()):
-            warn(
+            errors.warn(
                 f"{count} rows depend on coefficients that the training rows left undefined, which count as 0 "
                 "here. Drop the collinear columns, or use a penalty.",
-                DataWarning,
+                errors.DataWarning,
             )
-            values = means(replace(record, solution=replace(record.solution, null_vectors=None)))
+            solution = replace(record.solution, null_vectors=None)
+            values = row_means(replace(record, solution=solution), new.rows)
         return values
 
     def _coefficients(self) -> tuple[Array, Array]:
@@ -203,31 +185,6 @@ class GLMRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
     0.8268
     """
 
-    def __init__(
-        self,
-        formula: str = ".",
-        *,
-        family: Any = "gaussian",
-        link: Any = None,
-        penalty: float | str = 0.0,
-        l1_ratio: float = 1.0,
-        seed: int | None = None,
-        offset: str | None = None,
-        impute: str | dict[str, str] | None = None,
-        contrasts: dict[str, Any] | None = None,
-        functions: dict[str, Any] | None = None,
-    ) -> None:
-        self.formula = formula
-        self.family = family
-        self.link = link
-        self.penalty = penalty
-        self.l1_ratio = l1_ratio
-        self.seed = seed
-        self.offset = offset
-        self.impute = impute
-        self.contrasts = contrasts
-        self.functions = functions
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. `y` may be left out if the formula names a column of X; weights are prior weights.
 
@@ -242,9 +199,8 @@ class GLMRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
         y = validation.column_or_1d(validation.check_array(y, ensure_2d=False, input_name="y"), warn=True)
         validation.check_consistent_length(frame, y)
         frame[name] = y
-        self._fit(
-            Glm(FAMILIES["gaussian"]), formula, frame, sample_weight, family=self.family, link=self.link
-        )
+        model = Glm(FAMILIES["gaussian"])
+        self._fit(model, formula, frame, sample_weight, family=self.family, link=self.link)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -270,6 +226,7 @@ class GLMRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
         return float(self._coefficients()[0][0])
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
     """Logistic, multinomial or ordinal regression as a scikit-learn classifier.
 
@@ -299,34 +256,9 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
     [[0.121, 0.879]]
     """
 
-    def __init__(
-        self,
-        formula: str = ".",
-        *,
-        family: Any = "binomial",
-        link: Any = None,
-        penalty: float | str = 0.0,
-        l1_ratio: float = 1.0,
-        seed: int | None = None,
-        offset: str | None = None,
-        impute: str | dict[str, str] | None = None,
-        contrasts: dict[str, Any] | None = None,
-        class_weight: str | dict[Any, float] | None = None,
-        method: str = "ml",
-        functions: dict[str, Any] | None = None,
-    ) -> None:
-        self.formula = formula
-        self.family = family
-        self.link = link
-        self.penalty = penalty
-        self.l1_ratio = l1_ratio
-        self.seed = seed
-        self.offset = offset
-        self.impute = impute
-        self.contrasts = contrasts
-        self.class_weight = class_weight
-        self.method = method
-        self.functions = functions
+    family: Any = "binomial"
+    class_weight: str | dict[Any, float] | None = None
+    method: str = "ml"
 
     def _model(self, class_count: int) -> Model:
         ordinal = isinstance(self.family, str) and self.family == "ordinal"
@@ -337,11 +269,8 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
             )
         if not ordinal and class_count == 2:
             return Glm(family)
-        if (
-            self.method != "ml"
-            or type(family) is not Binomial
-            or not (ordinal or family.link.name == "logit")
-        ):
+        link_suits = ordinal or family.link.name == "logit"
+        if self.method != "ml" or type(family) is not Binomial or not link_suits:
             raise NotAvailableError(
                 f"y has {class_count} classes, and this family, link or method is for two. "
                 "Leave them at their defaults, or use family='ordinal'."
@@ -370,19 +299,16 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
             raise DataError(f"y has only one class, {classes.tolist()[0]!r}. A classifier needs two.")
         model = self._model(len(classes))
         target = pd.Categorical.from_codes(codes, classes.tolist())
-        if model.response_kind == "ordered" and isinstance(
-            dtype := getattr(given, "dtype", None), pd.CategoricalDtype
-        ):
+        ordered, dtype = model.response_kind == "ordered", getattr(given, "dtype", None)
+        if ordered and isinstance(dtype, pd.CategoricalDtype):
             target = target.set_categories(dtype.categories, ordered=dtype.ordered)
-        elif model.response_kind == "ordered" and isinstance(classes[0], str):
+        elif ordered and isinstance(classes[0], str):
             raise DataError(
                 "y is text, which does not say how its classes are ordered. Make it an ordered Categorical."
             )
         frame[name] = target
-        arguments = {"class_weight": self.class_weight} | (
-            {"method": self.method} if isinstance(model, Glm) else {}
-        )
-        self._fit(model, formula, frame, sample_weight, **arguments)
+        method = {"method": self.method} if isinstance(model, Glm) else {}
+        self._fit(model, formula, frame, sample_weight, class_weight=self.class_weight, **method)
         self.classes_ = classes
         return self
 

@@ -85,14 +85,13 @@ def overall_metrics(tables: Array) -> dict[str, Array]:
     accuracy, commonest = right / rows, actual.max(-1) / actual.sum(-1)
     chance = np.vecdot(actual, predicted) / rows**2
     # The interval is Clopper and Pearson's, and the test is the exact binomial one.
+    upper_tail = scipy.special.betainc(right, wrong + 1, commonest)
     return {
         "accuracy": accuracy,
         "accuracy_low": np.where(right > 0, scipy.special.betaincinv(right, wrong + 1, 0.025), accuracy),
         "accuracy_high": np.where(wrong > 0, scipy.special.betaincinv(right + 1, wrong, 0.975), accuracy),
         "no_information_rate": commonest,
-        "accuracy_pvalue": np.where(
-            right > 0, scipy.special.betainc(right, wrong + 1, commonest), 1 - accuracy
-        ),
+        "accuracy_pvalue": np.where(right > 0, upper_tail, 1 - accuracy),
         "kappa": (accuracy - chance) / (1 - chance),
         "mcnemar_pvalue": _mcnemar(tables),
     }
@@ -140,9 +139,7 @@ class ConfusionMatrix(Exportable):
 
     def __init__(self, table: Array, classes: Sequence[Any], positive: int = 1, dropped: int = 0) -> None:
         self._table = table.astype(np.int64) if (table % 1 == 0).all() else table
-        self._classes = list(classes)
-        self._positive = positive
-        self._dropped = dropped
+        self._classes, self._positive, self._dropped = list(classes), positive, dropped
 
     @property
     def positive(self) -> Any:
@@ -239,10 +236,8 @@ class ConfusionMatrix(Exportable):
         statistics = pd.DataFrame({"Value": {name: text for name, text in self._statistics() if name}})
         counts = self.counts.rename(index=lambda name: f"Prediction: {label(name)}")
         counts = counts.rename(columns=lambda name: f"Reference: {label(name)}")
-        parts = [
-            Table(counts, title=[_TITLE], notes=missingness_lines(self._dropped)),
-            Table(statistics, cells=statistics),
-        ]
+        notes = missingness_lines(self._dropped)
+        parts = [Table(counts, title=[_TITLE], notes=notes), Table(statistics, cells=statistics)]
         if len(self._classes) > 2:
             parts.append(Table(self.by_class, title=["Statistics by Class"], cells=self._class_cells()))
         return Report(parts)._blocks(markup)
@@ -254,11 +249,8 @@ def _rate_texts(rates: pd.Series) -> list[str]:
     one_class = math.isnan(rates["balanced_accuracy"])
     if one_class:
         values["Pos Pred Value"] = values["Neg Pred Value"] = math.nan
-    derivable = {
-        "Pos Pred Value": not one_class,
-        "Neg Pred Value": not one_class,
-        "F1": not math.isnan(rates["precision"] + rates["sensitivity"]),
-    }
+    derivable = dict.fromkeys(("Pos Pred Value", "Neg Pred Value"), not one_class)
+    derivable["F1"] = not math.isnan(rates["precision"] + rates["sensitivity"])
     texts = zip(values, format_column(values.values(), _DIGITS), strict=True)
     return ["NaN" if text == "NA" and derivable.get(line) else text for line, text in texts]
 

@@ -28,22 +28,19 @@ Finding = tuple[str, type[GlmkitWarning] | None]
 
 
 def _target(record: Record, used: Array) -> Target:
-    """What happened in the rows at these positions of the data."""
+    """The observed response in the rows at these positions of the data."""
     target, frame = Target.in_training(record, _VERB), record.rows(_VERB)[0]
     return target if len(used) == frame.size else target.take(np.searchsorted(frame.positions, used))
 
 
 def _same_outcomes(first: Target, other: Target) -> bool:
     ours, theirs = first.response.labels, other.response.labels
-    if len(ours) != len(theirs):
-        return False
-    if len(ours) <= 2:
+    if len(ours) == len(theirs) <= 2:
         reversed_classes = bool(ours) and ours == theirs[::-1]
         return not reversed_classes and np.allclose(first.outcome.y, other.outcome.y, rtol=1e-12, atol=0)
-    same_classes = set(ours) == set(theirs)
-    return same_classes and np.array_equal(
-        np.array([ours.index(c) for c in theirs])[other.outcome.y], first.outcome.y
-    )
+    if set(ours) != set(theirs):
+        return False
+    return np.array_equal(np.array([ours.index(c) for c in theirs])[other.outcome.y], first.outcome.y)
 
 
 def _common_rows(fits: Mapping[Any, Record], findings: list[Finding]) -> tuple[Array, Target]:
@@ -101,16 +98,11 @@ def _score(
     metrics = {metric: np.concatenate([piece[metric] for piece in pieces]) for metric in pieces[0]}
     if target.classes == 2:
         # Without true positives caret's F1 is 0/0. A mean that skipped those folds would reward them.
-        missed = (metrics["prevalence"] + metrics["detection_prevalence"] > 0) & (
-            metrics["detection_rate"] == 0
-        )
-        metrics["f1"][missed] = 0
+        occurs = metrics["prevalence"] + metrics["detection_prevalence"] > 0
+        metrics["f1"][occurs & (metrics["detection_rate"] == 0)] = 0
     which, repeat, fold = np.indices((len(fold_models), plan.repeats, count)).reshape(3, -1)
-    keys = {
-        "model": pd.Series(list(fold_models)).array.take(which),
-        "repeat": repeat + 1,
-        "fold": pd.Series(plan.labels).array.take(fold),
-    }
+    models, labels = pd.Series(list(fold_models)).array, pd.Series(plan.labels).array
+    keys = {"model": models.take(which), "repeat": repeat + 1, "fold": labels.take(fold)}
     return pd.DataFrame(keys | metrics), impossible
 
 
@@ -128,12 +120,10 @@ def _plan(
     if frequencies is not None and frequencies.sum() <= MOST_COPIES and not (frequencies % 1).any():
         copies = np.repeat(np.arange(len(used)), frequencies.astype(np.intp))
     elif frequencies is not None:
-        findings.append(
-            ("Each row is held out whole, with all the observations that its weight counts.", None)
-        )
-    return dealing.random_folds(
-        folds, repeats, None, target if copies is None else target.take(copies)
-    ), copies
+        note = "Each row is held out whole, with all the observations that its weight counts."
+        findings.append((note, None))
+    dealt = target if copies is None else target.take(copies)
+    return dealing.random_folds(folds, repeats, None, dealt), copies
 
 
 @quietly
@@ -162,22 +152,19 @@ def cross_validate(
 
     total = plan.repeats * len(plan.labels)
     for name, model in fold_models.items():
-        if model.log.folds["failed"] == total:
+        if len(model.log["failed"]) == total:
             error = model.first_error
             raise GlmkitError(f"The model {name!r} failed in every fold. {error}") from error
-        findings += [(f"{name}: {text}", category) for text, category in model.log.findings(total)]
+        findings += [(f"{name}: {text}", category) for text, category in model.findings(total)]
         if impossible[name]:
             ruled = f"{counted(impossible[name], 'prediction')} ruled out what happened"
             findings.append((f"{name}: {ruled}. {scores.floor_rule(target)}", None))
         if not model.gives_probabilities:
-            text = (
-                "gives no probabilities, so it has no log loss or Brier score, and it ignores the threshold."
-            )
-            findings.append((f"{name} {text}", None))
+            text = "so it has no log loss or Brier score, and it ignores the threshold."
+            findings.append((f"{name} gives no probabilities, {text}", None))
     if not target.classes and any(repr(fit.family) != repr(target.family) for fit in fits.values()):
-        findings.append(
-            (f"Every mean deviance is that of the {target.family.name} family, as in {first}.", None)
-        )
+        note = f"Every mean deviance is that of the {target.family.name} family, as in {first}."
+        findings.append((note, None))
     if doubts := [(text, category) for text, category in findings if category]:
         warn(" ".join(["Cross-validation met difficulties.", *(text for text, _ in doubts)]), doubts[0][1])
     description = f"{plan.description}, on {counted(len(used), 'row')}"

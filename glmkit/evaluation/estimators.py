@@ -1,4 +1,4 @@
-"""scikit-learn estimators as rivals in cross-validation."""
+"""scikit-learn estimators as models to compare in cross-validation."""
 
 from dataclasses import replace
 from typing import Any
@@ -47,18 +47,18 @@ class Estimator(FoldModel):
 
     survivable = (ValueError, ArithmeticError)
 
-    def __init__(self, data: FoldData, target: Target, name: str, estimator: Any, seed: int) -> None:
+    def __init__(self, fold_data: FoldData, target: Target, name: str, estimator: Any, seed: int) -> None:
         try:
             from sklearn import base
         except ImportError:
             raise NotAvailableError(
                 f'The model {name!r} is not a glmkit fit, and rivals need scikit-learn: pip install ".[sklearn]"'
             ) from None
-        recipe = replace(data.refitter.recipe, class_weight=None)
+        recipe = replace(fold_data.refitter.recipe, class_weight=None)
         if search := recipe.selection:  # the chosen terms have seen the held-out rows
             formula = recipe.formula.with_terms(search.widest.terms, search.widest.variables)
             recipe = replace(recipe.with_request(formula=formula), selection=None)
-        super().__init__(replace(data, refitter=replace(data.refitter, recipe=recipe)), target)
+        super().__init__(replace(fold_data, refitter=replace(fold_data.refitter, recipe=recipe)), target)
         try:
             self.estimator, classifies = base.clone(estimator), base.is_classifier(estimator)
         except (TypeError, AttributeError, RuntimeError) as error:
@@ -71,10 +71,8 @@ class Estimator(FoldModel):
                 f"{target.response.name} holds {'numbers. Use a regressor' if classifies else 'classes. Use one'}."
             )
         settings = self.estimator.get_params()
-        unseeded = [
-            key for key in settings if key.split("__")[-1] == "random_state" and settings[key] is None
-        ]
-        self.estimator.set_params(**dict.fromkeys(unseeded, seed))
+        seeds = [key for key in settings if key.split("__")[-1] == "random_state"]
+        self.estimator.set_params(**{key: seed for key in seeds if settings[key] is None})
         self.gives_probabilities = not classifies or hasattr(estimator, "predict_proba")
         self.keyword = _weight_keyword(estimator)
         shares = target.classes == 2 and not target.outcome.binary
@@ -84,7 +82,7 @@ class Estimator(FoldModel):
             )
 
     def _examples(self, x: Array, outcome: Outcome, response: Response) -> tuple[Array, Array, Array | None]:
-        """A row with a share of events is two weighted examples."""
+        """The estimator's X, y and weights. A row with a proportion of events becomes two weighted rows."""
         y, weights = outcome.y, outcome.weights
         if not response.labels:
             return x, y, weights
@@ -103,10 +101,9 @@ class Estimator(FoldModel):
         if new.positions is not None and not self.gives_probabilities:
             raise DataError("Some held-out rows lie outside the domain of the formula.")
         x, y, weights = self._examples(_features(rows), rows.outcome, coding.response)
+        weighting = {} if weights is None else {str(self.keyword): weights}
         with silenced():
-            fitted = clone(self.estimator).fit(
-                x, y, **({} if weights is None else {str(self.keyword): weights})
-            )
+            fitted = clone(self.estimator).fit(x, y, **weighting)
             forecast = self._predict(fitted, _features(new.rows), coding.response)
         return replace(forecast, values=new.spread(forecast.values))
 

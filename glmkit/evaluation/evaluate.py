@@ -2,7 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,20 +14,19 @@ from glmkit.evaluation import scores
 from glmkit.evaluation.confusion import ConfusionMatrix
 from glmkit.evaluation.roc import Roc
 from glmkit.evaluation.scores import Forecast, Target
-from glmkit.fitting import baseline, predict
+from glmkit.fitting import baseline
+from glmkit.fitting.predict import encode_new, training_rows
 from glmkit.fitting.record import Record
 from glmkit.fitting.statistics import column_totals
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.values import label
 from glmkit.lazy import cached_property
 from glmkit.plots import classification, regression
+from glmkit.plots.style import Figure
 from glmkit.report.markup import Markup
 from glmkit.report.numbers import format_column
 from glmkit.report.table import Exportable, Report, Table
 from glmkit.report.text import LINE_WIDTH, counted
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +40,11 @@ class Scored:
     skipped: int
 
 
-def _with_given_values(record: Record, data: Snapshot) -> Snapshot:
-    """Weights and offsets that were given beside the training data serve those same data again."""
+def read_data(record: Record, given: Any) -> Snapshot | None:
+    """The data to be scored. The training data get back the weights and offsets that were given as arrays."""
+    if given is None:
+        return None
+    data = Snapshot.of(given)
     if record.training is None or record.training.frame is None or not record.training.data.extras:
         return data
     old = record.training.data
@@ -60,17 +62,13 @@ def scored_rows(record: Record, data: Snapshot | None, offset: Any, verb: str) -
         if offset is not None:
             raise DataError("offset= goes with new data. Pass data= too.")
         verb += " without data"
-        new, target = predict.training_rows(record, verb), Target.in_training(record, verb)
+        new, target = training_rows(record, verb), Target.in_training(record, verb)
         offered = new.rows.size + record.counts.dropped
     else:
-        new = predict.encode_new(
-            record.recipe, record.coding, data, offset=offset, unseen="nan", response=True
-        )
+        new = encode_new(record.recipe, record.coding, data, offset=offset, unseen="nan", response=True)
         target, offered = Target.of(record, new.rows.outcome), len(data)
     rows, index = new.rows, new.index if new.positions is None else new.index[new.positions]
-    values = np.zeros((1, 0))
-    if rows.size:
-        values = rows.per_row(lambda block: predict.means(record, predict.linear_predictors(record, block)))
+    values = scores.row_means(record, rows) if rows.size else np.zeros((1, 0))
     if not len(known := np.flatnonzero(~np.isnan(values[0]))):
         raise DataError(
             f"None of the {offered} rows can be scored. Each needs {target.response.name} and every "
@@ -81,12 +79,8 @@ def scored_rows(record: Record, data: Snapshot | None, offset: Any, verb: str) -
     return Scored(rows, target, Forecast.of(values), index, offered - rows.size)
 
 
-def read_data(record: Record, data: Any) -> Snapshot | None:
-    return None if data is None else _with_given_values(record, Snapshot.of(data))
-
-
 def _fingerprints(rows: Rows, target: Target) -> Array:
-    """A number for each row, which is equal for equal rows and otherwise all but never."""
+    """A hash of each row: equal rows get the same number, and different rows almost never do."""
     marks = target.outcome.y * np.pi
     columns = (column for array in rows.design.arrays.values() for column in np.atleast_2d(array))
     for position, column in enumerate(columns):
@@ -104,7 +98,7 @@ def _training_count(record: Record, scored: Scored) -> int:
         naive = baseline.learn(scored.target.response, record.family, rows)
         found, known = np.r_[totals / rows.totals[0], naive], np.r_[record.column_means, record.baseline]
         return rows.size * np.allclose(found, known, rtol=1e-9, atol=1e-12)
-    own = predict.training_rows(record, "evaluate()")
+    own = training_rows(record, "evaluate()")
     old = _fingerprints(own.rows, Target.in_training(record, "evaluate()"))
     new = _fingerprints(rows, scored.target)
     if len(old) == len(new) and np.allclose(np.sort(old), np.sort(new), rtol=1e-12, atol=0):
@@ -130,22 +124,13 @@ class Evaluation(Exportable):
         How many rows could not be scored.
     """
 
-    def __init__(
-        self,
-        scored: Scored,
-        naive: Forecast,
-        threshold: float,
-        training_rows: int,
-        formula: str,
-        notes: list[str],
-    ) -> None:
-        self.rows, self.training_rows, self.skipped = scored.rows.size, training_rows, scored.skipped
-        self._target, self._forecast, self._index = scored.target, scored.forecast, scored.index
-        self._naive, self._threshold, self._formula, self._notes = naive, threshold, formula, notes
-
-    @property
-    def _one_fold(self) -> Array:
-        return np.zeros(self.rows, dtype=np.intp)
+    def __init__(self, fit: Record, scored: Scored, threshold: float, trained: int, notes: list[str]) -> None:
+        target, size = scored.target, scored.rows.size
+        self.rows, self.training_rows, self.skipped = size, trained, scored.skipped
+        self._target, self._forecast, self._index = target, scored.forecast, scored.index
+        self._threshold, self._formula, self._notes = threshold, fit.formula.text, notes
+        self._naive = baseline.predict(fit.baseline, target.response, fit.family, target.outcome.offset, size)
+        self._one_fold = np.zeros(size, dtype=np.intp)
 
     def _scores(self, forecast: Forecast) -> dict[str, float]:
         by_fold = scores.fold_scores(self._target, forecast, self._threshold, self._one_fold)
@@ -157,7 +142,7 @@ class Evaluation(Exportable):
 
     @cached_property
     def _baseline(self) -> dict[str, float]:
-        return self._scores(self._naive)
+        return self._scores(Forecast(self._naive))
 
     @property
     def metrics(self) -> pd.Series:
@@ -197,20 +182,15 @@ class Evaluation(Exportable):
     @cached_property
     def roc(self) -> Roc | dict[Any, Roc]:
         """The ROC curve; for more than two classes, a dict of each class's curve against the rest."""
-        classes, outcome = self._classes("A ROC curve"), self._target.outcome
-        ranks = scores.ranking(self._forecast.values)
+        y, weights = self._target.outcome.y, self._target.outcome.weights
+        classes, ranks = self._classes("A ROC curve"), scores.ranking(self._forecast.values)
         if len(classes) == 2:
-            return Roc(outcome.y, ranks[0], outcome.weights, classes=classes, index=self._index)
-        return {
-            name: Roc(
-                outcome.y == code,
-                ranks[code],
-                outcome.weights,
-                classes=(f"not {label(name)}", name),
-                index=self._index,
-            )
-            for code, name in enumerate(classes)
-        }
+            return Roc(y, ranks[0], weights, classes=classes, index=self._index)
+        curves = {}
+        for code, name in enumerate(classes):
+            pair = (f"not {label(name)}", name)
+            curves[name] = Roc(y == code, ranks[code], weights, classes=pair, index=self._index)
+        return curves
 
     @property
     def _rows_text(self) -> str:
@@ -229,18 +209,16 @@ class Evaluation(Exportable):
         >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
         >>> figure = fit.evaluate().plot()
         """
-        outcome, values = self._target.outcome, self._forecast.values
-        name = self._target.response.name
+        y, weights, values = self._target.outcome.y, self._target.outcome.weights, self._forecast.values
+        name, cut = self._target.response.name, self._threshold
         title = f"{name}: {self._rows_text}"
         if not self._target.classes:
-            return regression.evaluation_figure(values[0], outcome.y, outcome.weights, name, title)
+            return regression.evaluation_figure(values[0], y, weights, name, title)
         if isinstance(roc := self.roc, Roc):
-            return classification.evaluation_figure(
-                roc.curve, roc.auc, values[0], outcome.y, outcome.weights, self._threshold, title
-            )
+            return classification.evaluation_figure(roc.curve, roc.auc, values[0], y, weights, cut, title)
         curves = [(label(name), each.curve, each.auc) for name, each in roc.items()]
         counts = self.confusion.counts.to_numpy()
-        return classification.classes_figure(counts, curves, values, outcome.y, outcome.weights, title)
+        return classification.classes_figure(counts, curves, values, y, weights, title)
 
     def _report(self) -> Report:
         target, frame = self._target, self.to_frame().loc[self._target.headline]
@@ -249,14 +227,12 @@ class Evaluation(Exportable):
         if target.classes == 2:
             title[-1] += f"; {target.response.labels[1]} is predicted above {self._threshold:.4g}"
         cells = pd.DataFrame([_texts(row) for row in frame.to_numpy()], frame.index, frame.columns)
-        table = Table(frame, title=[*title, ""], notes=["", *self._notes], cells=cells)
+        title, notes = [*title, ""], ["", *self._notes]
         if not target.classes:
-            return Report([table])
+            return Report([Table(frame, title=title, notes=notes, cells=cells)])
         counts = self.confusion.counts.rename(index=lambda name: f"Predicted {label(name)}")
         counts = counts.rename(columns=lambda name: f"Actual {label(name)}")
-        return Report(
-            [Table(frame, title=[*title, ""], cells=cells), "", Table(counts, notes=["", *self._notes])]
-        )
+        return Report([Table(frame, title=title, cells=cells), "", Table(counts, notes=notes)])
 
     def __repr__(self) -> str:
         return repr(self._report())
@@ -273,13 +249,11 @@ def _texts(values: Array) -> list[str]:
 
 
 def _unscored_note(record: Record, data: Snapshot | None, offset: Any, scored: Scored) -> str:
-    """Why rows were left out. A gap is in plain sight, but an unseen level is worth a warning."""
+    """Why rows were left out. A missing value gets only this note, but an unseen level also gives a warning."""
     start = f"{counted(scored.skipped, 'row')} could not be scored"
     if data is not None:
         try:
-            complete = predict.encode_new(
-                record.recipe, record.coding, data, offset=offset, response=True
-            ).rows.size
+            complete = encode_new(record.recipe, record.coding, data, offset=offset, response=True).rows.size
             reason = "" if complete == scored.rows.size else "Some depend on an aliased coefficient."
         except DataError as error:
             reason = str(error).partition(" Recode it")[0]
@@ -310,16 +284,11 @@ def evaluate(record: Record, data: Any = None, threshold: float = 0.5, offset: A
         notes.append(f"{which}, so the scores are optimistic. Use other rows, or gk.cross_validate.")
     if scored.skipped:
         notes.append(_unscored_note(record, snapshot, offset, scored))
-    for node in (request.weights, request.frequencies):
-        if (
-            node
-            and snapshot is not None
-            and not all(n in snapshot or n in request.bindings.constants for n in node.names())
-        ):
+    for node in filter(None, (request.weights, request.frequencies)):
+        columns = [name for name in node.names() if name not in request.bindings.constants]
+        if snapshot is not None and any(name not in snapshot for name in columns):
             notes.append(f"The data lack the weights {node.text}, so the scores do not use them.")
     if impossible := int(scores.ruled_out(target, scored.forecast).sum()):
-        notes.append(
-            f"In {counted(impossible, 'row')} the model rules out what happened. {scores.floor_rule(target)}"
-        )
-    naive = baseline.predict(record.baseline, target.response, record.family, target.outcome.offset, size)
-    return Evaluation(scored, Forecast(naive), threshold, trained, record.formula.text, notes)
+        rule = scores.floor_rule(target)
+        notes.append(f"In {counted(impossible, 'row')} the model rules out what happened. {rule}")
+    return Evaluation(record, scored, threshold, trained, notes)

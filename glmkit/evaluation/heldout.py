@@ -1,8 +1,9 @@
 """Predicts held-out rows from the other rows. Every row gets a prediction, by rules that are reported."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,16 +12,9 @@ from glmkit.arrays import Array
 from glmkit.engine.batch import fit_folds
 from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Block, Outcome, Rows
-from glmkit.errors import (
-    ConvergenceWarning,
-    DataWarning,
-    GlmkitError,
-    GlmkitWarning,
-    SeparationWarning,
-    silenced,
-)
+from glmkit.errors import Caveat, ConvergenceWarning, DataWarning, GlmkitError, SeparationWarning, silenced
 from glmkit.evaluation.refit import Refitter
-from glmkit.evaluation.scores import Forecast, Target
+from glmkit.evaluation.scores import Forecast, Target, row_means
 from glmkit.fitting import baseline, predict
 from glmkit.fitting.prepare import Coding
 from glmkit.fitting.recipe import Recipe
@@ -34,59 +28,27 @@ from glmkit.report.progress import Progress
 from glmkit.report.text import counted
 
 _VERB = "cross_validate()"
-# Learnt from the rows, but only as a change of basis.
+# These functions learn from the rows, but what they learn only changes the basis of the columns.
 _RESCALINGS = ("scale", "center", "standardize", "minmax", "poly")
 # The most folds times rows in one batch.
 _BATCH_CELLS = 4_000_000
-_RULES: dict[str, tuple[str, type[GlmkitWarning]]] = {
-    "failed": ("the model could not be fitted, so the baseline predicted. {}", ConvergenceWarning),
-    "unconverged": (
-        "the fit did not converge, and its last estimates predicted. Raise max_iter.",
-        ConvergenceWarning,
-    ),
-    "separated": (
-        "the training rows showed separation, so some predictions are at their limits.",
-        SeparationWarning,
-    ),
-    "constant": ("{} did not vary in the training rows, and was left out of the model.", DataWarning),
-    "unseen": (
-        "the training rows lacked a level of {}, which was predicted as their commonest level.",
-        DataWarning,
-    ),
-    "aliased": (
-        "held-out rows depended on a coefficient that could not be estimated, which counted as 0.",
-        DataWarning,
-    ),
-    "class": ("the training rows lacked a class, which got a probability of 0.", DataWarning),
-    "undefined": (
-        "some held-out rows lay outside the model's domain, so the baseline predicted them.",
-        DataWarning,
-    ),
+_RULES = {
+    "failed": "the model could not be fitted, so the baseline predicted. {}",
+    "unconverged": "the fit did not converge, and its last estimates predicted. Raise max_iter.",
+    "separated": "the training rows showed separation, so some predictions are at their limits.",
+    "constant": "{} did not vary in the training rows, and was left out of the model.",
+    "unseen": "the training rows lacked a level of {}, which was predicted as their commonest level.",
+    "aliased": "held-out rows depended on a coefficient that could not be estimated, which counted as 0.",
+    "class": "the training rows lacked a class, which got a probability of 0.",
+    "undefined": "some held-out rows lay outside the model's domain, so the baseline predicted them.",
 }
-
-
-@dataclass
-class Log:
-    """In how many folds each rule was needed, with its first detail."""
-
-    folds: Counter[str] = field(default_factory=Counter)
-    details: dict[str, str] = field(default_factory=dict)
-
-    def add(self, rule: str, detail: str = "") -> None:
-        self.folds[rule] += 1
-        self.details.setdefault(rule, detail)
-
-    def findings(self, total: int) -> list[tuple[str, type[GlmkitWarning]]]:
-        return [
-            (f"in {self.folds[rule]} of {counted(total, 'fold')} {text.format(self.details[rule])}", category)
-            for rule, (text, category) in _RULES.items()
-            if rule in self.folds
-        ]
+# The other rules give a DataWarning.
+_WARNINGS = {"failed": ConvergenceWarning, "unconverged": ConvergenceWarning, "separated": SeparationWarning}
 
 
 @dataclass(frozen=True, eq=False)
 class FoldData:
-    """A fit with the means to repeat it. `used` are the positions of the rows to be scored.
+    """A fit and what is needed to refit it in each fold. `used` are the positions of the rows to be scored.
 
     `spare` holds the position and the fold of each row that the fit drops. They train beside the
     others, because knots and imputed values are learnt before incomplete rows go.
@@ -104,9 +66,8 @@ class FoldData:
         frame, refitter = record.rows(_VERB)[0], Refitter.of(record, _VERB)
         if copies:
             weights = None if record.response.by_class else refitter.recipe.request.weights
-            refitter = replace(
-                refitter, recipe=refitter.recipe.with_request(frequencies=None, weights=weights)
-            )
+            recipe = refitter.recipe.with_request(frequencies=None, weights=weights)
+            refitter = replace(refitter, recipe=recipe)
         spare = np.zeros((2, 0), dtype=np.intp)
         if fixed is not None:
             dropped = np.setdiff1d(np.flatnonzero(fixed >= 0), frame.positions, assume_unique=True)
@@ -139,15 +100,24 @@ class FoldModel(ABC):
     # What a fold may raise without ending the run.
     survivable: tuple[type[Exception], ...] = (GlmkitError, np.linalg.LinAlgError)
 
-    def __init__(self, data: FoldData, target: Target) -> None:
-        self.data, self.target, self.log = data, target, Log()
+    def __init__(self, fold_data: FoldData, target: Target) -> None:
+        self.fold_data, self.target = fold_data, target
         self.first_error: Exception | None = None
+        # For each of the rules, a detail from every fold that needed it.
+        self.log: defaultdict[str, list[str]] = defaultdict(list)
+
+    def findings(self, total: int) -> Iterator[Caveat]:
+        """Each rule that was needed, with the number of its folds and the detail from the first."""
+        for rule, text in _RULES.items():
+            if details := self.log[rule]:
+                share = f"{len(details)} of {counted(total, 'fold')}"
+                yield f"in {share} {text.format(details[0])}", _WARNINGS.get(rule, DataWarning)
 
     @abstractmethod
     def trial(self, training: Refitter, held: Snapshot) -> Forecast:
         """Train on some rows and predict others, with NaN where there is no prediction."""
 
-    def together(self, folds: Array, count: int, values: Array) -> Array:
+    def fit_batches(self, folds: Array, count: int, values: Array) -> Array:
         """Fill in the `values` of whichever folds can be fitted in a batch, and say which those are."""
         return np.zeros(len(folds) * count, dtype=bool)
 
@@ -155,7 +125,7 @@ class FoldModel(ABC):
         """Predict every row of every repeat, given each row's fold as (repeats, rows)."""
         values = np.empty((self.target.classes if self.target.classes > 2 else 1, *folds.shape))
         calls = None if self.gives_probabilities else np.empty(folds.shape, dtype=np.intp)
-        done = self.together(folds, count, values)
+        done = self.fit_batches(folds, count, values)
         bar.advance(int(done.sum()))
         for repeat, fold in zip(*np.divmod(np.flatnonzero(~done), count), strict=True):
             held = folds[repeat] == fold
@@ -169,30 +139,30 @@ class FoldModel(ABC):
     def _one_fold(self, held: Array, fold: int) -> Forecast:
         try:
             with silenced():  # the whole fit has given them already
-                forecast = self._with_what_varies(*self.data.split(held, fold))
+                forecast = self._trial_without_constants(*self.fold_data.split(held, fold))
         except self.survivable as error:
             self.first_error = self.first_error or error
-            self.log.add("failed", str(error))
+            self.log["failed"].append(str(error))
             return Forecast(self._naive(held))
         if forecast.calls is None and (undefined := ~np.isfinite(forecast.values).all(0)).any():
-            self.log.add("undefined")
+            self.log["undefined"].append("")
             return Forecast(np.where(undefined, self._naive(held), forecast.values))
         return forecast
 
-    def _with_what_varies(self, training: Refitter, held: Snapshot) -> Forecast:
+    def _trial_without_constants(self, training: Refitter, held: Snapshot) -> Forecast:
         try:
             return self.trial(training, held)
         except GlmkitError:
-            training, names = training.without_constants(self.data.record.coding.state)
+            training, names = training.without_constants(self.fold_data.record.coding.state)
             if not names:
                 raise
         forecast = self.trial(training, held)
-        self.log.add("constant", names[0])
+        self.log["constant"].append(names[0])
         return forecast
 
     def _naive(self, held: Array) -> Array:
         response, family, outcome = self.target.response, self.target.family, self.target.outcome
-        blank = Design(replace(self.data.record.layout, variables={}, terms=()), {}, int((~held).sum()))
+        blank = Design(replace(self.fold_data.record.layout, variables={}, terms=()), {}, int((~held).sum()))
         learnt = baseline.learn(response, family, Rows(blank, outcome.take(~held)))
         return baseline.predict(learnt, response, family, outcome.take(held).offset, int(held.sum()))
 
@@ -206,15 +176,15 @@ class FoldModel(ABC):
 
         new = predict.encode_new(recipe, coding, held, unseen=commonest)
         if unseen:
-            self.log.add("unseen", unseen[0])
+            self.log["unseen"].append(unseen[0])
         return new
 
-    def by_class(self, values: Array, labels: tuple[str, ...], absent: float = 0.0) -> Array:
-        """Values for a fold's classes, as a forecast holds them for all classes."""
+    def by_class(self, values: Array, labels: tuple[str, ...]) -> Array:
+        """The values of a fold's classes, placed among all the classes. One that the fold lacks gets 0."""
         everything = self.target.response.labels
         if len(labels) < len(everything):
-            self.log.add("class")
-        placed = np.full((len(everything), values.shape[1]), absent)
+            self.log["class"].append("")
+        placed = np.zeros((len(everything), values.shape[1]))
         placed[[everything.index(label) for label in labels]] = values
         return Forecast.of(placed).values
 
@@ -222,10 +192,8 @@ class FoldModel(ABC):
 def learns_only_coefficients(record: Record) -> bool:
     """Whether a fold's fit is the whole fit with some rows given no weight."""
     recipe, formula, state = record.recipe, record.formula, record.coding.state
-    if (
-        not (record.model.batches_folds and record.solution.regular and record.solution.rank)
-        or record.likelihood.multimodal
-    ):
+    regular = record.solution.regular and record.solution.rank
+    if not (record.model.batches_folds and regular) or record.likelihood.multimodal:
         return False
     if recipe.selection or recipe.class_weight == "balanced" or any(record.counts.filled.values()):
         return False
@@ -234,9 +202,8 @@ def learns_only_coefficients(record: Record) -> bool:
         return False
 
     def keeps_span(node: Node) -> bool:
-        margins = [
-            [name for name in term if name != node.text] for term in formula.terms if node.text in term
-        ]
+        terms = [term for term in formula.terms if node.text in term]
+        margins = [[name for name in term if name != node.text] for term in terms]
         covered = all(not rest or (len(rest) == 1 and formula.find(rest) is not None) for rest in margins)
         return node.is_call(*_RESCALINGS) and formula.intercept and covered
 
@@ -255,18 +222,16 @@ class OwnModel(FoldModel):
         solution = record.solution
         new = self.encode(record.recipe, record.coding, record.rows(_VERB)[1], held)
         if solution.divergence is not None:
-            self.log.add("separated")
+            self.log["separated"].append("")
         elif not solution.converged:
-            self.log.add("unconverged")
+            self.log["unconverged"].append("")
         if not new.rows.size:
             return Forecast(np.full((1, len(held)), np.nan))
         if solution.null_vectors is not None:
             if new.rows.reduce(lambda block: int(np.any(predict.not_estimable(record, block)))):
-                self.log.add("aliased")
+                self.log["aliased"].append("")
             record = replace(record, solution=replace(solution, null_vectors=None))
-        means = new.rows.per_row(
-            lambda block: predict.means(record, predict.linear_predictors(record, block))
-        )
+        means = row_means(record, new.rows)
         if record.response.by_class:
             means = self.by_class(means, record.response.labels)
         elif self.target.classes:
@@ -275,13 +240,13 @@ class OwnModel(FoldModel):
 
     @cached_property
     def _problem(self) -> Problem | None:
-        record = self.data.record
+        record = self.fold_data.record
         if not learns_only_coefficients(record):
             return None
-        return Problem(self.data.rows(), record.likelihood, record.solution.estimated)
+        return Problem(self.fold_data.rows(), record.likelihood, record.solution.estimated)
 
-    def together(self, folds: Array, count: int, values: Array) -> Array:
-        done = super().together(folds, count, values)
+    def fit_batches(self, folds: Array, count: int, values: Array) -> Array:
+        done = super().fit_batches(folds, count, values)
         if (problem := self._problem) is None:
             return done
         step = max(_BATCH_CELLS // folds.shape[1], 16)
@@ -292,7 +257,7 @@ class OwnModel(FoldModel):
 
     def _batch(self, problem: Problem, folds: Array, repeats: Array, own: Array, means: Array) -> Array:
         """Fit the folds `own` of these `repeats`, and write the means of their held-out rows."""
-        record, small = self.data.record, np.min_scalar_type(own.max(initial=0) + folds.max())
+        record, small = self.fold_data.record, np.min_scalar_type(own.max(initial=0) + folds.max())
         included = folds.astype(small)[repeats] != own.astype(small)[:, None]
         refits = fit_folds(problem, record.solution.params, included)
         sound = refits.regular.copy()
@@ -301,9 +266,8 @@ class OwnModel(FoldModel):
             fold, row = np.divmod(np.flatnonzero(~included[:, block.rows]), len(block.outcome.y))
             predicted = predict.means(record, block.predictor(refits.params)[fold, row][None])[0]
             sound[fold[~np.isfinite(predicted)]] = False
-            means[repeats[fold], row + block.rows.start] = (
-                predicted.clip(0, 1) if self.target.classes else predicted
-            )
+            bounded = predicted.clip(0, 1) if self.target.classes else predicted
+            means[repeats[fold], row + block.rows.start] = bounded
 
         with threads.single_blas():  # waking BLAS's threads costs more than this product
             problem.source.reduce(write)

@@ -1,7 +1,7 @@
 """Which coefficients and terms matter most."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,10 @@ from glmkit.fitting.record import Record
 from glmkit.inference.comparison.nested import Parent
 from glmkit.inference.comparison.tests import tests_for
 from glmkit.plots.importance import draw_importance
+from glmkit.plots.style import Axes
 from glmkit.report.progress import progress
 from glmkit.report.table import Table
 from glmkit.report.text import counted
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _VERB = "importance()"
 
@@ -29,14 +27,11 @@ _VERB = "importance()"
 class Importance(Table):
     """A Table whose column `importance` has the largest first."""
 
-    def __init__(
-        self, columns: dict[str, Any], names: Sequence[str], measure: str, notes: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, columns: dict[str, Any], names: Sequence[str], measure: str, notes: list[str]) -> None:
         frame = pd.DataFrame(columns, pd.Index(names, dtype="str"))
         frame = frame.sort_values("importance", ascending=False, kind="stable")
-        super().__init__(
-            frame, title=[f"Importance: {measure}", ""], notes=["", *notes] if notes else [], digits=4
-        )
+        notes = ["", *notes] if notes else []
+        super().__init__(frame, title=[f"Importance: {measure}", ""], notes=notes, digits=4)
         self._measure = measure
 
     def plot(self, most: int = 25, *, ax: "Axes | None" = None) -> "Axes":
@@ -55,21 +50,15 @@ class Importance(Table):
         >>> ax = gk.lm("mpg ~ .", gk.datasets.load("mtcars")).importance().plot(most=5)
         """
         check_number("most", most, 1, closed=True, whole=True)
-        frame = self._frame
-        spread = frame["std_dev"].to_numpy() if "std_dev" in frame else None
-        return draw_importance(
-            list(frame.index), frame["importance"].to_numpy(), spread, self._measure, most, ax
-        )
-
-
-def _slopes(record: Record) -> tuple[Array, list[str]]:
-    """The positions and the names of the parameters that are neither intercepts nor thresholds."""
-    shown = np.flatnonzero(~record.null_parameters[record.shown])
-    return record.shown[shown], [record.names[position] for position in shown]
+        names, values = list(self._frame.index), self._frame["importance"].to_numpy()
+        spread = self._frame["std_dev"].to_numpy() if "std_dev" in self._frame else None
+        return draw_importance(names, values, spread, self._measure, most, ax)
 
 
 def _by_statistic(record: Record) -> Importance:
-    (positions, names), (sizes, measure) = _slopes(record), record.model.coefficient_sizes(record)
+    slopes = np.flatnonzero(~record.null_parameters[record.shown])  # neither intercepts nor thresholds
+    positions, names = record.shown[slopes], [record.names[position] for position in slopes]
+    sizes, measure = record.model.coefficient_sizes(record)
     notes, estimated = [], record.solution.estimated[positions]
     if aliased := [name for name, known in zip(names, estimated, strict=True) if not known]:
         notes.append(f"Aliased: {listing(aliased)}.")
@@ -104,14 +93,14 @@ def _by_permutation(record: Record, data: Any, repeats: int, seed: int | None) -
         losses = row_losses(target, Forecast.of(predict.means(record, predictor)).values)
         return float(np.average(losses, weights=weights))
 
-    def donors() -> Array:
-        """A row that stands for many observations lends its values that much more often."""
+    def shuffled() -> Array:
+        """The rows in a random order. Weighted rows are drawn in proportion to their counts."""
         counts = weights if target.classes else target.outcome.frequencies
         if counts is None:
             return generator.permutation(rows.size)
         return generator.choice(rows.size, rows.size, p=counts / counts.sum())
 
-    def share(span: slice) -> Array:
+    def term_predictor(span: slice) -> Array:
         own = np.zeros_like(beta)
         own[:, span] = beta[:, span]
         return rows.per_row(lambda block: block.x.times(own))
@@ -120,8 +109,8 @@ def _by_permutation(record: Record, data: Any, repeats: int, seed: int | None) -
     with progress("importance", len(rises)) as bar:
         for rise, span in zip(rises, record.layout.spans, strict=True):
             if beta[:, span].any():
-                part = share(span)
-                rise[:] = [loss(eta + (part[:, donors()] - part)) - intact for _ in rise]
+                part = term_predictor(span)
+                rise[:] = [loss(eta + (part[:, shuffled()] - part)) - intact for _ in rise]
             bar.advance()
     spread = rises.std(1, ddof=1) if repeats > 1 else np.full(len(rises), np.nan)
     which = counted(rows.size, "training row" if data is None else "row")
@@ -130,7 +119,7 @@ def _by_permutation(record: Record, data: Any, repeats: int, seed: int | None) -
         notes.append(f"{counted(scored.skipped, 'row')} could not be scored.")
     if any(len(term) > 1 for term in record.formula.terms):
         notes.append("With interactions, each term's share depends on the coding. Compare method='deviance'.")
-    measure = f"rise in {target.loss_name.replace('_', ' ')} when the term is shuffled"
+    measure = f"rise in {'log loss' if target.classes else 'mean deviance'} when the term is shuffled"
     return Importance({"importance": rises.mean(1), "std_dev": spread}, record.formula.labels, measure, notes)
 
 

@@ -9,19 +9,9 @@ import pandas as pd
 
 from glmkit.arrays import Array
 from glmkit.errors import DataError, DataWarning, listing, suggestion, warn
-from glmkit.formula import ambiguity, arrow
+from glmkit.formula import ambiguity, arrow, values
 from glmkit.formula.snapshot import Snapshot, as_frame, read_values
-from glmkit.formula.values import (
-    Factor,
-    Value,
-    as_factor,
-    collation_key,
-    is_missing,
-    label,
-    move_codes,
-    take,
-    to_float,
-)
+from glmkit.formula.values import Factor, Value, as_factor, is_missing, label, take, to_float
 
 MOST_CLASSES = 1000
 _TRUTH = {"false": "0", "true": "1"}
@@ -45,10 +35,9 @@ def read_pairs(actual: Any, other: Any, name: str) -> Pairs:
     if len(indexes) == 2 and other.index.is_unique and len(other) < len(actual):
         # Fitted values cover only the rows that the fit used.
         other = other.reindex(actual.index) if other.index.isin(actual.index).all() else other
-    if len(indexes) < 2 and len(actual) != len(other):
-        raise DataError(
-            f"actual has {len(actual)} values but {name} has {len(other)}. Give one for each row."
-        )
+    count, others = len(actual), len(other)
+    if len(indexes) < 2 and count != others:
+        raise DataError(f"actual has {count} values but {name} has {others}. Give one for each row.")
     index = indexes[0] if indexes else None
     rows = Snapshot(pd.DataFrame(index=pd.RangeIndex(len(actual)) if index is None else index))
     first, second = read_values(actual, "actual"), rows.aligned(other, name)
@@ -90,9 +79,8 @@ def as_classes(value: Value, name: str) -> Factor:
         return replace(as_factor(value), declared=False)
     factor = as_factor(value)
     _check_few(len(factor.levels), name)
-    if factor.declared:
-        return factor
-    ambiguity.check_spelling(name, factor.levels)
+    if not factor.declared:
+        ambiguity.check_spelling(name, factor.levels)
     return factor
 
 
@@ -119,9 +107,8 @@ def find_level(positive: object, levels: tuple[str, ...]) -> int:
     """The position of the class that `positive=` names."""
     level = _spelt_as(label(positive), levels)
     if level not in levels:
-        raise DataError(
-            f"positive={positive!r} is not one of the classes: {listing(levels)}.{suggestion(level, levels)}"
-        )
+        hint = suggestion(level, levels)
+        raise DataError(f"positive={positive!r} is not one of the classes: {listing(levels)}.{hint}")
     return levels.index(level)
 
 
@@ -132,7 +119,7 @@ def common_classes(pairs: Pairs) -> tuple[Factor, Factor]:
     distinct = tuple(dict.fromkeys(spelt))
     own = dict(zip(spelt, predicted.originals or predicted.levels, strict=True))
     own |= dict(zip(actual.levels, actual.originals or actual.levels, strict=True))
-    codes = move_codes(predicted.codes, [distinct.index(level) for level in spelt])
+    codes = values.move_codes(predicted.codes, [distinct.index(level) for level in spelt])
     predicted = Factor(codes, distinct, declared=predicted.declared)
     _check_comparable(actual, predicted)
     levels = _level_order(actual, predicted)
@@ -150,7 +137,7 @@ def _level_order(actual: Factor, predicted: Factor) -> list[str]:
     if len(levels) == len(predicted.levels):
         return list(predicted.levels)
     numeric = not any(math.isnan(to_float(level)) for level in levels)
-    return sorted(levels, key=to_float) if numeric else sorted(levels, key=collation_key)
+    return sorted(levels, key=to_float) if numeric else sorted(levels, key=values.collation_key)
 
 
 def _check_comparable(actual: Factor, predicted: Factor) -> None:

@@ -1,6 +1,6 @@
 """Each predictor of a formula against its response, before any model is fitted."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,7 @@ from glmkit.formula.syntax import Node, name_node
 from glmkit.formula.transforms import TransformState
 from glmkit.formula.values import Factor, Matrix, Value, as_factor, as_number, is_missing, move_codes, take
 from glmkit.plots.exploration import Variable, predictors_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from glmkit.plots.style import Figure
 
 _MOST_PANELS = 60
 _MOST_LEVELS = 10
@@ -56,10 +54,8 @@ def _response(node: Node, evaluator: Evaluator) -> tuple[Variable, Array]:
     name, value = _shown_name(node), evaluator.variable(node)
     few = 2
     if isinstance(value, Matrix):
-        if len(value.values) != 2:
-            raise DataError(
-                f"{name} has {len(value.values)} columns. Give one, or cbind(successes, failures)."
-            )
+        if (count := len(value.values)) != 2:
+            raise DataError(f"{name} has {count} columns. Give one, or cbind(successes, failures).")
         name, value, few = "Share of successes", value.values[0] / value.values.sum(0), 0
     known = ~is_missing(value)
     if not known.any():
@@ -77,25 +73,17 @@ def _predictors(nodes: list[Node], evaluator: Evaluator) -> dict[str, Value]:
     for node in nodes:
         if node.is_call("poly", "ns", "bs") and node.parts:
             found |= _predictors([node.parts[0]], evaluator)
+            continue
+        # A column is read as if declared: labels that a model would refuse are what a first look should show.
+        is_column = node.kind == "name" and node.value in evaluator.data
+        value = evaluator.evaluate(node, declared=True) if is_column else evaluator.variable(node)
+        if not isinstance(value, Matrix):
+            found[_shown_name(node)] = value
         elif node.kind == "name":
-            # As if declared: labels that a model would refuse are just what a first look should show.
-            value = (
-                evaluator.evaluate(node, declared=True)
-                if node.value in evaluator.data
-                else evaluator.variable(node)
-            )
-            if isinstance(value, Matrix):
-                found |= {
-                    node.value + end: row for end, row in zip(value.suffixes, value.values, strict=True)
-                }
-            else:
-                found[node.value] = value
-        elif isinstance(value := evaluator.variable(node), Matrix):
-            found |= _predictors(
-                [name_node(name) for name in node.names() if name in evaluator.data], evaluator
-            )
+            found |= {node.value + end: row for end, row in zip(value.suffixes, value.values, strict=True)}
         else:
-            found[node.text] = value
+            columns = [name_node(name) for name in node.names() if name in evaluator.data]
+            found |= _predictors(columns, evaluator)
     return found
 
 

@@ -28,17 +28,13 @@ class Refitter:
 
     @classmethod
     def of(cls, record: Record, verb: str) -> "Refitter":
-        recipe, data, state = (
-            replace(record.recipe, start=None),
-            record.rows(verb)[0].data,
-            record.coding.state,
-        )
+        recipe, state = replace(record.recipe, start=None), record.coding.state
+        data = record.rows(verb)[0].data
         response = recipe.formula.response
         assert response is not None
         if any(part.text in state for part in response.walk()):  # every refit must predict the same thing
-            value = Evaluator(data, recipe.request.bindings, TransformState(state, learning=False)).variable(
-                response
-            )
+            evaluator = Evaluator(data, recipe.request.bindings, TransformState(state, learning=False))
+            value = evaluator.variable(response)
             data, node = data.with_columns({response.text: value}), Node("name", response.text, response.text)
             recipe = recipe.with_request(formula=replace(recipe.formula, response=node))
         nodes = [*recipe.request.nodes(), *(recipe.request.impute_from or ())]
@@ -50,10 +46,8 @@ class Refitter:
                 )
             nodes += [*Request(selection.start).nodes(), *selection.widest.variables.values()]
         names = [*(name for node in nodes for name in node.names()), *recipe.model.columns]
-        return cls(
-            recipe,
-            Snapshot(pd.DataFrame(index=data.index), {name: data[name] for name in names if name in data}),
-        )
+        columns = {name: data[name] for name in names if name in data}
+        return cls(recipe, Snapshot(pd.DataFrame(index=data.index), columns))
 
     def on_rows(self, rows: Array) -> "Refitter":
         """The same recipe on the rows at these positions of the data, which may repeat."""
@@ -62,9 +56,8 @@ class Refitter:
     def with_counts(self, counts: Array) -> "Refitter":
         """The same recipe, with each of the data's rows counted this many times as often as it was."""
         if (own := self.recipe.request.frequencies) is not None:
-            counts = counts * as_number(
-                Evaluator(self.data, self.recipe.request.bindings, TransformState()).variable(own)
-            )
+            evaluator = Evaluator(self.data, self.recipe.request.bindings, TransformState())
+            counts = counts * as_number(evaluator.variable(own))
         node, data = role_node("freq_weights", counts, self.data)
         return Refitter(self.recipe.with_request(frequencies=node), data)
 

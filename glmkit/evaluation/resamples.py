@@ -1,7 +1,6 @@
 """The result of cross-validation, summarised as caret's ``resamples`` does."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,12 +8,9 @@ import pandas as pd
 from glmkit.arrays import Array, quietly
 from glmkit.errors import GlmkitError, check_choice
 from glmkit.plots import resamples
+from glmkit.plots.style import Axes, Figure
 from glmkit.report.markup import Markup
 from glmkit.report.table import Exportable, Report, Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _KEYS = ["model", "repeat", "fold"]
 _COLUMNS = ["Min.", "1st Qu.", "Median", "Mean", "3rd Qu.", "Max.", "NA's"]
@@ -40,16 +36,12 @@ class CrossValidation(Exportable):
 
     def __init__(self, scores: pd.DataFrame, headline: list[str], description: str, notes: list[str]) -> None:
         self._scores, self._headline, self._description = scores, headline, description
-        self.notes = tuple(notes)
+        self._models, self.notes = list(scores["model"].unique()), tuple(notes)
 
     @property
     def scores(self) -> pd.DataFrame:
         """A row for each `model`, `repeat` and `fold`, with a column for each metric."""
         return self._scores.copy(deep=False)
-
-    @property
-    def _models(self) -> list[Any]:
-        return list(self._scores["model"].unique())
 
     def _by_model(self, metric: str) -> Array:
         return np.asarray(self._scores[metric].to_numpy().reshape(len(self._models), -1))
@@ -104,11 +96,8 @@ class CrossValidation(Exportable):
         return resamples.scores_figure(self._models, by_metric, self._description)
 
     def _report(self) -> Report:
-        models = self._models
-        parts: list[str | Table] = [
-            f"Models: {', '.join(map(str, models))}",
-            f"Number of resamples: {len(self._scores) // len(models)} ({self._description})",
-        ]
+        models, count = ", ".join(map(str, self._models)), len(self._scores) // len(self._models)
+        parts: list[str | Table] = [f"Models: {models}\nNumber of resamples: {count} ({self._description})"]
         summaries, notes = {metric: self._summary(metric) for metric in self._headline}, list(self.notes)
         if any(summary["NA's"].any() for summary in summaries.values()):
             notes.append(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,10 @@ from glmkit.evaluation.labels import as_classes, find_level, read_pairs
 from glmkit.formula.values import Factor, as_number, label
 from glmkit.lazy import cached_property
 from glmkit.plots import classification
+from glmkit.plots.style import Axes
 from glmkit.report.numbers import format_number, format_padded, format_pvalues
 from glmkit.report.table import Printed
 from glmkit.report.text import missingness_lines, named_values
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class _Group:
@@ -41,12 +39,8 @@ class _Group:
             self._running = np.r_[0.0, np.cumsum(self.counts)]
             self.size = float(self._running[-1])
 
-    def up_to(self, scores: Array) -> Array:
-        """How many members score at most each score."""
-        return self.first(np.searchsorted(self.scores, scores, "right"))
-
     def first(self, rows: Array) -> Array:
-        """How many members the lowest-scoring so many rows hold."""
+        """The number of observations in the first `rows` rows, in order of score."""
         return rows if self.counts is None else self._running[rows]
 
     def placements(self, scores: Array) -> Array:
@@ -54,11 +48,12 @@ class _Group:
         below = self.first(places := np.searchsorted(self.scores, scores))
         shares = below / self.size
         if len(self.scores) and (tied := self.scores.take(places, mode="clip") == scores).any():
-            shares[tied] = (below[tied] + self.up_to(scores[tied])) / (2 * self.size)
+            at_most = self.first(np.searchsorted(self.scores, scores[tied], "right"))
+            shares[tied] = (below[tied] + at_most) / (2 * self.size)
         return np.asarray(shares)
 
     def unsorted_placements(self, scores: Array) -> Array:
-        """Sorting first is several times quicker than searching in a random order."""
+        """As `placements`, for scores in any order. Sorting them first is several times quicker."""
         order, shares = np.argsort(scores), np.empty(len(scores))
         shares[order] = self.placements(scores[order])
         return shares
@@ -71,7 +66,7 @@ class _Group:
 
 
 def _members(outcome: Array, counts: Array | None) -> tuple[Array, Array]:
-    """How many cases and how many controls each row holds; truth values if it holds just one of either."""
+    """How many cases and how many controls each row holds, as booleans if every row is one observation."""
     if counts is None and (outcome.dtype == bool or ((outcome == 0) | (outcome == 1)).all()):
         cases = outcome.astype(bool, copy=False)
         return cases, ~cases
@@ -114,17 +109,12 @@ class RocTest(Printed):
 
     def __repr__(self) -> str:
         (pvalue,) = format_pvalues([self.pvalue], 4)
-        return "\n".join(
-            [
-                "\tDeLong's test for two correlated ROC curves",
-                "",
-                f"Z = {format_number(self.statistic, 5)}, p-value {'' if '<' in pvalue else '= '}{pvalue}",
-                "alternative hypothesis: true difference in AUC is not equal to 0",
-                "95 percent confidence interval:",
-                " " + " ".join(format_padded(self.interval, 7)),
-                "sample estimates:",
-                named_values(["AUC of roc1", "AUC of roc2"], self.aucs, digits=7, gap=1),
-            ]
+        return (
+            "\tDeLong's test for two correlated ROC curves\n\n"
+            f"Z = {format_number(self.statistic, 5)}, p-value {'' if '<' in pvalue else '= '}{pvalue}\n"
+            "alternative hypothesis: true difference in AUC is not equal to 0\n"
+            f"95 percent confidence interval:\n {' '.join(format_padded(self.interval, 7))}\n"
+            f"sample estimates:\n{named_values(['AUC of roc1', 'AUC of roc2'], self.aucs, digits=7, gap=1)}"
         )
 
 
@@ -161,9 +151,7 @@ class Roc(Printed):
         self._score = score
         self._members = _members(outcome, counts)
         self._cases, self._controls = (_Group(score, members) for members in self._members)
-        self._classes = classes
-        self._index = index
-        self._dropped = dropped
+        self._classes, self._index, self._dropped = classes, index, dropped
 
     @property
     def positive(self) -> Any:
@@ -221,10 +209,8 @@ class Roc(Printed):
             middles = scores[:-1] / 2 + scores[1:] / 2
         # Between neighbouring floats the midpoint may round up to the higher one.
         thresholds = np.r_[-np.inf, np.where(middles < scores[1:], middles, scores[:-1]), np.inf]
-        misses, rejections = (
-            np.r_[0, g.first(n)] for g, n in ((self._cases, cases), (self._controls, last + 1 - cases))
-        )
-        return thresholds, misses, self._controls.size - rejections
+        misses, rejections = self._cases.first(cases), self._controls.first(last + 1 - cases)
+        return thresholds, np.r_[0, misses], self._controls.size - np.r_[0, rejections]
 
     @property
     @quietly
@@ -236,17 +222,15 @@ class Roc(Printed):
         thresholds, misses, false_alarms = self._errors
         cases, controls = self._cases.size, self._controls.size
         hits = cases - misses
-        return pd.DataFrame(
-            {
-                "threshold": thresholds.copy(),
-                "sensitivity": hits / cases,
-                "specificity": (controls - false_alarms) / controls,
-                "precision": hits / (hits + false_alarms),
-                "accuracy": 1 - (misses + false_alarms) / (cases + controls),
-                "f1": 2 * hits / (2 * hits + misses + false_alarms),
-            },
-            copy=False,
-        )
+        columns = {
+            "threshold": thresholds.copy(),
+            "sensitivity": hits / cases,
+            "specificity": (controls - false_alarms) / controls,
+            "precision": hits / (hits + false_alarms),
+            "accuracy": 1 - (misses + false_alarms) / (cases + controls),
+            "f1": 2 * hits / (2 * hits + misses + false_alarms),
+        }
+        return pd.DataFrame(columns, copy=False)
 
     def best_threshold(self, cost_ratio: float = 1) -> float:
         """The threshold with the least cost on these rows, for ``predict(type="class", threshold=)``.
@@ -287,14 +271,11 @@ class Roc(Printed):
         """
         paired = self._paired_scores(other)
         variance = 0.0
-        for group, mine, theirs in (
-            (self._cases, self._controls, other._controls),
-            (self._controls, self._cases, other._cases),
-        ):
+        sides = (self._cases, self._controls, other._controls), (self._controls, self._cases, other._cases)
+        for group, mine, theirs in sides:
             pair = (mine, self._score[group.rows]), (theirs, paired[group.rows])
-            placed = threads.each(
-                lambda side: side[0].unsorted_placements(side[1]), pair, len(group.rows) > 10_000
-            )
+            parallel = len(group.rows) > 10_000
+            placed = threads.each(lambda side: side[0].unsorted_placements(side[1]), pair, parallel)
             variance += group.variance_of_mean(placed[0] - placed[1])
         difference, error = self.auc - other.auc, math.sqrt(variance)
         statistic = 0.0 if error == 0 and abs(difference) < 1e-12 else float(np.divide(difference, error))
@@ -344,21 +325,11 @@ class Roc(Printed):
         return classification.draw_roc(lines, ax)
 
     def __repr__(self) -> str:
-        controls, cases = (
-            f"{group.size:.10g} {kind} ({label(name)})"
-            for group, kind, name in zip(
-                (self._controls, self._cases), ("controls", "cases"), self._classes, strict=True
-            )
-        )
-        low, high = (format_number(bound, 4) for bound in self._interval(0.95))
-        return "\n".join(
-            [
-                f"Data: {controls} < {cases}.",
-                f"Area under the curve: {format_number(self.auc, 4)}",
-                f"95% CI: {low}-{high} (DeLong)",
-                *missingness_lines(len(self._dropped)),
-            ]
-        )
+        controls = f"{self._controls.size:.10g} controls ({label(self._classes[0])})"
+        cases = f"{self._cases.size:.10g} cases ({label(self.positive)})"
+        auc, low, high = (format_number(value, 4) for value in (self.auc, *self._interval(0.95)))
+        area = f"Area under the curve: {auc}\n95% CI: {low}-{high} (DeLong)"
+        return "\n".join([f"Data: {controls} < {cases}.", area, *missingness_lines(len(self._dropped))])
 
 
 def _normal_interval(estimate: float, error: float, level: float) -> tuple[float, float]:

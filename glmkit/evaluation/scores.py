@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmkit.arrays import Array, quietly, weighted
-from glmkit.engine.rows import Outcome
+from glmkit.engine.rows import Outcome, Rows
 from glmkit.errors import GlmkitError, check_number
 from glmkit.evaluation.confusion import count_tables, table_metrics
 from glmkit.evaluation.roc import fold_auc
 from glmkit.families import Family
+from glmkit.fitting import predict
 from glmkit.fitting.record import Record
 from glmkit.fitting.response import Response, read_outcome
 
@@ -19,7 +20,7 @@ FLOOR = 1e-15
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """What happened. With two classes `outcome.y` is the share of events, and with more a class code."""
+    """The observed response. With two classes `outcome.y` is the share of events, and with more a class code."""
 
     response: Response
     family: Family
@@ -29,10 +30,8 @@ class Target:
     def of(cls, record: Record, outcome: Outcome) -> "Target":
         response = replace(record.response, class_weights=None)
         if len(response.labels) == 2:
-            response, outcome = (
-                replace(response, kind="numbers"),
-                replace(outcome, y=outcome.y.astype(float, copy=False)),
-            )
+            response = replace(response, kind="numbers")
+            outcome = replace(outcome, y=outcome.y.astype(float, copy=False))
         return cls(response, record.family, outcome)
 
     @classmethod
@@ -48,10 +47,6 @@ class Target:
     def classes(self) -> int:
         """The number of classes, or 0 for a numeric response."""
         return len(self.response.labels)
-
-    @property
-    def loss_name(self) -> str:
-        return "log_loss" if self.classes else "mean_deviance"
 
     @property
     def headline(self) -> list[str]:
@@ -85,7 +80,7 @@ class Forecast:
 
     @classmethod
     def of(cls, means: Array) -> "Forecast":
-        """From a model's means. Of two classes' probabilities, the second says it all."""
+        """From a model's means. With two classes, only the probability of the second is kept."""
         return cls(means[1:] if len(means) == 2 else means)
 
     def classes(self, threshold: float) -> Array:
@@ -94,8 +89,13 @@ class Forecast:
         return np.asarray(self.values[0] > threshold if len(self.values) == 1 else self.values.argmax(0))
 
 
+def row_means(record: Record, rows: Rows) -> Array:
+    """A fit's (1, rows) means, or its (classes, rows) probabilities."""
+    return rows.per_row(lambda block: predict.means(record, predict.linear_predictors(record, block)))
+
+
 def ranking(values: Array) -> Array:
-    """Values without their last bits, in which a matrix product may differ between equal rows."""
+    """The values without their last bits, so that rounding in a matrix product does not break ties."""
     bits = np.ascontiguousarray(values, dtype=float).view(np.int64)
     return np.asarray(((bits + 512) & ~1023).view(float))
 
@@ -105,11 +105,8 @@ def confusion_tables(target: Target, calls: Array, folds: Array) -> Array:
     y, weights = target.outcome.y, target.outcome.weights
     if target.classes > 2 or target.outcome.binary:
         return count_tables(y.astype(np.intp), calls, target.classes, folds, weights)
-    failures, successes = (
-        count_tables(np.full(len(y), code), calls, 2, folds, weighted(share, weights))
-        for code, share in enumerate((1 - y, y))
-    )
-    tables = failures + successes
+    failures = count_tables(np.full(len(y), 0), calls, 2, folds, weighted(1 - y, weights))
+    tables = failures + count_tables(np.full(len(y), 1), calls, 2, folds, weighted(y, weights))
     # A share times its trials is whole only up to rounding.
     return np.where(np.isclose(tables, tables.round(), rtol=1e-10, atol=0), tables.round(), tables)
 
@@ -143,7 +140,7 @@ def ruled_out(target: Target, forecast: Forecast) -> Array:
 
 
 def floor_rule(target: Target) -> str:
-    """What is done about the rows of `ruled_out`."""
+    """The sentence that says how the rows of `ruled_out` are scored."""
     if target.classes:
         return f"Log loss takes that probability as {FLOOR:g}, which costs {-np.log(FLOOR):.1f} a row."
     return f"The deviance takes such a mean as lying {FLOOR:g} inside the family's range."
@@ -154,9 +151,7 @@ def _auc(target: Target, values: Array, folds: Array) -> Array:
     y, weights = target.outcome.y, target.outcome.weights
     if target.classes == 2:
         return fold_auc(ranking(values[0]), y, folds, weights)
-    by_class = np.array(
-        [fold_auc(ranking(row), y == code, folds, weights) for code, row in enumerate(values)]
-    )
+    by_class = [fold_auc(ranking(row), y == code, folds, weights) for code, row in enumerate(values)]
     return np.asarray(np.nansum(by_class, 0) / np.isfinite(by_class).sum(0))
 
 
@@ -171,11 +166,8 @@ def fold_scores(target: Target, forecast: Forecast, threshold: float, folds: Arr
 
     if not target.classes:
         errors = y - values[0]
-        return {
-            "rmse": np.sqrt(mean(errors**2)),
-            "mae": mean(np.abs(errors)),
-            "mean_deviance": mean(row_losses(target, values)),
-        }
+        deviance = mean(row_losses(target, values))
+        return {"rmse": np.sqrt(mean(errors**2)), "mae": mean(np.abs(errors)), "mean_deviance": deviance}
     scores = table_metrics(confusion_tables(target, forecast.classes(threshold), folds))
     scores["auc"] = _auc(target, values, folds)
     if forecast.calls is not None:

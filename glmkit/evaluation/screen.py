@@ -1,7 +1,6 @@
 """A first look at a table: what is missing, nearly constant, redundant or unreadable."""
 
-import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +12,8 @@ from glmkit.formula import ambiguity
 from glmkit.formula.snapshot import as_frame, read_column
 from glmkit.formula.values import Factor, Logical, Value, cells, is_missing
 from glmkit.plots import exploration
+from glmkit.plots.style import Axes
 from glmkit.report.table import Report, Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # The defaults of caret's nearZeroVar.
 _FREQUENCY_CUT, _UNIQUE_CUT = 95 / 5, 10
@@ -48,14 +45,9 @@ class Screen(Report):
     """
 
     def __init__(
-        self,
-        columns: pd.DataFrame,
-        correlated: pd.DataFrame,
-        cutoff: float,
-        rows: int,
-        complete: int,
-        gaps: Array,
+        self, columns: pd.DataFrame, correlated: pd.DataFrame, cutoff: float, incomplete: Array, gaps: Array
     ) -> None:
+        rows, complete = len(incomplete), int((~incomplete).sum())
         self.columns, self.correlated, self.complete_rows = columns, correlated, complete
         self._rows, self._gaps = rows, gaps
         shown = columns[list(_HEADINGS)].assign(
@@ -116,9 +108,8 @@ def _check_usable(name: str, value: Value, tally: Array) -> None:
         ambiguity.check_not_identifier(name, value.levels, tally.sum())
         ambiguity.check_spelling(name, value.levels)
     if len(tally) == 1:
-        raise DataError(
-            f"{name} has only one level, {listing(np.array(value.levels)[value.used()])}. Leave it out."
-        )
+        level = listing(np.array(value.levels)[value.used()])
+        raise DataError(f"{name} has only one level, {level}. Leave it out.")
 
 
 def _describe(name: str, value: Value, missing: Array) -> dict[str, Any]:
@@ -158,9 +149,8 @@ def _correlations(columns: list[Array]) -> tuple[Array, Array]:
     counts, sums, squares, products = np.zeros((4, size, size))
     step = max(1000, _BLOCK_CELLS // size)
     for start in range(0, rows, step):
-        block = (
-            np.array([column[start : start + step] for column in columns], dtype=float) - centres
-        ) / scales
+        block = np.array([column[start : start + step] for column in columns], dtype=float)
+        block = (block - centres) / scales
         present = np.isfinite(block)
         block[~present] = 0
         products += block @ block.T
@@ -181,15 +171,9 @@ def _correlated_pairs(names: list[Any], columns: list[Array], cutoff: float) -> 
     # Any two points lie on a line.
     i, j = np.nonzero(np.triu((np.abs(matrix) > cutoff) & (counts > 2), 1))
     labels = pd.Index(names, tupleize_cols=False)
-    pairs = {
-        "first": labels[i],
-        "second": labels[j],
-        "correlation": matrix[i, j],
-        "rows": counts[i, j].astype(int),
-    }
-    return pd.DataFrame(pairs).sort_values(
-        "correlation", key=lambda r: -r.abs(), kind="stable", ignore_index=True
-    )
+    pairs = {"first": labels[i], "second": labels[j], "correlation": matrix[i, j], "rows": counts[i, j]}
+    frame = pd.DataFrame(pairs).astype({"rows": int})
+    return frame.sort_values("correlation", key=lambda r: -r.abs(), kind="stable", ignore_index=True)
 
 
 def screen(data: Any, *, correlation: float = 0.9) -> Screen:
@@ -229,11 +213,9 @@ def screen(data: Any, *, correlation: float = 0.9) -> Screen:
     """
     check_number("correlation", correlation, 0, 1, closed=True)
     frame = as_frame(data)
-    rows = len(frame)
+    rows, width = frame.shape
     if frame.empty:
-        raise DataError(
-            f"The data have {rows} rows and {frame.shape[1]} columns, so there is nothing to screen."
-        )
+        raise DataError(f"The data have {rows} rows and {width} columns, so there is nothing to screen.")
     bands = min(rows, _BANDS)
     edges = np.arange(bands + 1) * rows // bands
     incomplete = np.zeros(rows, dtype=bool)
@@ -244,12 +226,7 @@ def screen(data: Any, *, correlation: float = 0.9) -> Screen:
             value = read_column(column, str(key))
         except DataError as error:
             missing = column.isna().to_numpy()
-            record = {
-                "type": "other",
-                "distinct": math.nan,
-                "near_zero_variance": False,
-                "problem": str(error),
-            }
+            record = {"type": "other", "near_zero_variance": False, "problem": str(error)}
         else:
             missing = is_missing(value)
             record = {"type": _type_name(column, value), **_describe(str(key), value, missing)}
@@ -267,4 +244,4 @@ def screen(data: Any, *, correlation: float = 0.9) -> Screen:
     if columns["distinct"].hasnans:
         columns["distinct"] = columns["distinct"].astype("Int64")
     pairs = _correlated_pairs(names, numbers, correlation)
-    return Screen(columns, pairs, correlation, rows, rows - int(incomplete.sum()), np.array(gaps))
+    return Screen(columns, pairs, correlation, incomplete, np.array(gaps))

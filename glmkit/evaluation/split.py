@@ -23,7 +23,7 @@ def random_generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
-def stratum_codes(values: Sequence[Value]) -> Array:
+def _codes(values: Sequence[Value]) -> Array:
     """A code from 0 for each combination of labels. Numbers count by quartile, and missing is a label."""
     combined = np.zeros(cells(values[0]).shape[-1], dtype=np.intp)
     for value in values:
@@ -103,9 +103,7 @@ def split(
     wanted = math.floor(round(rows * train, 6))  # 100 * 0.29 falls just short of 29
     if not 0 < wanted < rows:
         raise DataError(f"train={train} of {rows} rows leaves one set empty. Use more rows or another share.")
-    codes = (
-        np.zeros(rows, np.intp) if strata is None else stratum_codes(_read_strata(strata, Snapshot(frame)))
-    )
+    codes = np.zeros(rows, np.intp) if strata is None else _codes(_read_strata(strata, Snapshot(frame)))
     # Evenly spaced picks from a random start: the total is exact, and every row has the same chance.
     picks = (np.arange(wanted) * rows + generator.integers(rows)) // wanted
     chosen = np.zeros(rows, dtype=bool)

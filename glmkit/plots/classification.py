@@ -5,24 +5,21 @@ by rising threshold.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from glmkit.arrays import Array, quantiles, weighted
-from glmkit.plots.style import BLUE, GUIDE, axes, line_style, literal, panels, thin_curve
+from glmkit.arrays import Array, quantiles
+from glmkit.plots.smoothing import bin_means
+from glmkit.plots.style import BLUE, GUIDE, Axes, Figure, axes, line_style, literal, panels, thin_curve
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+# The name, which may be empty, the curve and the AUC of each of several predictions.
+Curves = Sequence[tuple[str, pd.DataFrame, float]]
 
-_SQUARE = (4.8, 4.6)
 _UNIT = (-0.02, 1.02)
 _MOST_LINES = 8
-_RATES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "precision": "Precision"}
-_RATES |= {"accuracy": "Accuracy", "f1": "F1"}
+_RATES = ("sensitivity", "specificity", "precision", "accuracy", "f1")
 
 
 def _thinned(x: pd.Series, y: pd.Series) -> tuple[Array, Array]:
@@ -31,9 +28,9 @@ def _thinned(x: pd.Series, y: pd.Series) -> tuple[Array, Array]:
     return across[kept], up[kept]
 
 
-def draw_roc(curves: Sequence[tuple[str, pd.DataFrame, float]], ax: "Axes | None" = None) -> "Axes":
-    """ROC curves, each given as its name (which may be empty), its curve and its AUC."""
-    ax = axes(ax, _SQUARE)
+def draw_roc(curves: Curves, ax: Axes | None = None) -> Axes:
+    """ROC curves, with their AUCs in the legend."""
+    ax = axes(ax, (4.8, 4.6))
     ax.plot([0, 1], [0, 1], **GUIDE)
     # Counted from the lines that are there, so that a second call on the same axes takes new colours.
     drawn = len(ax.get_legend_handles_labels()[0])
@@ -45,9 +42,8 @@ def draw_roc(curves: Sequence[tuple[str, pd.DataFrame, float]], ax: "Axes | None
     return ax
 
 
-def draw_precision_recall(curve: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
+def _precision_recall(ax: Axes, curve: pd.DataFrame) -> None:
     """Precision against recall, beside the prevalence, which is what guessing would give."""
-    ax = axes(ax, _SQUARE)
     recall, precision = _thinned(curve["sensitivity"], curve["precision"])
     # Steps, since a straight line between two points of this curve cannot be attained.
     ax.step(np.r_[recall, recall[-1:] * 0], np.r_[precision, precision[-1:]], where="post", color=BLUE)
@@ -56,22 +52,12 @@ def draw_precision_recall(curve: pd.DataFrame, ax: "Axes | None" = None) -> "Axe
     ax.set(xlim=_UNIT, ylim=_UNIT, xlabel="Recall (sensitivity)", ylabel="Precision")
     ax.set_title("Precision and recall")
     ax.legend(loc="best", frameon=False)
-    return ax
 
 
-def calibration_bins(
-    probability: Array, outcome: Array, counts: Array | None = None, bins: int = 10
-) -> pd.DataFrame:
-    """Bins of about equal `count`: the mean `predicted`, and the `observed` share with Wilson's interval."""
-    edges = np.unique(quantiles(probability, np.linspace(0, 1, bins + 1)[1:-1], counts))
-    # A value that is itself an edge, and may be heavily tied, closes its bin.
-    member = np.searchsorted(edges, probability)
-    size = np.bincount(member, counts)
-    filled = size > 0
-    size = size[filled]
-    predicted, observed = (
-        np.bincount(member, weighted(values, counts))[filled] / size for values in (probability, outcome)
-    )
+def calibration_bins(probability: Array, outcome: Array, counts: Array | None = None) -> pd.DataFrame:
+    """Ten bins of about equal `count`: the mean `predicted`, and the `observed` share with Wilson's interval."""
+    edges = np.unique(quantiles(probability, np.linspace(0, 1, 11)[1:-1], counts))
+    size, predicted, observed = bin_means(probability, outcome, edges, counts)
     shrink = scipy.special.ndtri(0.975) ** 2 / size
     centre = (observed + shrink / 2) / (1 + shrink)
     reach = np.sqrt(shrink * (observed * (1 - observed) + shrink / 4)) / (1 + shrink)
@@ -79,12 +65,8 @@ def calibration_bins(
     return pd.DataFrame(columns | {"low": centre - reach, "high": centre + reach})
 
 
-def draw_calibration(
-    probability: Array, outcome: Array, counts: Array | None = None, ax: "Axes | None" = None
-) -> "Axes":
-    """The observed share of positives (`outcome`, of `counts` a row) by predicted probability."""
-    ax = axes(ax, _SQUARE)
-    bins = calibration_bins(probability, outcome, counts)
+def _calibration(ax: Axes, bins: pd.DataFrame) -> None:
+    """The observed share of positives against the predicted probability."""
     # With a rare event, axes that ran to 1 would leave every bin in one corner.
     top = min(1.0, 1.1 * max(bins["high"].max(), bins["predicted"].max()))
     ax.plot([0, top], [0, top], label="Perfect calibration", **GUIDE)
@@ -94,22 +76,18 @@ def draw_calibration(
     ax.set(xlim=limits, ylim=limits, xlabel="Predicted probability", ylabel="Observed share")
     ax.set_title("Calibration")
     ax.legend(loc="best", frameon=False)
-    return ax
 
 
-def draw_thresholds(curve: pd.DataFrame, threshold: float | None = None, ax: "Axes | None" = None) -> "Axes":
+def _thresholds(ax: Axes, curve: pd.DataFrame, threshold: float) -> None:
     """The rates against the threshold on a probability, with the one in use marked."""
-    ax = axes(ax, _SQUARE)
     cuts = curve["threshold"].clip(0, 1)
-    for position, (column, name) in enumerate(_RATES.items()):
-        ax.plot(*_thinned(cuts, curve[column]), label=name, **line_style(position))
-    if threshold is not None:
-        ax.plot([threshold, threshold], _UNIT, label=f"Threshold {threshold:.3g}", **GUIDE)
+    for position, rate in enumerate(_RATES):
+        ax.plot(*_thinned(cuts, curve[rate]), label=rate.capitalize(), **line_style(position))
+    ax.plot([threshold, threshold], _UNIT, label=f"Threshold {threshold:.3g}", **GUIDE)
     # The lines may run anywhere, so the legend gets a band of its own above them.
     ax.set(xlim=_UNIT, ylim=(_UNIT[0], 1.22), yticks=np.linspace(0, 1, 6), xlabel="Threshold", ylabel="Rate")
     ax.set_title("Rates by threshold")
     ax.legend(loc="upper center", ncols=3, frameon=False, fontsize="small", columnspacing=1, borderaxespad=0)
-    return ax
 
 
 def evaluation_figure(
@@ -118,23 +96,21 @@ def evaluation_figure(
     probability: Array,
     outcome: Array,
     counts: Array | None = None,
-    threshold: float | None = None,
+    threshold: float = 0.5,
     title: str = "",
-) -> "Figure":
+) -> Figure:
     """Four panels: ROC, precision and recall, calibration, and the rates by threshold."""
     figure, (first, second, third, fourth) = panels(4, size=(4.6, 4.0))
     draw_roc([("", curve, auc)], first)
-    draw_precision_recall(curve, second)
-    draw_calibration(probability, outcome, counts, third)
-    draw_thresholds(curve, threshold, fourth)
-    if title:
-        figure.suptitle(literal(title, 90))
+    _precision_recall(second, curve)
+    _calibration(third, calibration_bins(probability, outcome, counts))
+    _thresholds(fourth, curve, threshold)
+    figure.suptitle(literal(title, 90))
     return figure
 
 
-def draw_confusion(counts: Array, names: Sequence[str], ax: "Axes | None" = None) -> "Axes":
+def _confusion(ax: Axes, counts: Array, names: Sequence[str]) -> None:
     """Counts with rows predicted and columns actual, shaded by their share of the actual class."""
-    ax = axes(ax, _SQUARE)
     totals = counts.sum(0)
     shares = counts / np.where(totals > 0, totals, 1)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
@@ -149,20 +125,14 @@ def draw_confusion(counts: Array, names: Sequence[str], ax: "Axes | None" = None
     ax.set_xticks(ticks, labels, rotation=90 * (max(map(len, labels)) * len(labels) > 28))
     ax.set_yticks(ticks, labels)
     ax.set(xlabel="Actual", ylabel="Predicted", title="Confusion matrix")
-    return ax
 
 
 def classes_figure(
-    table: Array,
-    curves: Sequence[tuple[str, pd.DataFrame, float]],
-    probabilities: Array,
-    codes: Array,
-    counts: Array | None,
-    title: str,
-) -> "Figure":
+    table: Array, curves: Curves, probabilities: Array, codes: Array, counts: Array | None, title: str
+) -> Figure:
     """Three panels: the confusion matrix, and the ROC curves and calibration of the commonest classes."""
     figure, (first, second, third) = panels(3, size=(4.7, 4.3))
-    draw_confusion(table, [name for name, *_ in curves], first)
+    _confusion(first, table, [name for name, *_ in curves])
     totals = table.sum(0)
     shown = [code for code in np.sort(np.argsort(-totals, kind="stable")[:_MOST_LINES]) if totals[code]]
     which = "each class" if len(shown) == np.count_nonzero(totals) else f"the {len(shown)} commonest classes"
@@ -170,10 +140,8 @@ def classes_figure(
     third.plot([0, 1], [0, 1], **GUIDE)
     for position, code in enumerate(shown):
         bins = calibration_bins(probabilities[code], codes == code, counts)
-        name = literal(curves[code][0], 24)
-        third.plot(
-            bins["predicted"], bins["observed"], marker="o", markersize=3, label=name, **line_style(position)
-        )
+        name, look = literal(curves[code][0], 24), line_style(position)
+        third.plot(bins["predicted"], bins["observed"], marker="o", markersize=3, label=name, **look)
     third.set(xlim=_UNIT, ylim=_UNIT, xlabel="Predicted probability", ylabel="Observed share")
     third.set_title(f"Calibration of {which}")
     third.legend(loc="best", frameon=False)

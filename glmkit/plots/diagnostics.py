@@ -2,21 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
 
 from glmkit.arrays import Array, quietly
 from glmkit.plots import style
+from glmkit.plots.smoothing import bin_means, local_linear
+from glmkit.plots.style import Axes, Figure
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-_MOST_POINTS = 4000
 _BINS = 200
 _SPAN = 2 / 3
+_POINTER = {"arrowstyle": "-", "color": style.GREY, "linewidth": 0.6, "shrinkA": 0}
 
 
 @dataclass(frozen=True)
@@ -43,25 +40,11 @@ def trend(x: Array, y: Array, counts: Array) -> tuple[Array, Array]:
     if len(x) < 3:
         return x[:0], y[:0]
     edges = np.unique(np.quantile(x[:: len(x) // 20_000 + 1], np.linspace(0, 1, _BINS + 1), method="lower"))
-    bins = np.searchsorted(edges, x)
-    mass = np.bincount(bins, counts)
-    x, y = (np.bincount(bins, counts * values)[mass > 0] / mass[mass > 0] for values in (x, y))
-    mass = mass[mass > 0]
-    gaps = x - x[:, None]
-    order = np.argsort(np.abs(gaps), axis=1)
-    furthest = (np.cumsum(mass[order], axis=1) >= _SPAN * mass.sum()).argmax(1)
-    reach = np.abs(np.take_along_axis(gaps, order, 1)[np.arange(len(x)), furthest])
-    gaps /= np.where(reach > 0, reach, 1e-300)[:, None]
-    gaps = gaps.clip(-1, 1)
-    weights = mass * (1 - np.abs(gaps) ** 3) ** 3
-    weights /= weights.sum(1, keepdims=True)
-    centre = np.vecdot(weights, gaps)
-    gaps -= centre[:, None]
-    slope = (weights * gaps) @ y / (np.vecdot(weights, gaps**2) + 1e-9)
-    return x, weights @ y - slope * centre
+    size, x, y = bin_means(x, y, edges, counts)
+    return x, local_linear(x, y, size, _SPAN)
 
 
-def _label_rows(ax: "Axes", x: Array, y: Array, rows: Array, name: Callable[[int], object]) -> None:
+def _label_rows(ax: Axes, x: Array, y: Array, rows: Array, name: Callable[[int], object]) -> None:
     """Name some points, towards the middle of the panel and each on a line of its own."""
     (left, right), (bottom, top), ceiling = ax.get_xlim(), ax.get_ylim(), np.inf
     rows = rows[np.argsort(-y[rows])]
@@ -80,21 +63,15 @@ def _label_rows(ax: "Axes", x: Array, y: Array, rows: Array, name: Callable[[int
             va="center",
             fontsize=8,
             bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
-            arrowprops={
-                "arrowstyle": "-",
-                "color": style.GREY,
-                "linewidth": 0.6,
-                "shrinkA": 0,
-                "relpos": (side < 0, 0.5),
-            },
+            arrowprops={**_POINTER, "relpos": (side < 0, 0.5)},
         )
 
 
-def _scatter(ax: "Axes", x: Array, y: Array, extremity: Array, rows: Residuals, labelled: int) -> None:
+def _scatter(ax: Axes, x: Array, y: Array, extremity: Array, rows: Residuals, labelled: int) -> None:
     candidates = np.flatnonzero(np.isfinite(x) & np.isfinite(y) & (extremity > 0))
     if len(candidates) > labelled:
         candidates = candidates[np.argpartition(-extremity[candidates], labelled)[:labelled]]
-    shown = np.union1d(style.thin_scatter(x, y, _MOST_POINTS), candidates)
+    shown = np.union1d(style.thin_scatter(x, y), candidates)
     size, alpha = (16, 0.7) if len(shown) < 500 else (6, 0.45)
     ax.scatter(x[shown], y[shown], size, style.BLUE, alpha=alpha, linewidths=0)
     ax.scatter(x[candidates], y[candidates], 16, style.BLACK, linewidths=0, zorder=4)
@@ -104,12 +81,12 @@ def _scatter(ax: "Axes", x: Array, y: Array, extremity: Array, rows: Residuals, 
     _label_rows(ax, x, y, candidates, rows.name)
 
 
-def _with_trend(ax: "Axes", x: Array, y: Array, extremity: Array, rows: Residuals, labelled: int) -> None:
+def _with_trend(ax: Axes, x: Array, y: Array, extremity: Array, rows: Residuals, labelled: int) -> None:
     _scatter(ax, x, y, extremity, rows, labelled)
     ax.plot(*trend(x, y, rows.counts), color=style.RED, linewidth=1.5)
 
 
-def _quantiles(ax: "Axes", rows: Residuals, linear: bool, labelled: int) -> None:
+def _quantiles(ax: Axes, rows: Residuals, linear: bool, labelled: int) -> None:
     """Against the normal for a linear model and, as in R, against the half-normal for a GLM."""
     values = rows.std_deviance if linear else np.abs(rows.std_deviance)
     order = np.flatnonzero(np.isfinite(values) & np.isfinite(rows.predicted))
@@ -121,14 +98,11 @@ def _quantiles(ax: "Axes", rows: Residuals, linear: bool, labelled: int) -> None
     if len(order) > 3:
         across, up = (np.interp([0.25, 0.75], shares, own[order]) for own in (expected, values))
         ax.axline((across[0], up[0]), slope=(up[1] - up[0]) / (across[1] - across[0]), **style.GUIDE)
-    ax.set(
-        title="Q-Q residuals",
-        xlabel="Normal quantile" if linear else "Half-normal quantile",
-        ylabel="Standardised residual" if linear else "|Std. deviance residual|",
-    )
+    ax.set(title="Q-Q residuals", xlabel="Normal quantile" if linear else "Half-normal quantile")
+    ax.set_ylabel("Standardised residual" if linear else "|Std. deviance residual|")
 
 
-def _cook_contours(ax: "Axes", rank: int) -> None:
+def _cook_contours(ax: Axes, rank: int) -> None:
     right = min(ax.get_xlim()[1], 0.999)
     ax.set_xlim(left=0)
     if not (rank and right > 0):
@@ -144,15 +118,14 @@ def _cook_contours(ax: "Axes", rank: int) -> None:
 
 
 @quietly
-def diagnostic_panels(rows: Residuals, rank: int, linear: bool, title: str, labelled: int) -> "Figure":
+def diagnostic_panels(rows: Residuals, rank: int, linear: bool, title: str, labelled: int) -> Figure:
     """Residuals against fitted values, their quantiles, their spread, and against leverage."""
     figure, (fitted, normal, spread, leverage) = style.panels(4, columns=2, size=(4.6, 3.6))
     predicted = "Fitted value" if linear else "Linear predictor"
+    residual = "Residual" if linear else "Pearson residual"
     standardised = "Standardised residual" if linear else "Std. Pearson residual"
     _with_trend(fitted, rows.predicted, rows.pearson, np.abs(rows.pearson), rows, labelled)
-    fitted.set(
-        title="Residuals vs fitted", xlabel=predicted, ylabel="Residual" if linear else "Pearson residual"
-    )
+    fitted.set(title="Residuals vs fitted", xlabel=predicted, ylabel=residual)
     _quantiles(normal, rows, linear, labelled)
     size = np.sqrt(np.abs(rows.std_pearson))
     _with_trend(spread, rows.predicted, size, size, rows, labelled)
@@ -171,10 +144,9 @@ def diagnostic_panels(rows: Residuals, rank: int, linear: bool, title: str, labe
         "Rows of leverage 1, first panel only": weight == 1,
     }
     remarks = [f"{text}: {marks.sum():,}." for text, marks in hidden.items() if marks.any()]
-    if len(weight) > _MOST_POINTS:
-        remarks.append(
-            f"Points: a sample of the {len(weight):,} rows, and the outlying ones. Trends: all rows."
-        )
+    if len(weight) > style.MOST_POINTS:
+        sample = f"a sample of the {len(weight):,} rows, and the outlying ones"
+        remarks.append(f"Points: {sample}. Trends: all rows.")
     if remarks:
         figure.supxlabel(" ".join(remarks), fontsize=8)
     return figure

@@ -2,17 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from glmkit.arrays import Array
 from glmkit.errors import GlmkitError, LimitError
-from glmkit.plots.style import axes, colour, line_style, literal, panels
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from glmkit.plots.style import Axes, Figure, axes, colour, line_style, literal, panels
 
 MOST_LINES = 16
 _MOST_TICKS = 40
@@ -42,7 +38,7 @@ class Dependence:
     outcome: str
 
 
-def _draw(ax: "Axes", numbers: Array, across: Axis, lines: Axis | None) -> None:
+def _draw(ax: Axes, numbers: Array, across: Axis, lines: Axis | None) -> None:
     """`numbers` is (3, lines, points)."""
     count, labels = numbers.shape[1], lines.labels() if lines else [None]
     for position, (estimate, low, high) in enumerate(numbers.swapaxes(0, 1)):
@@ -54,10 +50,8 @@ def _draw(ax: "Axes", numbers: Array, across: Axis, lines: Axis | None) -> None:
         else:
             dodged = np.arange(len(estimate)) + (position - (count - 1) / 2) * min(0.15, 0.7 / count)
             ax.vlines(dodged, low, high, color=colour(position))
-            marker, size = (
-                _MARKERS[position % len(_MARKERS)],
-                6 if estimate.size * count <= _MOST_TICKS else 3,
-            )
+            marker = _MARKERS[position % len(_MARKERS)]
+            size = 6 if estimate.size * count <= _MOST_TICKS else 3
             ax.plot(dodged, estimate, marker, markersize=size, color=colour(position), label=labels[position])
     if not across.continuous:
         every = -(-len(across.values) // _MOST_TICKS)
@@ -71,18 +65,17 @@ def _draw(ax: "Axes", numbers: Array, across: Axis, lines: Axis | None) -> None:
     ax.set_xlabel(literal(across.name, 50))
 
 
-def plot_dependence(dependence: Dependence, ax: "Axes | None" = None) -> "Axes | Figure":
+def plot_dependence(dependence: Dependence, ax: Axes | None = None) -> Axes | Figure:
     """One panel, or one for each class if the lines are taken by a second variable."""
     numbers, (across, *others) = dependence.numbers, dependence.variables
-    lines: Axis | None
-    if not others:
-        numbers, lines = numbers[:, None], dependence.classes
-    elif (others[0].continuous and not across.continuous) or len(others[0].values) > max(
-        MOST_LINES, len(across.values)
-    ):
-        across, lines = others[0], across
+    lines = others[0] if others else dependence.classes
+    most = max(MOST_LINES, len(across.values))
+    if not (others and lines):
+        numbers = numbers[:, None]
+    elif (lines.continuous and not across.continuous) or len(lines.values) > most:
+        across, lines = lines, across
     else:
-        numbers, lines = numbers.swapaxes(2, 3), others[0]
+        numbers = numbers.swapaxes(2, 3)
     if lines and len(lines.values) > MOST_LINES:
         raise LimitError(
             f"{lines.name} would need {len(lines.values)} lines, and a plot holds {MOST_LINES}. "
@@ -95,10 +88,8 @@ def plot_dependence(dependence: Dependence, ax: "Axes | None" = None) -> "Axes |
     for position, panel in enumerate(made):
         _draw(panel, numbers[:, position], across, lines)
         panel.set_ylabel(literal(dependence.outcome, 50))
-        if figure and dependence.classes:
-            panel.set_title(
-                f"{literal(dependence.classes.name, 24)} = {dependence.classes.labels()[position]}"
-            )
+        if figure and (classes := dependence.classes):
+            panel.set_title(f"{literal(classes.name, 24)} = {classes.labels()[position]}")
             panel.sharey(made[0])
     if figure:
         made[0].autoscale(axis="y")

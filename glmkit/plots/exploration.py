@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from glmkit.arrays import Array
-from glmkit.plots.style import BLACK, BLUE, GREY, RED, SKY, axes, colour, literal, panels, thin_scatter
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from glmkit.plots import style
+from glmkit.plots.smoothing import bin_means, local_linear
+from glmkit.plots.style import BLACK, BLUE, GREY, RED, SKY, Axes, Figure, colour, literal
 
 _MOST_COLUMNS = 50
 _PRESENT = "#E8E8E8"
@@ -25,7 +23,7 @@ class Variable:
 
     name: str
     values: Array
-    levels: Sequence[str] | None = None
+    levels: Sequence[str] = ()
 
 
 def percent_text(percent: float) -> str:
@@ -35,9 +33,7 @@ def percent_text(percent: float) -> str:
     return "<0.1" if percent < 0.1 else ">99.9" if percent > 99.9 else f"{percent:.1f}"
 
 
-def draw_missing(
-    names: Sequence[str], percents: Array, gaps: Array, rows: int, ax: "Axes | None" = None
-) -> "Axes":
+def draw_missing(names: Sequence[str], percents: Array, gaps: Array, rows: int, ax: Axes | None) -> Axes:
     """A strip for each column, in which `gaps` (columns by bands of rows) are the shares that are missing."""
     from matplotlib.colors import LinearSegmentedColormap
     from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
@@ -45,7 +41,7 @@ def draw_missing(
     shown = np.sort(np.argsort(-percents, kind="stable")[:_MOST_COLUMNS])
     if len(names) > _MOST_COLUMNS and percents.any():
         shown = shown[percents[shown] > 0]
-    ax = axes(ax, (7.5, max(2.6, 1.2 + 0.2 * len(shown))))
+    ax = style.axes(ax, (7.5, max(2.6, 1.2 + 0.2 * len(shown))))
     # Zero has a colour apart, so that one gap among a thousand rows still shows.
     shades = LinearSegmentedColormap.from_list("missing", [SKY, BLUE, "#00263B"]).with_extremes(bad=_PRESENT)
     strips = np.ma.masked_equal(gaps[shown], 0)
@@ -68,7 +64,7 @@ def draw_missing(
     return ax
 
 
-def _label_levels(ax: "Axes", levels: Sequence[str]) -> None:
+def _label_levels(ax: Axes, levels: Sequence[str]) -> None:
     labels = [literal(level, 16) for level in levels]
     crowded = (max(map(len, labels)) + 1) * len(labels) > 32
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
@@ -86,12 +82,11 @@ def _density(values: Array, spread: float) -> tuple[Array, Array]:
     return grid, np.exp(-0.5 * ((grid[:, None] - grid) / bandwidth) ** 2) @ tally
 
 
-def draw_violins(ax: "Axes", groups: Variable, numbers: Variable, colours: Sequence[str]) -> None:
+def _violins(ax: Axes, groups: Variable, numbers: Variable, colours: Sequence[str]) -> None:
     """The distribution of the numbers in each group, with its median and quartiles."""
-    levels = groups.levels or ()
     finite = np.isfinite(numbers.values)
     marks = []
-    for position in range(len(levels)):
+    for position in range(len(groups.levels)):
         values = numbers.values[finite & (groups.values == position)]
         if not len(values):
             continue
@@ -105,12 +100,12 @@ def draw_violins(ax: "Axes", groups: Variable, numbers: Variable, colours: Seque
         places, lowers, medians, uppers = np.transpose(marks)
         ax.vlines(places, lowers, uppers, color=BLACK, linewidth=2)
         ax.plot(places, medians, "o", markersize=4, markerfacecolor="white", markeredgecolor=BLACK)
-    _label_levels(ax, levels)
+    _label_levels(ax, groups.levels)
 
 
-def draw_filled_bars(ax: "Axes", groups: Variable, classes: Variable, colours: Sequence[str]) -> None:
+def _filled_bars(ax: Axes, groups: Variable, classes: Variable, colours: Sequence[str]) -> None:
     """The share of each class in each group."""
-    levels, count = groups.levels or (), len(classes.levels or ())
+    levels, count = groups.levels, len(classes.levels)
     cells = groups.values.astype(np.intp) * count + classes.values
     table = np.bincount(cells, minlength=len(levels) * count).reshape(-1, count)
     shares = table / np.maximum(table.sum(1, keepdims=True), 1)
@@ -125,34 +120,19 @@ def draw_filled_bars(ax: "Axes", groups: Variable, classes: Variable, colours: S
 
 def smooth_trend(x: Array, y: Array) -> tuple[Array, Array]:
     """A local linear fit to the means of narrow bins, each point from the rows nearest to it."""
-    # More rows can bear a closer fit: the span is half of a thousand rows, and a tenth of a million.
+    # More rows allow a narrower span: it is about 0.5 for a thousand rows, and 0.1 for a million.
     span = min(0.9, 3 * len(x) ** -0.25)
     edges = np.unique(np.quantile(x[:: len(x) // 20_000 + 1], np.linspace(0, 1, _TREND_BINS)))
-    member = np.searchsorted(edges, x)
-    size = np.bincount(member)
-    across, up = (np.bincount(member, values)[size > 0] / size[size > 0] for values in (x, y))
-    size = size[size > 0]
-    if len(size) < 5:
-        return across, up
-    offsets = across - across[:, None]
-    nearest = np.argsort(np.abs(offsets), axis=1)
-    reach = np.maximum((np.cumsum(size[nearest], axis=1) < span * len(x)).sum(1), 4)
-    each = np.arange(len(size))
-    offsets /= np.abs(offsets[each, nearest[each, reach]])[:, None]
-    weights = size * (1 - np.minimum(np.abs(offsets), 1) ** 3) ** 3
-    weights /= weights.sum(1, keepdims=True)
-    centre = np.vecdot(weights, offsets)
-    centred = offsets - centre[:, None]
-    slope = (weights * centred) @ up / np.maximum(np.vecdot(weights, centred**2), 1e-12)
-    return across, weights @ up - slope * centre
+    size, x, y = bin_means(x, y, edges)
+    return x, y if len(size) < 5 else local_linear(x, y, size, span, fewest=4)
 
 
-def draw_scatter(ax: "Axes", x: Variable, y: Variable) -> None:
+def _scatter(ax: Axes, x: Variable, y: Variable) -> None:
     """The points, thinned if they are many, and a smooth trend through all of them."""
     finite = np.isfinite(x.values) & np.isfinite(y.values)
     across, up = x.values[finite], y.values[finite]
     if len(across):
-        kept = thin_scatter(across, up)
+        kept = style.thin_scatter(across, up)
         opacity = 0.7 if len(kept) < 300 else 0.25
         ax.plot(across[kept], up[kept], "o", color=BLUE, markersize=3, markeredgewidth=0, alpha=opacity)
         ax.plot(*smooth_trend(across, up), color=RED, linewidth=2)
@@ -164,42 +144,32 @@ def _axis_label(variable: Variable) -> str:
     return literal(variable.name, 30) + (f"\n({absent:,} missing)" if absent else "")
 
 
-def predictors_figure(response: Variable, predictors: Sequence[Variable], note: str = "") -> "Figure":
+def predictors_figure(response: Variable, predictors: Sequence[Variable], note: str) -> Figure:
     """A panel for each predictor against the response, of the kind that suits the two."""
     from matplotlib.patches import Patch
 
-    figure, grid = panels(len(predictors), size=(3.1, 2.7) if len(predictors) > 2 else (4.4, 3.6))
-    classes = response.levels or ()
-    colours = [
-        colour(position) if position < 6 else (GREY, colour(7))[position % 2]
-        for position in range(len(classes))
-    ]
+    figure, grid = style.panels(len(predictors), size=(3.1, 2.7) if len(predictors) > 2 else (4.4, 3.6))
+    classes = response.levels
+    # Grey takes the place of black, on which the quartiles would not show.
+    colours = [colour(i) if i < 6 else (GREY, colour(7))[i % 2] for i in range(len(classes))]
     for ax, predictor in zip(grid, predictors, strict=True):
         across, up = _axis_label(predictor), _axis_label(response)
         if classes and predictor.levels:
-            draw_filled_bars(ax, predictor, response, colours)
+            _filled_bars(ax, predictor, response, colours)
             up = "Share of rows"
         elif classes:
-            draw_violins(ax, response, predictor, colours)
+            _violins(ax, response, predictor, colours)
             across, up = up, across
         elif predictor.levels:
-            draw_violins(ax, predictor, response, [SKY] * len(predictor.levels))
+            _violins(ax, predictor, response, [SKY] * len(predictor.levels))
         else:
-            draw_scatter(ax, predictor, response)
+            _scatter(ax, predictor, response)
         ax.set(xlabel=across, ylabel=up)
         ax.tick_params(labelsize="small")
     if classes and any(predictor.levels for predictor in predictors):
-        keys = [
-            Patch(color=shade, label=literal(name, 16)) for shade, name in zip(colours, classes, strict=True)
-        ]
-        columns = max(2, int(figure.get_figwidth() / 1.8))
-        figure.legend(
-            handles=keys,
-            title=_axis_label(response),
-            loc="outside upper center",
-            ncols=columns,
-            frameon=False,
-        )
+        keys = [Patch(color=colours[i], label=literal(name, 16)) for i, name in enumerate(classes)]
+        title, columns = _axis_label(response), max(2, int(figure.get_figwidth() / 1.8))
+        figure.legend(handles=keys, title=title, loc="outside upper center", ncols=columns, frameon=False)
     if note:
         figure.supxlabel(literal(note), fontsize="small")
     return figure

@@ -1,21 +1,18 @@
 """A forest plot: estimates with their intervals."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from glmkit.arrays import Array, quietly
 from glmkit.plots import style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from glmkit.plots.style import Axes
 
 # Beyond this a log ratio is drawn as infinite, since its exponential nears the end of floating point.
 _LARGEST_LOG = 200.0
 
 
-def _ratio_axis(ax: "Axes", low: float, high: float) -> None:
+def _ratio_axis(ax: Axes, low: float, high: float) -> None:
     """A logarithmic axis with plain numbers on it."""
     from matplotlib import ticker
 
@@ -31,8 +28,8 @@ def _ratio_axis(ax: "Axes", low: float, high: float) -> None:
 
 @quietly
 def forest(
-    names: Sequence[str], numbers: Array, ratios: bool, label: str, title: str, ax: "Axes | None" = None
-) -> "Axes":
+    names: Sequence[str], numbers: Array, ratios: bool, label: str, title: str, ax: Axes | None = None
+) -> Axes:
     """`numbers` holds each estimate and its two bounds on the scale of the link. An infinite bound is an arrow."""
     ax = style.axes(ax, size=(7.0, 1.5 + 0.26 * max(len(names), 3)))
     if ratios:

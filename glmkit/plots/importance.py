@@ -1,25 +1,16 @@
 """Bars of importance."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from glmkit.arrays import Array
-from glmkit.plots.style import BLACK, BLUE, GREY, axes, literal
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from glmkit.plots.style import BLACK, BLUE, GREY, Axes, axes, literal
 
 
 def draw_importance(
-    names: Sequence[str],
-    values: Array,
-    spread: Array | None,
-    measure: str,
-    most: int,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    names: Sequence[str], values: Array, spread: Array | None, measure: str, most: int, ax: Axes | None
+) -> Axes:
     """The first `most` values from the top down, with whiskers of ± `spread`."""
     places = np.arange(min(len(names), most))
     shown = values[places]

@@ -1,28 +1,19 @@
 """The elastic net's two plots: coefficients, and held-out deviance, against the log of the penalty."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from glmkit.arrays import Array, quietly
 from glmkit.plots import style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from glmkit.plots.style import Axes
 
 MOST_LABELS = 12
 
 
 def plot_paths(
-    penalties: Array,
-    slopes: Array,
-    names: Sequence[str],
-    *,
-    chosen: float | None = None,
-    ylabel: str = "Coefficient",
-    ax: "Axes | None" = None,
-) -> "Axes":
+    penalties: Array, slopes: Array, names: Sequence[str], chosen: float = 0, ax: Axes | None = None
+) -> Axes:
     """Draw each column of `slopes`, naming those that grow largest and leaving the others grey."""
     from matplotlib.collections import LineCollection
 
@@ -44,7 +35,7 @@ def plot_paths(
         ax.axvline(np.log(chosen), color=style.GREY, linewidth=1, label=f"Penalty {chosen:.4g}")
     if len(named) or chosen:
         ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
-    _label(ax, x, np.count_nonzero(slopes, axis=1), ylabel)
+    _label(ax, x, np.count_nonzero(slopes, axis=1), "Coefficient")
     return ax
 
 
@@ -57,9 +48,8 @@ def plot_validation(
     *,
     minimum: int,
     one_standard_error: int,
-    ylabel: str = "Mean held-out deviance",
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the held-out deviance ± one standard error, and mark the two choices, given by position."""
     ax, x = style.axes(ax), np.log(penalties)
     ax.vlines(x, mean - standard_error, mean + standard_error, color="#b0b0b0", linewidth=1)
@@ -71,13 +61,13 @@ def plot_validation(
     for name, step, colour, dashes in choices:
         ax.axvline(x[step], color=colour, linestyle=dashes, label=f"{name}: penalty {penalties[step]:.4g}")
     ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, frameon=False, fontsize="small")
-    _label(ax, x, nonzero, ylabel)
+    _label(ax, x, nonzero, "Mean held-out deviance")
     return ax
 
 
-def _label(ax: "Axes", x: Array, nonzero: Array, ylabel: str) -> None:
+def _label(ax: Axes, x: Array, nonzero: Array, ylabel: str) -> None:
     """Label the axes, and count the non-zero coefficients along the top."""
-    ax.set(xlabel="log(penalty)", ylabel=style.literal(ylabel))
+    ax.set(xlabel="log(penalty)", ylabel=ylabel)
     steps = np.unique(np.linspace(0, len(x) - 1, 7).round().astype(int))
     top = ax.secondary_xaxis("top")
     top.set_xticks(x[steps], [f"{count:,}" for count in nonzero[steps]])

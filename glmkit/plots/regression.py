@@ -1,46 +1,32 @@
 """Plots of a prediction of numbers."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from glmkit.arrays import Array, quantiles, quietly, weighted
-from glmkit.plots.style import BLUE, GUIDE, axes, literal, panels, thin_scatter
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from glmkit.plots.style import BLUE, GUIDE, Axes, Figure, literal, panels, thin_scatter
 
 
-def _diagonal(ax: "Axes", predicted: Array, label: str) -> None:
+def _diagonal(ax: Axes, predicted: Array, label: str) -> None:
     ends = [predicted.min(), predicted.max()] if len(predicted) else []
     ax.plot(ends, ends, label=label, **GUIDE)[0].set_zorder(3)
 
 
-def draw_observed(predicted: Array, observed: Array, name: str, ax: "Axes | None" = None) -> "Axes":
+def _observed(ax: Axes, predicted: Array, observed: Array, name: str) -> None:
     """The response against its prediction."""
-    ax, kept = axes(ax), thin_scatter(predicted, observed)
-    ax.scatter(
-        predicted[kept], observed[kept], s=12, color=BLUE, alpha=0.7 if len(kept) < 300 else 0.3, linewidths=0
-    )
+    kept = thin_scatter(predicted, observed)
+    opacity = 0.7 if len(kept) < 300 else 0.3
+    ax.scatter(predicted[kept], observed[kept], s=12, color=BLUE, alpha=opacity, linewidths=0)
     _diagonal(ax, predicted[kept], "Perfect prediction")
-    name = literal(name, 30)
     ax.set(xlabel=f"Predicted {name}", ylabel=f"Observed {name}", title="Observed and predicted")
     ax.legend(loc="upper left", frameon=False)
-    return ax
 
 
 @quietly
-def draw_mean_calibration(
-    predicted: Array, observed: Array, weights: Array | None, name: str, ax: "Axes | None" = None
-) -> "Axes":
+def _calibration(ax: Axes, predicted: Array, observed: Array, weights: Array | None, name: str) -> None:
     """The mean response in up to ten bins of the prediction, with two standard errors each way."""
-    ax, known = axes(ax), np.isfinite(predicted)
-    predicted, observed, weights = (
-        predicted[known],
-        observed[known],
-        None if weights is None else weights[known],
-    )
+    known = np.isfinite(predicted)
+    predicted, observed = predicted[known], observed[known]
+    weights = None if weights is None else weights[known]
     bins = int(np.clip(len(predicted) // 8, 2, 10))
     edges = np.unique(quantiles(predicted, np.linspace(0, 1, bins + 1)[1:-1]))
     member = np.unique(np.searchsorted(edges, predicted), return_inverse=True)[1]
@@ -51,18 +37,16 @@ def draw_mean_calibration(
     _diagonal(ax, across, "Perfect calibration")
     ax.vlines(across, up - reach, up + reach, color=BLUE, linewidth=1)
     ax.plot(across, up, "o", color=BLUE, markersize=4, label="Bin, ± 2 standard errors")
-    name = literal(name, 30)
     ax.set(xlabel=f"Mean predicted {name}", ylabel=f"Mean observed {name}", title="Calibration")
     ax.legend(loc="upper left", frameon=False)
-    return ax
 
 
 def evaluation_figure(
     predicted: Array, observed: Array, weights: Array | None, name: str, title: str
-) -> "Figure":
+) -> Figure:
     """Two panels: the response against its prediction, and calibration."""
     figure, (first, second) = panels(2, size=(4.6, 4.2))
-    draw_observed(predicted, observed, name, first)
-    draw_mean_calibration(predicted, observed, weights, name, second)
+    _observed(first, predicted, observed, literal(name, 30))
+    _calibration(second, predicted, observed, weights, literal(name, 30))
     figure.suptitle(literal(title, 90))
     return figure

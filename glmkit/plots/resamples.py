@@ -1,16 +1,12 @@
 """Box plots of cross-validated scores."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from glmkit.arrays import Array
-from glmkit.plots.style import BLACK, GREY, axes, colour, literal, panels
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from glmkit.plots.style import BLACK, GREY, Axes, Figure, axes, colour, literal, panels
 
 _NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "f1": "F1", "brier": "Brier score"}
 _LOSSES = ("rmse", "mae", "mean_deviance", "log_loss", "brier", "false_positive_rate", "false_negative_rate")
@@ -20,7 +16,7 @@ def _height(models: Sequence[Any]) -> float:
     return 1.1 + 0.4 * len(models)
 
 
-def _box(ax: "Axes", values: Array, place: int) -> None:
+def _box(ax: Axes, values: Array, place: int) -> None:
     """Drawn in parts, because matplotlib's releases disagree on how to lay a box plot on its side."""
     from matplotlib.cbook import boxplot_stats
 
@@ -33,22 +29,15 @@ def _box(ax: "Axes", values: Array, place: int) -> None:
     ax.use_sticky_edges = False
 
 
-def draw_scores(models: Sequence[Any], scores: Array, metric: str, ax: "Axes | None" = None) -> "Axes":
+def draw_scores(models: Sequence[Any], scores: Array, metric: str, ax: Axes | None = None) -> Axes:
     """A box for each model's row of `scores`, with a diamond at its mean."""
     ax = axes(ax, (6.0, 0.4 + _height(models)))
     for place, values in enumerate(scores):
-        if not len(known := values[np.isfinite(values)]):
-            ax.text(
-                0.5,
-                place,
-                "undefined",
-                transform=ax.get_yaxis_transform(),
-                ha="center",
-                va="center",
-                color=GREY,
-            )
-            continue
-        _box(ax, known, place)
+        if len(known := values[np.isfinite(values)]):
+            _box(ax, known, place)
+        else:
+            across = ax.get_yaxis_transform()
+            ax.text(0.5, place, "undefined", transform=across, ha="center", va="center", color=GREY)
     name = _NAMES.get(metric, metric.replace("_", " ").capitalize())
     ax.set_yticks(range(len(models)), [literal(model, 24) for model in models])
     ax.set(ylim=(len(models) - 0.4, -0.6), xlabel=name + " (lower is better)" * (metric in _LOSSES))
@@ -56,11 +45,10 @@ def draw_scores(models: Sequence[Any], scores: Array, metric: str, ax: "Axes | N
     return ax
 
 
-def scores_figure(models: Sequence[Any], scores: Mapping[str, Array], title: str) -> "Figure":
+def scores_figure(models: Sequence[Any], scores: Mapping[str, Array], title: str) -> Figure:
     """A panel for each metric."""
-    figure, made = panels(
-        len(scores), 2 if len(scores) > 3 else 1, (4.8 if len(scores) > 3 else 7.0, _height(models))
-    )
+    columns, width = (2, 4.8) if len(scores) > 3 else (1, 7.0)
+    figure, made = panels(len(scores), columns, (width, _height(models)))
     for ax, (metric, values) in zip(made, scores.items(), strict=True):
         draw_scores(models, values, metric, ax)
     figure.suptitle(f"Held-out scores (◇ mean)\n{literal(title, 90)}", fontsize="medium")

@@ -1,4 +1,4 @@
-"""What every plot shares: colours, figures, labels, and thinning to what the eye can see."""
+"""What every plot shares: colours, figures, labels, and the thinning of points too many to draw."""
 
 import functools
 import math
@@ -12,8 +12,10 @@ from glmkit.errors import GlmkitError
 from glmkit.report.text import one_line
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes as Axes
+    from matplotlib.figure import Figure as Figure
+else:  # these names serve only in annotations, so that matplotlib is not imported before the first plot
+    Axes = Figure = Any
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
@@ -21,6 +23,7 @@ BLUE, ORANGE, GREEN, PURPLE, SKY, RED, BLACK, YELLOW = PALETTE
 GREY = "#808080"
 # For a line of reference: ax.axhline(0, **GUIDE).
 GUIDE: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1, "zorder": 1}
+MOST_POINTS = 4000
 
 _DASHES = ("-", "--", "-.", ":")
 _GRID_CELLS = 64
@@ -37,20 +40,20 @@ def line_style(position: int) -> dict[str, Any]:
     return {"color": colour(position), "linestyle": _DASHES[(position + position // 8) % len(_DASHES)]}
 
 
-def axes(ax: "Axes | None" = None, size: tuple[float, float] = (6.0, 4.2)) -> "Axes":
+def axes(ax: Axes | None = None, size: tuple[float, float] = (6.0, 4.2)) -> Axes:
     """The user's axes, or those of a new figure of `size` inches."""
-    from matplotlib.axes import Axes
+    import matplotlib.axes
 
     if ax is None:
         return panels(1, size=size)[1][0]
-    if not isinstance(ax, Axes):
+    if not isinstance(ax, matplotlib.axes.Axes):
         raise GlmkitError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
     return ax
 
 
 def panels(
     count: int, columns: int | None = None, size: tuple[float, float] = (4.2, 3.4)
-) -> "tuple[Figure, list[Axes]]":
+) -> tuple[Figure, list[Axes]]:
     """A new figure and its `count` panels, row by row, each of `size` inches."""
     from matplotlib import pyplot
 
@@ -66,7 +69,7 @@ def panels(
     return figure, made
 
 
-def _show_once(figure: "Figure") -> None:
+def _show_once(figure: Figure) -> None:
     """Show a figure that is a notebook cell's value, which pyplot would show again when the cell ends."""
     from matplotlib import pyplot
 
@@ -87,13 +90,13 @@ def literal(text: object, most: int | None = None) -> str:
     return ("\u200b" if plain.startswith("_") else "") + plain.replace("$", r"\$")
 
 
-def thin_scatter(x: Array, y: Array, most: int = 4000) -> Array:
+def thin_scatter(x: Array, y: Array, most: int = MOST_POINTS) -> Array:
     """The positions of about `most` finite points: an even sample, the extremes, and those that lie apart."""
     rows = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
     if len(rows) <= most:
         return rows
     x, y = x[rows], y[rows]
-    # Steps of the golden ratio cannot fall in with a period in the rows.
+    # Steps of the golden ratio cannot coincide with a periodic pattern in the rows.
     sample = (np.arange(most) * _GOLDEN % 1 * len(rows)).astype(np.intp)
     across, up = ((_unit(values) * (_GRID_CELLS - 1)).astype(np.intp) for values in (x, y))
     cells = across * _GRID_CELLS + up

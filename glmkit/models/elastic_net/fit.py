@@ -1,6 +1,6 @@
 """The function that fits an elastic net, and what only its fits have."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,8 @@ from glmkit.errors import NotAvailableError
 from glmkit.families import FAMILIES
 from glmkit.models.elastic_net.model import ElasticNetModel, net_of, penalty_path
 from glmkit.plots import paths, style
+from glmkit.plots.style import Axes, Figure
 from glmkit.results.fit import Fit
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 
 def elastic_net(
@@ -93,14 +90,12 @@ class ElasticNetFit(Fit):
     @property
     def penalty_min(self) -> float | None:
         """The penalty with the least held-out deviance, or None if the penalty was given."""
-        search = self._model.search
-        return None if search is None else float(search.path.penalties[search.minimum])
+        return self._model.search.penalty("min") if self._model.search else None
 
     @property
     def penalty_1se(self) -> float | None:
         """The largest penalty within one standard error of that deviance, or None if the penalty was given."""
-        search = self._model.search
-        return None if search is None else float(search.path.penalties[search.one_standard_error])
+        return self._model.search.penalty("1se") if self._model.search else None
 
     @property
     def path(self) -> pd.DataFrame:
@@ -154,15 +149,9 @@ class ElasticNetFit(Fit):
                 "plot_validation() comes from cross-validation, and this fit's penalty was given. "
                 "Use fit.update(penalty=None)."
             )
-        return paths.plot_validation(
-            search.path.penalties,
-            search.mean,
-            search.standard_error,
-            search.path.nonzero,
-            minimum=search.minimum,
-            one_standard_error=search.one_standard_error,
-            ax=ax,
-        )
+        curve = search.path.penalties, search.mean, search.standard_error, search.path.nonzero
+        least, simpler = search.minimum, search.one_standard_error
+        return paths.plot_validation(*curve, minimum=least, one_standard_error=simpler, ax=ax)
 
     def plot(self) -> "Figure":  # type: ignore[override]
         """Draw the path and, if the penalty was chosen, the held-out deviance beside it.

@@ -1,13 +1,14 @@
 """The elastic net as a model: its settings, its fit, and the choice of its penalty."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from glmkit.arrays import Array, total
+from glmkit.engine.rows import Block
 from glmkit.engine.solve import Solution
 from glmkit.errors import Caveat, ConvergenceWarning, DataError, check_choice, check_number
 from glmkit.evaluation.split import random_generator, shuffled_by_stratum
@@ -29,11 +30,9 @@ from glmkit.models.glm.model import Glm
 def penalty_path(record: Record) -> PenaltyPath:
     """The fits along glmnet's grid of penalties."""
     model = net_of(record)
-    return (
-        model.search.path
-        if model.search
-        else model.solver(record.trained("The path of a fit whose penalty was given")).path()
-    )
+    if model.search:
+        return model.search.path
+    return model.solver(record.trained("The path of a fit whose penalty was given")).path()
 
 
 def net_of(record: Record) -> "ElasticNetModel":
@@ -71,7 +70,7 @@ class ElasticNetModel(Glm):
         return Model.configured(self, arguments)
 
     def checked(self, recipe: Recipe, data: Snapshot) -> tuple[Recipe, Snapshot]:
-        """The settings are made plain. Fold labels join the data, to follow their rows."""
+        """Check the settings and convert them to Python's own types. Fold labels become a column of the data."""
         check_number("l1_ratio", self.l1_ratio, 0, 1, closed=True)
         check_choice("rule", self.rule, ("min", "1se"))
         if self.penalty is not None:
@@ -103,9 +102,8 @@ class ElasticNetModel(Glm):
             {own.shape for own in (*vectors, path.converged, search.converged)} == {(count,)}
             and path.slopes.shape == (count, record.layout.width - record.layout.intercept)
             and search.converged.dtype == bool
-            and bool(
-                count and path.penalties.min() > 0 and np.isfinite(path.slopes.sum() + path.penalties.sum())
-            )
+            and bool(count and path.penalties.min() > 0)
+            and math.isfinite(path.slopes.sum() + path.penalties.sum())
         )
 
     @property
@@ -126,9 +124,8 @@ class ElasticNetModel(Glm):
                 raise DataError("The values given for folds belong to other rows. Pass folds= again.")
             codes = as_factor(take(training.data[folds], frame.positions)).codes
             if codes.min() < 0:
-                raise DataError(
-                    f"folds is missing in row {frame.row_name(int(codes.argmin()))}. Give it a fold."
-                )
+                row = frame.row_name(int(codes.argmin()))
+                raise DataError(f"folds is missing in row {row}. Give it a fold.")
             return codes
         y = rows.outcome.y
         # Zeros are dealt out evenly too, so that no fold holds every one of a few positive counts.
@@ -142,29 +139,26 @@ class ElasticNetModel(Glm):
         net, penalty, search, count = self.solver(training), self.penalty, None, 0
         if penalty is None:
             search, count = net.cross_validate(folds := self._row_folds(training)), len(np.unique(folds))
-            penalty = float(
-                search.path.penalties[search.minimum if self.rule == "min" else search.one_standard_error]
-            )
+            penalty = search.penalty(self.rule)
         fit = net.fit(penalty)
         params = np.r_[[fit.intercept] * coding.layout.intercept, fit.slopes]
         model = replace(self, fitted_penalty=penalty, search=search, fold_count=count)
         return model, Solution.without_covariance(params, fit.deviance, fit.converged)
 
     def warn_of_data(self, record: Record) -> None:
-        """Fractional counts harm only standard errors and the AIC."""
+        """There is no warning, since fractional counts affect only standard errors and the AIC."""
 
     def coefficient_sizes(self, record: Record) -> tuple[Array, str]:
         """Each coefficient times its column's standard deviation, which is what the penalty acts on."""
         source, params = record.trained("importance()").source, record.solution.params
-        picks, weight = (
-            np.where(np.flatnonzero(params)[:, None] == np.arange(len(params)), params, 0),
-            source.totals[1],
-        )
-        centres = source.reduce(lambda block: total(block.x.times(picks), block.outcome.weights)) / weight
-        squares = source.reduce(
-            lambda block: total((block.x.times(picks) - centres[:, None]) ** 2, block.outcome.weights)
-        )
-        return np.sqrt(squares / weight) @ (picks != 0), "absolute standardised coefficient"
+        picks = np.where(np.flatnonzero(params)[:, None] == np.arange(len(params)), params, 0)
+
+        def mean(values: Callable[[Block], Array]) -> Any:
+            return source.reduce(lambda block: total(values(block), block.outcome.weights)) / source.totals[1]
+
+        centres = mean(lambda block: block.x.times(picks))
+        variances = mean(lambda block: (block.x.times(picks) - centres[:, None]) ** 2)
+        return np.sqrt(variances) @ (picks != 0), "absolute standardised coefficient"
 
     def caveats(self, record: Record) -> list[Caveat]:
         found = []

@@ -68,6 +68,10 @@ class PenaltySearch:
         """The position of the largest penalty within one standard error of the least deviance."""
         return int(np.argmax(self.mean <= (self.mean + self.standard_error)[self.minimum]))
 
+    def penalty(self, rule: str) -> float:
+        """The penalty that the rule "min" or "1se" chooses."""
+        return float(self.path.penalties[self.minimum if rule == "min" else self.one_standard_error])
+
 
 class ElasticNet:
     """Minimises deviance / (2 Σw) + penalty (l1_ratio ‖b‖₁ + (1 − l1_ratio) ‖b‖² / 2).
@@ -79,7 +83,7 @@ class ElasticNet:
     ----------
     x : array of shape (columns, rows)
         Finite, and without the intercept. It is overwritten.
-    observed : Observed
+    data : Observed
     offset : array or None
     family : Family
         Gaussian, binomial or Poisson, on its canonical link.
@@ -91,13 +95,7 @@ class ElasticNet:
 
     @quietly
     def __init__(
-        self,
-        x: Array,
-        observed: Observed,
-        offset: Array | None,
-        family: Family,
-        l1_ratio: float = 1.0,
-        intercept: bool = True,
+        self, x: Array, data: Observed, offset: Array | None, family: Family, l1_ratio: float, intercept: bool
     ) -> None:
         check_number("l1_ratio", l1_ratio, 0, 1, closed=True)
         if not isinstance(family, Gaussian | Binomial | Poisson) or family.link.name != family.default_link:
@@ -106,7 +104,7 @@ class ElasticNet:
                 "Use 'gaussian', 'binomial' or 'poisson', each on its default link."
             )
         self.family, self.l1_ratio, self.intercept = family, float(l1_ratio), intercept
-        self.x, self.y, self.weights, self.offset = x, observed.y, observed.weights, offset
+        self.x, self.y, self.weights, self.offset = x, data.y, data.weights, offset
         self.positions = np.arange(len(self.y))
         if self.weights is not None and not self.weights.all():
             self._take(np.flatnonzero(self.weights))
@@ -142,7 +140,7 @@ class ElasticNet:
         if not samples.wide:
             gradient = gradient - solver.information[0] @ (solver.solution[0] - solver.centre[0])
         largest = float(np.abs(gradient[1:]).max(initial=0)) / max(self.l1_ratio, 1e-3)
-        return solver, 2 * samples.totals[0] * solver.solution_loss(), largest
+        return solver, solver.deviance(), largest
 
     def _unscaled(self, coefficients: Array) -> tuple[Any, Array]:
         slopes = coefficients[..., 1:] / self.scales + 0.0  # adding zero turns -0.0 into 0.0
@@ -171,7 +169,7 @@ class ElasticNet:
                 solver.loss, solver.gradient, solver.weights = samples.derivatives(solver.centre)
                 converged = solver.solve(penalty, 0)[0]
         intercept, slopes = self._unscaled(solver.solution[0])
-        deviance = float(2 * samples.totals[0] * solver.solution_loss())
+        deviance = solver.deviance()
         return OnePenalty(penalty, float(intercept), slopes, deviance, float(null_deviance), bool(converged))
 
     @quietly
@@ -210,7 +208,7 @@ class ElasticNet:
             for step, penalty in enumerate(np.geomspace(largest, smallest, 100)):
                 converged = solver.solve(penalty, PATH_TOLERANCE)
                 records.append((penalty, solver.solution[0].copy(), converged))
-                deviances.append(2 * samples.totals[0] * solver.solution_loss())
+                deviances.append(solver.deviance())
                 last = step == 99 or self._stalled(1 - np.array(deviances[-5:]) / null_deviance)
                 if len(converged) > 1:
                     waiting.append(solver.solution)

@@ -39,16 +39,13 @@ class ElasticNetPrintout(GlmPrintout):
             "nobs": record.nobs,
         }
         if (search := self.model.search) is not None:
-            row["penalty_min"], row["penalty_1se"] = search.path.penalties[
-                [search.minimum, search.one_standard_error]
-            ]
+            row |= {"penalty_min": search.penalty("min"), "penalty_1se": search.penalty("1se")}
         return row
 
     def _heading(self) -> list[str]:
         model, formula = self.model, self.record.formula
-        kind = {1.0: "Lasso", 0.0: "Ridge regression"}.get(
-            model.l1_ratio, f"Elastic net (l1_ratio = {model.l1_ratio:g})"
-        )
+        mixture = f"Elastic net (l1_ratio = {model.l1_ratio:g})"
+        kind = {1.0: "Lasso", 0.0: "Ridge regression"}.get(model.l1_ratio, mixture)
         line = f"{kind} at penalty {format_number(model.fitted_penalty, 4)}"
         if model.search is not None:
             rule = "least deviance" if model.rule == "min" else "one-standard-error rule"
@@ -59,16 +56,12 @@ class ElasticNetPrintout(GlmPrintout):
 
     def _kept(self) -> tuple[str, pd.Series]:
         """The coefficients that the penalty has left, with a title that counts the others."""
-        estimates, intercept = (
-            pd.Series(self.record.estimates, list(self.record.names)),
-            self.record.layout.intercept,
-        )
+        estimates = pd.Series(self.record.estimates, list(self.record.names))
+        intercept = self.record.layout.intercept
         kept = estimates[(estimates != 0) | (np.arange(len(estimates)) < intercept)]
         if zeros := len(estimates) - len(kept):
-            return (
-                f"Coefficients: ({zeros} of {len(estimates) - intercept} shrunk to zero and not shown)",
-                kept,
-            )
+            slopes = len(estimates) - intercept
+            return f"Coefficients: ({zeros} of {slopes} shrunk to zero and not shown)", kept
         return "Coefficients:" if len(kept) else "No coefficients", kept
 
     def overview(self) -> list[str]:

@@ -33,7 +33,7 @@ class Samples:
         self.wide = columns > max(rows / 2, 50) or columns >= rows
         self.edges = np.array([0, rows]) if edges is None else edges
         self.folds = [slice(*ends) for ends in itertools.pairwise(self.edges)]
-        self.trains = np.ones((1, 1))  # samples × folds
+        self.trains = np.ones((1, 1))  # samples × folds: 1 where the sample trains on the fold
         self.scales, self.varies = np.ones((1, columns)), net.varies[None]
         if edges is not None:
             self.trains = np.vstack([np.ones(len(self.folds)), 1 - np.eye(len(self.folds))])
@@ -68,17 +68,10 @@ class Samples:
             squares[k] = (self.x[:, rows] - means[k, :, None]) ** 2 @ self.row_weights[rows]
         shares = self.trains * sizes / self.totals[:, None]
         between = np.array([share @ (means - share @ means) ** 2 for share in shares])
-        self.varies = self.varies & self.sample_varies(self.x)
-        self.scales = np.sqrt(
-            np.where(self.varies, self.trains @ squares / self.totals[:, None] + between, 1)
-        )
-
-    def sample_varies(self, values: Array) -> Array:
-        """For each sample and each row of `values`, whether it takes more than one value."""
-        low, high = (
-            extreme.reduceat(values, self.edges[:-1], axis=1) for extreme in (np.minimum, np.maximum)
-        )
-        return np.array([low[:, kept].min(1) < high[:, kept].max(1) for kept in self.trains > 0])
+        low, high = (extreme.reduceat(self.x, self.edges[:-1], 1) for extreme in (np.minimum, np.maximum))
+        self.varies = self.varies & [low[:, kept].min(1) < high[:, kept].max(1) for kept in self.trains > 0]
+        within = self.trains @ squares / self.totals[:, None]
+        self.scales = np.sqrt(np.where(self.varies, within + between, 1))
 
     def start(self) -> Array:
         """Coefficients near each sample's null model."""
@@ -165,9 +158,8 @@ class Samples:
                 else:
                     parts.append(self.family.derivatives(self.observed(rows), eta)[0][:, None])
             joined = np.hstack(parts)
-            return (
-                joined if by_row else joined.sum(1, keepdims=True) / self.row_weights[self.folds[fold]].sum()
-            )
+            weight = self.row_weights[self.folds[fold]].sum()
+            return joined if by_row else joined.sum(1, keepdims=True) / weight
 
         deviances = np.hstack(threads.each(work, range(len(self.folds)), parallel=self.mask is None))
         return np.where(np.isnan(deviances), np.inf, deviances)

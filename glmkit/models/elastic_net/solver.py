@@ -193,7 +193,7 @@ class ProximalNewton:
             done = (self.error(target, exact=iteration > 4) <= tolerance) & ~failed
             if done.all() and not samples.wide:
                 break
-            # The last penalty's first step missed by `drift`, and this one will miss by much the same.
+            # At the last penalty the first step fell short of the solution by `drift`, and so will this one.
             trial = target if iteration else target + self.drift * ((target != 0) & ~done[:, None])
             self.descend(trial, target, lasso, ridge, done)
             if not samples.wide:
@@ -208,7 +208,7 @@ class ProximalNewton:
         return done
 
     def error(self, target: Array, exact: bool) -> Array:
-        """What is left after a step: its size times the relative error of the information."""
+        """The error that remains after a step: its size times the relative error of the information."""
         if self.samples.quadratic:
             return np.zeros(len(target))
         change = target - self.centre
@@ -218,14 +218,15 @@ class ProximalNewton:
         staleness = 0 if self.samples.wide else self.size(self.centre - self.informed_at)
         return np.asarray(size * (size + staleness))
 
-    def solution_loss(self) -> float:
-        """The loss on all the rows at `solution`, which lies where the quadratic model holds."""
+    def deviance(self) -> float:
+        """The deviance of all the rows at `solution`, which lies where the quadratic model holds."""
         change = self.solution[0] - self.centre[0]
         curvature = 0 if self.samples.wide else self.information[0] @ change / 2
-        return max(float(self.loss[0] - change @ (self.gradient[0] - curvature)), 0.0)
+        loss = max(self.loss[0] - change @ (self.gradient[0] - curvature), 0.0)
+        return float(2 * self.samples.totals[0] * loss)
 
     def descend(self, trial: Array, target: Array, lasso: Array, ridge: Array, done: Array) -> None:
-        """Move the anchor to `trial`, or else as far towards `target` as lowers the objective."""
+        """Move the centre to `trial`, or else as far towards `target` as lowers the objective."""
 
         def objective(loss: Array, coefficients: Array) -> Array:
             slopes = np.abs(coefficients[:, 1:])
@@ -242,7 +243,7 @@ class ProximalNewton:
             trial = np.where(good[:, None], trial, self.centre + (target - self.centre) / 2**halvings)
 
     def refresh(self, exact: bool) -> None:
-        """Renew the information where it is stale. Folds near the whole sample borrow its row weights."""
+        """Renew the information where it is stale. Folds near the whole sample's fit use its row weights."""
         if self.samples.quadratic:
             return
         few = self.centre.shape[1] <= FEW_COLUMNS
@@ -295,9 +296,8 @@ class ProximalNewton:
                 information = Gram(factor @ factor.T)
             else:
                 centring = np.eye(len(weights)) - weights[:, None] * inverse
-                information = Factored(
-                    x, (centring * np.sqrt(weights))[:, weights > 0], columns, self.kernels[k]
-                )
+                root = (centring * np.sqrt(weights))[:, weights > 0]
+                information = Factored(x, root, columns, self.kernels[k])
             gradient = self.gradient[k, 1:][columns] - means * self.gradient[k, 0]
             slopes = minimise(information, gradient, start, lasso[k][columns], ridge[k][columns])
             target[k, 1:][columns] = slopes
