@@ -67,11 +67,8 @@ def evaluate_stack(
             return likelihood.evaluate(own, candidates[0] if alike else candidates[part], curvature)
 
         deviance, score, information = zip(*threads.each(on_share, range(count), alone), strict=True)
-        return (
-            np.concatenate(deviance),
-            np.concatenate(score),
-            None if information[0] is None else np.concatenate(information),
-        )
+        stacked = None if information[0] is None else np.concatenate(information)
+        return np.concatenate(deviance), np.concatenate(score), stacked
 
     return likelihood.completed(problem.reduce, candidates, problem.reduce(on_block))
 
@@ -120,11 +117,8 @@ def _iterate(
         inverse, abandoned = invert_stack(information, free)
         step = _apply(inverse, parent.score - shift @ information)
     else:  # folds: their own information comes with the first pass, and shows any that lost a column
-        inverse, abandoned, step = (
-            np.zeros((count, *information.shape)),
-            np.zeros(count, dtype=bool),
-            0 * shift,
-        )
+        inverse, abandoned = np.zeros((count, *information.shape)), np.zeros(count, dtype=bool)
+        step = 0 * shift
     step += shift
     decrement = np.vecdot(step, step @ information)
     params, score, deviance = np.tile(parent.params, (count, 1)), np.zeros(free.shape), np.full(count, np.inf)

@@ -186,6 +186,10 @@ class Likelihood(ABC):
         """The likelihood without any penalty."""
         return self
 
+    @property
+    def is_penalised(self) -> bool:
+        return self.unpenalised() is not self
+
     def on_columns(self, estimable: Array) -> Self:
         """The likelihood once it is known which design columns are not aliased."""
         return self

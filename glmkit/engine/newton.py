@@ -308,12 +308,5 @@ def optimum_at(
     """An optimum with its deviance and its covariance taken at the very point."""
     point = problem.evaluate(params)
     assert point.information is not None
-    return Optimum(
-        params,
-        point.deviance,
-        params,
-        invert(point.information, problem.free),
-        iterations,
-        converged,
-        on_boundary,
-    )
+    inverse = invert(point.information, problem.free)
+    return Optimum(params, point.deviance, params, inverse, iterations, converged, on_boundary)

@@ -75,11 +75,8 @@ def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: 
             return -1.0
         params = value * (np.arange(len(free)) == which)
         try:
-            fit = maximise(
-                held_problem,
-                start=None if divergence else solution.params + tangent * (value - solution.params[which]),
-                held=params,
-            )
+            start = solution.params + tangent * (value - solution.params[which])
+            fit = maximise(held_problem, start=None if divergence else start, held=params)
         except DataError:  # the value leaves no valid mean
             return 1e3
         return (
@@ -120,11 +117,8 @@ def _conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Solutio
         solution = replace(solution, params=params, root=root)
     # R's stopping rule can leave the deviance a little above its least.
     point = problem.evaluate(solution.params, "none")
-    return (
-        problem,
-        replace(solution, deviance=point.deviance - np.sum((point.score @ solution.root) ** 2)),
-        lift,
-    )
+    least = point.deviance - np.sum((point.score @ solution.root) ** 2)
+    return problem, replace(solution, deviance=least), lift
 
 
 @quietly
@@ -133,11 +127,7 @@ def profile_bounds(problem: Problem, solution: Solution, which: Array, rise: flo
     problem = replace(problem, free=solution.estimated)
     targets, sides = np.repeat(which, 2), np.tile([-1.0, 1.0], len(which))
     bounds = np.full(len(targets), np.nan)
-    finite = (
-        np.ones(len(targets), dtype=bool)
-        if solution.divergence is None
-        else solution.divergence.signs[targets] == 0
-    )
+    finite = (solution.divergence.signs if solution.divergence else 0 * solution.params)[targets] == 0
     with threads.single_blas():
         if not (solution.on_boundary or solution.several_peaks):
             rebased, centre, lift = _conditioned(problem, solution)

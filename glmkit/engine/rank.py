@@ -65,11 +65,8 @@ def _around_diagonal_block(matrix: Array) -> Inverse | None:
     if not inner.definite:
         return None
     root = np.zeros(matrix.shape)
-    root[along, along], root[np.ix_(rest, rest)], root[block, rest] = (
-        own**-0.5,
-        inner.root,
-        -slopes @ inner.root,
-    )
+    root[along, along], root[np.ix_(rest, rest)] = own**-0.5, inner.root
+    root[block, rest] = -slopes @ inner.root
     return Inverse(root, matrix.diagonal(), True)
 
 

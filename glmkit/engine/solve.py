@@ -58,15 +58,8 @@ class Solution:
     @classmethod
     def without_covariance(cls, params: Array, deviance: float, converged: bool) -> "Solution":
         """Estimates that no information matrix belongs to."""
-        return cls(
-            params,
-            np.ones(len(params), dtype=bool),
-            np.zeros((len(params), 0)),
-            params,
-            deviance,
-            0,
-            converged,
-        )
+        estimated = np.ones(len(params), dtype=bool)
+        return cls(params, estimated, np.zeros((len(params), 0)), params, deviance, 0, converged)
 
     @property
     def rank(self) -> int:
@@ -195,6 +188,8 @@ def _beyond(problem: Problem, optimum: Optimum, divergence: Divergence, budget: 
 
 def _diagnose_nonconvergence(problem: Problem, optimum: Optimum, budget: int) -> _Result:
     """Finish a run that did not converge: it met a boundary, separation or a far-out row, or ran out of steps."""
+    if optimum.converged and optimum.inverse.definite:
+        return _Result(problem, optimum)
     divergence, steps = None, optimum.iterations
     if problem.likelihood.edges and steps < budget:
         inside = (optimum.params + starts.default_start(problem, optimum.params)) / 2
@@ -230,11 +225,7 @@ def _reconditioned(result: _Result, budget: int) -> _Result:
     if not (point := rebased.evaluate(_rebased(optimum.params, problem, rebased))).valid:
         return result
     again = newton(rebased, point, budget)
-    other = (
-        _Result(rebased, again)
-        if again.converged and again.inverse.definite
-        else _diagnose_nonconvergence(rebased, again, budget)
-    )
+    other = _diagnose_nonconvergence(rebased, again, budget)
     if not other.optimum.deviance <= optimum.deviance + SAME_DEVIANCE * problem.unit(optimum.deviance):
         return result
     return replace(
@@ -246,15 +237,11 @@ def _finish(problem: Problem, optimum: Optimum, budget: int) -> _Result:
     """Accept an optimum that is converged and well-conditioned, and examine any other."""
     if optimum.converged and not optimum.inverse.doubtful:
         return _Result(problem, optimum)
-    plain = optimum.converged and optimum.inverse.definite
-    result = _Result(problem, optimum) if plain else _diagnose_nonconvergence(problem, optimum, budget)
+    result = _diagnose_nonconvergence(problem, optimum, budget)
     for _ in range(3):
         trusted = result.optimum.converged and not result.optimum.inverse.doubtful
-        if (
-            trusted
-            or result.optimum.iterations == budget
-            or (other := _reconditioned(result, budget)) is result
-        ):
+        cut_short = result.optimum.iterations == budget < Controls.budget
+        if trusted or cut_short or (other := _reconditioned(result, budget)) is result:
             break
         result = other
     return result
@@ -373,8 +360,8 @@ def maximise(
     start = None if start is None else np.where(problem.free, start, held)
     controls = controls or Controls(like_r=False)
     if not np.count_nonzero(problem.free):
-        deviance = problem.evaluate(held, "none").deviance
-        return Solution(held, problem.free, np.zeros((len(held), 0)), held, deviance, 0, True)
+        fixed = Solution.without_covariance(held, problem.evaluate(held, "none").deviance, True)
+        return replace(fixed, estimated=problem.free)
     tiny = problem.source.size * len(held) < 50_000
     with nullcontext() if tiny else threads.single_blas():
         try:

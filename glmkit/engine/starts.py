@@ -3,7 +3,6 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -83,13 +82,8 @@ class Pilot:
 def pilot_fit(problem: Problem, held: Array, analysed: bool) -> Pilot:
     """The fit to enough rows to foretell that of all, unless that would be most of them."""
     source, count = problem.source, int(problem.free.sum())
-    likelihood, free, basis_change, weight, local = (
-        problem.likelihood,
-        problem.free,
-        problem.basis_change,
-        source.totals[1],
-        source.in_memory,
-    )
+    likelihood, free, basis_change = problem.likelihood, problem.free, problem.basis_change
+    weight, local = source.totals[1], source.in_memory
 
     def examine(rows: Rows, may_ask: bool) -> Pilot:
         sample = Problem(rows, likelihood, free, basis_change)
@@ -129,12 +123,8 @@ def _rough_fit(sample: Problem, point: Point) -> tuple[Array, Inverse] | None:
     def ridged(point: Point) -> Point:
         assert point.information is not None
         gradient = ridge * point.params
-        return Point(
-            point.params,
-            point.deviance + float(gradient @ point.params),
-            point.score - gradient,
-            point.information + np.diag(ridge),
-        )
+        deviance, score = point.deviance + float(gradient @ point.params), point.score - gradient
+        return Point(point.params, deviance, score, point.information + np.diag(ridge))
 
     point = ridged(point)
     for _ in range(12):
@@ -163,12 +153,8 @@ def without_far_rows(problem: Problem, held: Array) -> list[Array]:
 
     Such a row can pin every other start to a peak at which its own column has no effect.
     """
-    likelihood, free, basis_change, size = (
-        problem.likelihood,
-        problem.free,
-        problem.basis_change,
-        problem.source.size,
-    )
+    likelihood, free, basis_change = problem.likelihood, problem.free, problem.basis_change
+    size = problem.source.size
     columns = likelihood.columns(free) & ~problem.source.layout.factor_columns
 
     def fit(rows: Rows) -> list[Array]:
@@ -176,7 +162,7 @@ def without_far_rows(problem: Problem, held: Array) -> list[Array]:
             root = invert(
                 rows.reduce(lambda block: block.x.gram(np.ones(len(block.outcome.y)))), columns
             ).root
-            leverage = rows.per_row(partial(_leverage, QuadraticForm(root, ill_conditioned=True)))
+            leverage = rows.per_row(lambda block, root=root: QuadraticForm(root).through_root(block.x))  # type: ignore[misc]
             if (
                 not (far := leverage > min(0.5, _FAR_LEVERAGE * columns.sum() / rows.size)).any()
                 or far.mean() > 0.2
@@ -188,10 +174,6 @@ def without_far_rows(problem: Problem, held: Array) -> list[Array]:
         )
 
     return problem.source.on_sample(max(4000, 40 * len(free)), fit) or []
-
-
-def _leverage(form: QuadraticForm, block: Block) -> Array:
-    return block.x.quadratic(form)
 
 
 def of_other_kinds(problem: Problem, held: Array) -> list[Array]:

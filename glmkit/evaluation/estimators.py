@@ -52,7 +52,7 @@ class Estimator(FoldModel):
             from sklearn import base
         except ImportError:
             raise NotAvailableError(
-                f'The model {name!r} is not a glmkit fit, and rivals need scikit-learn: pip install ".[sklearn]"'
+                f'The model {name!r} is not a glmkit fit, so it needs scikit-learn: pip install ".[sklearn]"'
             ) from None
         recipe = replace(fold_data.refitter.recipe, class_weight=None)
         if search := recipe.selection:  # the chosen terms have seen the held-out rows

@@ -24,11 +24,8 @@ def caveats(record: Record) -> list[Caveat]:
     solution, found = record.solution, list[Caveat]()
     if solution.divergence is not None:
         limits_by_name = zip(record.names, solution.divergence.signs[record.shown].tolist(), strict=True)
-        named = [
-            f"{name} ({ {1: '+Inf', -1: '-Inf'}.get(sign, 'sign open') })"
-            for name, sign in limits_by_name
-            if sign
-        ]
+        texts = {1: "+Inf", -1: "-Inf"}
+        named = [f"{name} ({texts.get(sign, 'sign open')})" for name, sign in limits_by_name if sign]
         remedy = f"Merge the levels or drop the terms concerned{record.model.sparse_remedy}"
         message = (
             f"The data show separation: some outcomes are predicted perfectly, so there is no finite estimate "

@@ -194,15 +194,11 @@ class Model(ABC):
 
     def jacobian(self, eta: Array, extras: Array) -> Array:
         """The derivatives of `mean`, as (outputs, predictors + extras, rows). Differences serve by default."""
-        steps = 1e-6 * np.eye(len(eta) + len(extras))
-        moved = (
-            [
-                self.mean(eta + sign * step[: len(eta), None], extras + sign * step[len(eta) :])
-                for sign in (1, -1)
-            ]
-            for step in steps
-        )
-        return np.stack([(above - below) / 2e-6 for above, below in moved], axis=1)
+        slopes = []
+        for step in 1e-6 * np.eye(len(eta) + len(extras)):
+            moved, others = step[: len(eta), None], step[len(eta) :]
+            slopes.append(self.mean(eta + moved, extras + others) - self.mean(eta - moved, extras - others))
+        return np.asarray(np.stack(slopes, axis=1) / 2e-6)
 
     def link_scale(self, predictors: int) -> tuple[str, Array]:
         """The name of the scale on which levels are compared, and its rows of weights on the predictors."""

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -206,11 +207,8 @@ def _terms(record: Record, new: NewRows, se_fit: bool) -> pd.DataFrame:
         values[diverging] = values[:, unknown] = np.nan
         return pd.DataFrame(new.spread(values).T, new.index, list(record.formula.labels), copy=False)
 
-    shares = framed(
-        new.rows.per_row(
-            lambda block: block.x.times(members * params) - (members * params @ centres)[:, None]
-        )
-    )
+    own_params = members * params
+    shares = framed(new.rows.per_row(lambda b: b.x.times(own_params) - (own_params @ centres)[:, None]))
     if se_fit:
         roots = [
             np.linalg.qr(record.covariance.root[own].T, mode="r") @ np.eye(len(params))[own]
@@ -240,11 +238,9 @@ def _with_errors(
         slope = record.model.jacobian(eta[None], np.zeros(0))[0, 0]
         columns = {"fit": means(record, eta[None])[0], "se_fit": errors * np.abs(slope)}
     if interval is not None:
-        spread = (
-            errors
-            if interval == "confidence"
-            else np.sqrt(errors**2 + record.dispersion / new.rows.outcome.prior)
-        )
+        spread = errors
+        if interval == "prediction":
+            spread = np.sqrt(errors**2 + record.dispersion / new.rows.outcome.prior)
         # Taken on the link scale, an interval stays inside the range of the mean.
         ends = eta + np.array([[-1], [1]]) * critical_value(level, covariance.df) * spread
         if not on_link:
@@ -279,7 +275,7 @@ def _lazily(record: Record, data: Any, **options: Any) -> Any:
             "With a Dask frame, offset must be a number, a column or an expression of columns."
         )
     wanted = ["nobs", "dispersion", "covariance"] * bool(options["se_fit"] or options["interval"])
-    wanted += ["column_means"] * (options["kind"] == "terms")
+    wanted += ["column_means"] * (options["type"] == "terms")
     portable = replace(record, training=None)
     vars(portable).update({name: getattr(record, name) for name in wanted})
     on_partition: Any = functools.partial(predict, portable, **options)
@@ -291,7 +287,7 @@ def predict(
     record: Record,
     data: Any = None,
     *,
-    kind: str = "response",
+    type: str = "response",
     se_fit: bool = False,
     interval: str | None = None,
     level: float = 0.95,
@@ -300,7 +296,8 @@ def predict(
     unseen: str = "raise",
 ) -> pd.Series | pd.DataFrame:
     """One row of predictions for each row of the data, or for each row used in the fit."""
-    model, single = record.model, record.likelihood.predictors == 1 and not record.likelihood.extras
+    kind, model = type, record.model
+    single = record.likelihood.predictors == 1 and not record.likelihood.extras
     check_choice("type", kind, ("response", "link", "class", "terms"))
     if kind == "terms" and not single:
         raise NotAvailableError(f"This {model.name} fit has no type='terms'. Use type='link'.")
@@ -319,14 +316,8 @@ def predict(
     if data is None and record.training and isinstance(record.training.data, Partitioned):
         data = record.training.data.lazy
     if is_dask(data):
-        options = {
-            "se_fit": se_fit,
-            "interval": interval,
-            "level": level,
-            "threshold": threshold,
-            "unseen": unseen,
-        }
-        return _lazily(record, data, kind=kind, offset=offset, **options)
+        options: dict[str, Any] = {"se_fit": se_fit, "interval": interval, "level": level}
+        return _lazily(record, data, type=kind, threshold=threshold, offset=offset, unseen=unseen, **options)
     new = (
         training_rows(record, "predict() without data")
         if data is None
@@ -337,13 +328,8 @@ def predict(
     if se_fit or interval:
         new = _with_weights(record, new, data) if interval == "prediction" else new
         return _with_errors(record, new, kind == "link", interval, level)
-    values = new.rows.per_row(
-        lambda b: (
-            linear_predictors(record, b, reported=True)
-            if kind == "link"
-            else means(record, linear_predictors(record, b))
-        )
-    )
+    values = new.rows.per_row(partial(linear_predictors, record, reported=kind == "link"))
+    values = values if kind == "link" else means(record, values)
     if kind == "class":
         return _classes(record, new, values, threshold)
     if len(values) == 1 and model.parts(record.coding) == ("",):

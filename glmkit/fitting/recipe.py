@@ -36,17 +36,7 @@ from glmkit.report.table import Table
 ROLES = {"weights": "weights", "freq_weights": "frequencies", "offset": "offset", "cluster": "cluster"}
 
 
-SHARED_ARGUMENTS = (
-    *ROLES,
-    "missing",
-    "impute",
-    "contrasts",
-    "cov_type",
-    "class_weight",
-    "start",
-    "tol",
-    "max_iter",
-)
+SHARED_ARGUMENTS = (*ROLES, "missing", "impute", "contrasts", "cov_type", "class_weight")
 
 
 @dataclass(frozen=True, eq=False)

@@ -117,11 +117,7 @@ class Record:
     def finite(self) -> Array:
         """Which parameters have a finite estimate."""
         solution = self.solution
-        return (
-            solution.estimated
-            if solution.divergence is None
-            else solution.estimated & (solution.divergence.signs == 0)
-        )
+        return solution.estimated & (solution.divergence is None or solution.divergence.signs == 0)
 
     @cached_property
     @quietly

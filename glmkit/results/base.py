@@ -55,7 +55,7 @@ class FitBase(Printed):
 
     @classmethod
     def _check_arguments(cls, model: Model, given: Iterable[str]) -> None:
-        known = [*recipe.SHARED_ARGUMENTS, "data", *(own.name for own in fields(model))]
+        known = [*recipe.SHARED_ARGUMENTS, "data", "start", "max_iter", *(own.name for own in fields(model))]
         if cls._fitting_function is not None:
             known = list(inspect.signature(cls._fitting_function).parameters)
         for name in given:
@@ -123,7 +123,7 @@ class FitBase(Printed):
     @property
     def linear_predictor(self) -> pd.Series | pd.DataFrame:
         """The linear predictor of each row used, with its offset."""
-        return predict.predict(self._record, kind="link")
+        return predict.predict(self._record, type="link")
 
     def predict(
         self,
@@ -174,17 +174,8 @@ class FitBase(Printed):
         0  0.879   0.113  0.478  0.983
         1  0.115   0.082  0.026  0.386
         """
-        return predict.predict(
-            self._record,
-            data,
-            kind=type,
-            se_fit=se_fit,
-            interval=interval,
-            level=level,
-            threshold=threshold,
-            offset=offset,
-            unseen=unseen,
-        )
+        arguments = dict(locals())
+        return predict.predict(arguments.pop("self")._record, **arguments)
 
     def update(self, formula: str | None = None, **arguments: Any) -> Self:
         """Fit again with the formula or other arguments changed.
@@ -205,9 +196,6 @@ class FitBase(Printed):
         """
         record = self._record
         self._check_arguments(record.model, arguments)
-        data = (
-            Snapshot(pd.DataFrame())
-            if "data" in arguments and not record.training
-            else record.trained("update()").data
-        )
+        fresh = "data" in arguments and not record.training
+        data = Snapshot(pd.DataFrame()) if fresh else record.trained("update()").data
         return self._fitted(*recipe.updated(record.recipe, data, formula, arguments))

@@ -87,8 +87,6 @@ def anova(*fits: Fit, test: str | None = None) -> Table:
     for fit in fits or [None]:
         if not isinstance(fit, Fit):
             raise GlmkitError(f"anova() takes glmkit's fits, not {type(fit).__name__}.")
-    return (
-        fits[0].anova(test=test)
-        if len(fits) == 1
-        else anova_between([fit._record.require("a likelihood", "anova()") for fit in fits], test)
-    )
+    if len(fits) == 1:
+        return fits[0].anova(test=test)
+    return anova_between([fit._record.require("a likelihood", "anova()") for fit in fits], test)

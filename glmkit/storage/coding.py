@@ -126,13 +126,10 @@ def _response(recipe: Recipe, saved: schema.Response) -> Response:
     require(len(labels) in counts and weighted and coded, "the classes of the response do not suit the model")
     require(not saved.coded or len(set(labels)) == len(labels), "a class of the response is repeated")
     assert recipe.formula.response is not None
+    values = tuple(read_label(value) for _, value in saved.classes)
+    weights = None if saved.class_weights is None else tuple(saved.class_weights)
     return Response(
-        recipe.formula.response.text,
-        labels,
-        tuple(read_label(value) for _, value in saved.classes),
-        coded=saved.coded,
-        kind=recipe.model.response_kind,
-        class_weights=None if saved.class_weights is None else tuple(saved.class_weights),
+        recipe.formula.response.text, labels, values, saved.coded, weights, recipe.model.response_kind
     )
 
 

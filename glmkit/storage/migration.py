@@ -8,11 +8,7 @@ from glmkit.storage.values import Damaged, write_number
 
 
 def _array(values: list[Any], logical: bool = False) -> dict[str, Any]:
-    return {
-        "shape": [len(values)],
-        "values": [1 * v for v in values] if logical else values,
-        "logical": logical,
-    }
+    return {"shape": [len(values)], "values": [1 * value for value in values], "logical": logical}
 
 
 def _elastic_net_state(old: dict[str, Any]) -> dict[str, Any]:
@@ -33,11 +29,8 @@ def _from_likelihood(model: dict[str, Any], old: dict[str, Any], method: str) ->
     estimates |= {name: old[name] for name in kept if name in old}
     if separation := old.get("separation"):
         del separation["pivots"], separation["push"]
-    numbers |= {
-        "llf": old["log_likelihood"],
-        "llnull": old["null_log_likelihood"],
-        "dispersion": old["dispersion"],
-    }
+    numbers |= {"llf": old["log_likelihood"], "llnull": old["null_log_likelihood"]}
+    numbers["dispersion"] = old["dispersion"]
     numbers["ungrouped"] = [numbers["nobs"], 0]  # the trials were not counted, so pseudo-R² stays as it was
     if "residual_quartiles" in old:
         numbers["residual_quartiles"] = old["residual_quartiles"]["values"]
@@ -63,7 +56,9 @@ def _from_likelihood(model: dict[str, Any], old: dict[str, Any], method: str) ->
             "cluster_count": old.get("clusters"),
         }
     if search := old.get("search"):
-        model["selection"] = search | {"searches": [[search["direction"], search["k"]]]}
+        model["selection"] = search | {
+            "searches": [[search["direction"], k.lower() if isinstance(k := search["k"], str) else k]]
+        }
         del model["selection"]["direction"], model["selection"]["k"]
 
 

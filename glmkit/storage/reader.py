@@ -55,19 +55,8 @@ def _solution(saved: schema.Estimates, count: int, width: int) -> Solution:
             lengths = shaped(aliasing.lengths, "the lengths of the columns", width)
     divergence = _divergence(saved.separation, count) if saved.separation else None
     flags = saved.converged, saved.on_boundary, saved.ill_conditioned
-    return Solution(
-        params,
-        estimated,
-        root,
-        params,
-        math.nan,
-        saved.iterations,
-        *flags,
-        vectors,
-        lengths,
-        divergence,
-        saved.several_peaks,
-    )
+    solution = Solution(params, estimated, root, params, math.nan, saved.iterations, *flags, vectors, lengths)
+    return replace(solution, divergence=divergence, several_peaks=saved.several_peaks)
 
 
 def _read_statistics(record: Record, saved: Mapping[str, Any]) -> None:

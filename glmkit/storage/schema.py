@@ -14,6 +14,7 @@ Number = float | Literal["Inf", "-Inf", "NaN"]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
+Direction = Literal["both", "backward", "forward"]
 Strategy = Literal["mean", "median", "mode", "level", "regression"]
 
 
@@ -77,9 +78,9 @@ class Contrast(Part):
     scheme: Literal["treatment", "sum", "helmert", "poly", "matrix"]
     reference: str | None = None
     position: int | None = None
-    matrix: list[list[float]] = []
-    row_names: list[str] = []
-    suffixes: list[str] = []
+    matrix: tuple[tuple[float, ...], ...] = ()
+    row_names: tuple[str, ...] = ()
+    suffixes: tuple[str, ...] = ()
     completed: bool = False
 
 
@@ -238,12 +239,7 @@ class Estimates(Part):
 class Selection(Part):
     """The direction and the cost k of each stepwise search, and the last one's table by column."""
 
-    searches: Annotated[
-        list[
-            tuple[Literal["both", "backward", "forward"], NotNegative | Annotated[str, Meta(max_length=10)]]
-        ],
-        Meta(min_length=1),
-    ]
+    searches: Annotated[list[tuple[Direction, NotNegative | Literal["aic", "bic"]]], Meta(min_length=1)]
     steps: list[str]
     columns: list[tuple[str, list[Count | Number]]]
     notes: list[str]

@@ -6,7 +6,7 @@ import decimal
 import math
 import zoneinfo
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import msgspec
@@ -167,13 +167,11 @@ def read_constant(saved: schema.NumericConstant | schema.Labels, name: str) -> V
         count, codes = len(saved.levels), [saved.codes] if isinstance(saved.codes, int) else saved.codes
         require(all(-1 <= code < count for code in codes), f"{what} has a code without a label")
         require(saved.originals is None or len(saved.originals) == count, f"{what} lacks some labels")
-        return Factor(
-            np.array(saved.codes, dtype=np.intp),
-            tuple(saved.levels),
-            declared=saved.declared,
-            ordered=saved.ordered,
-            originals=None if saved.originals is None else tuple(map(read_label, saved.originals)),
+        originals = None if saved.originals is None else tuple(map(read_label, saved.originals))
+        factor = Factor(
+            np.array(saved.codes, dtype=np.intp), tuple(saved.levels), saved.declared, saved.ordered
         )
+        return replace(factor, originals=originals)
     if saved.column_names is not None:
         return Matrix(
             shaped(saved.array, what, len(saved.column_names), None, finite=False), tuple(saved.column_names)
@@ -183,16 +181,7 @@ def read_constant(saved: schema.NumericConstant | schema.Labels, name: str) -> V
 
 
 def write_contrast(contrast: Contrast) -> schema.Contrast:
-    scheme: Any = contrast.scheme
-    return schema.Contrast(
-        scheme,
-        contrast.reference,
-        contrast.position,
-        [list(row) for row in contrast.matrix],
-        list(contrast.row_names),
-        list(contrast.suffixes),
-        contrast.completed,
-    )
+    return schema.Contrast(**{name: getattr(contrast, name) for name in schema.Contrast.__struct_fields__})
 
 
 def read_contrast(saved: schema.Contrast) -> Contrast:
@@ -201,15 +190,7 @@ def read_contrast(saved: schema.Contrast) -> Contrast:
         require(len(widths) == 1 and 0 not in widths, "a contrast matrix is empty or ragged")
         named = len(saved.row_names) in (0, len(saved.matrix)) and len(saved.suffixes) in (0, *widths)
         require(named, "the names of a contrast matrix do not match its size")
-    return Contrast(
-        saved.scheme,
-        reference=saved.reference,
-        position=saved.position,
-        matrix=tuple(map(tuple, saved.matrix)),
-        row_names=tuple(saved.row_names),
-        suffixes=tuple(saved.suffixes),
-        completed=saved.completed,
-    )
+    return Contrast(**msgspec.structs.asdict(saved))
 
 
 def _write_link(link: Link) -> schema.Link:

@@ -151,8 +151,9 @@ def _selection(record: Record) -> schema.Selection | None:
         (name, column.tolist() if column.dtype.kind == "i" else list(map(write_number, column)))
         for name, column in frame.items()
     ]
-    searches = [
-        (own.direction, own.k if isinstance(own.k, str) else float(own.k)) for own in selection.searches
+    searches: list[Any] = [
+        (own.direction, own.k.lower() if isinstance(own.k, str) else float(own.k))
+        for own in selection.searches
     ]
     return schema.Selection(searches, labels, columns, list(selection.path._notes))
 

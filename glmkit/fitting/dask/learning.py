@@ -159,12 +159,8 @@ class _Findings:
             key: digest + other.digests[key] for key, digest in self.digests.items() if key in other.digests
         }
         summary = _joined(self.summary, other.summary) if self.summary and other.summary else None
-        return _Findings(
-            summary,
-            self.digests | other.digests | shared,
-            self.state | other.state,
-            self.whole and other.whole,
-        )
+        digests = self.digests | other.digests | shared
+        return _Findings(summary, digests, self.state | other.state, self.whole and other.whole)
 
 
 def _needs_all_rows(key: str) -> NotAvailableError:

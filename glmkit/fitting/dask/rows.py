@@ -59,18 +59,10 @@ class DaskRows:
     def _reader(self) -> tuple[list[str], Callable[[Snapshot], Rows | None]]:
         """The columns to read, and how they become rows. A variable that is unused and costs no rows is skipped."""
         request, formula = self.request, self.request.formula
-        transforms, encode, layout, gaps = (
-            self.transforms,
-            self.encode,
-            self.layout,
-            lost_to(self.summary.gaps),
-        )
+        transforms, encode, layout = self.transforms, self.encode, self.layout
+        gaps = lost_to(self.summary.gaps)
         if not request.impute:
-            kept = {
-                name: node
-                for name, node in formula.variables.items()
-                if name in layout.variables or name in gaps
-            }
+            kept = {n: node for n, node in formula.variables.items() if n in layout.variables or n in gaps}
             terms = tuple((name,) for name in layout.variables)
             request = replace(request, formula=replace(formula, variables=kept, terms=terms))
 

@@ -41,17 +41,8 @@ def anova(record: Record, kind: int | str = 1, test: str | None = None) -> Table
                 parent.without(range(count, len(labels))) for count in range(len(labels) + 1)
             )
             model = f"Model: {record.model.distribution}, link: {record.family.link.name}"
-            title = [
-                tests.title,
-                "",
-                model,
-                "",
-                response,
-                "",
-                "Terms added sequentially (first to last)",
-                "",
-                "",
-            ]
+            title = [tests.title, "", model, "", response, ""]
+            title += ["Terms added sequentially (first to last)", "", ""]
             return tests.sequential(parent, tests.compare(parent, masks[:-1], masks[1:]), labels, title)
         if order == 3:
             _warn_of_reference_levels(record)

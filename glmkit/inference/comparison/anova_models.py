@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glmkit.arrays import Array, quietly
+from glmkit.arrays import Array, quietly, total
 from glmkit.engine.rows import Rows, Source
 from glmkit.errors import GlmkitError, listing
 from glmkit.fitting.record import Record
@@ -18,25 +18,14 @@ from glmkit.report.text import code_lines
 
 def _fingerprint(source: Source) -> Array:
     """Sums of the response and of the weights, for partitions whose rows cannot be laid side by side."""
-    return source.over_partitions(
-        lambda r: np.array(
-            [
-                r.outcome.y.sum(),
-                (r.outcome.y**2).sum(),
-                np.sum(r.outcome.prior * r.outcome.counts * r.outcome.y),
-            ]
-        )
-    )
+    return source.over_outcomes(lambda own: np.array([own.y.sum(), own.y @ own.y, total(own.y, own.weights)]))
 
 
 def difference_in_data(first: Record, second: Record) -> str | None:
     """Why two fits' likelihoods do not compare, with the remedy, or None if they do."""
     gaps = sorted(lost_to(first.counts.gaps) | lost_to(second.counts.gaps))
-    remedy = "Fit both to the same rows" + (
-        f", such as those where none of {listing(gaps)} is missing: data.dropna(subset=[...])."
-        if gaps
-        else "."
-    )
+    such = f", such as those where none of {listing(gaps)} is missing: data.dropna(subset=[...])"
+    remedy = f"Fit both to the same rows{such if gaps else ''}."
     if first.counts.size != second.counts.size:
         return f"they use different rows, {first.counts.size} and {second.counts.size}. {remedy}"
     one, two = first.trained("Comparing fits").source, second.trained("Comparing fits").source

@@ -25,12 +25,8 @@ def _table(
 ) -> Table:
     """`groups` are parents with the smaller and the larger models to fit within each."""
     tests = tests_for(record, test)
-    title = [
-        f"Single term {'additions' if adding else 'deletions'}",
-        "",
-        "Model:",
-        code_lines(record.formula.text),
-    ]
+    title = [f"Single term {'additions' if adding else 'deletions'}", "", "Model:"]
+    title.append(code_lines(record.formula.text))
     cost = tests.cost(k)
     with progress("add1" if adding else "drop1"):
         pairs = NestedPairs.joined(tests.compare(*group) for group in groups)

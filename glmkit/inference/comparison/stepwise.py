@@ -118,13 +118,8 @@ class _Walk:
             *(move.label + " (not converged)" * bool(np.isnan(move.deviance)) for move in moves),
         ]
         frame = pd.DataFrame(self.tests.candidates(df, deviance, criterion), labels)
-        print(
-            Table(
-                frame.sort_values("AIC", kind="stable", key=lambda aic: (aic - current).round(7)),
-                style="anova",
-            ),
-            end="\n\n",
-        )
+        frame = frame.sort_values("AIC", kind="stable", key=lambda aic: (aic - current).round(7))
+        print(Table(frame, style="anova"), end="\n\n")
 
 
 def _path_table(tests: Tests, path: list[tuple[str, float, int, float]], failed: list[str]) -> Table:
@@ -160,11 +155,8 @@ def _search(
     upper = record.formula if search.direction == "backward" else upper
     record, variables = scopes.on_common_rows(record, upper, "step()")
     tests = tests_for(record)
-    walk, formula, parent = (
-        _Walk(tests, search.direction, upper, lower, variables, tests.cost(search.k), trace),
-        record.formula,
-        Parent.of(record, "step()"),
-    )
+    walk = _Walk(tests, search.direction, upper, lower, variables, tests.cost(search.k), trace)
+    formula, parent = record.formula, Parent.of(record, "step()")
     path = [("", parent.deviance, parent.rank, float(walk.criterion(parent.deviance, parent.rank)))]
     failed: dict[str, None] = {}
     with progress("step"):

@@ -192,12 +192,8 @@ class Tests:
                 "These tests rest on the likelihood, not on the sandwich covariance. wald_test() uses that."
             )
         numbers = np.array(list(columns.values()), dtype=float).reshape(len(columns), -1).T
-        return Table(
-            pd.DataFrame(numbers, labels, list(columns)),
-            title=title,
-            notes=[*notes, *self.notes],
-            style="anova",
-        )
+        frame = pd.DataFrame(numbers, labels, list(columns))
+        return Table(frame, title=title, notes=[*notes, *self.notes], style="anova")
 
 
 class SeparateTests(Tests):

@@ -132,11 +132,8 @@ class Checks:
         yield "aliased columns", partial(_aliasing, record), None
         yield from self.of_counts()
         yield from self.of_distribution()
-        yield (
-            "collinearity",
-            partial(_collinearity, record),
-            self.unconverged or (self.on_edge and self.no_rows),
-        )
+        obstacle = self.unconverged or (self.on_edge and self.no_rows)
+        yield "collinearity", partial(_collinearity, record), obstacle
         yield from self.of_rows()
         if straight_terms(record):
             yield "curvature", lambda: curvature(record, self.inflation), self.no_residuals or self.on_edge

@@ -66,11 +66,7 @@ def _wald_will_do(record: Record) -> bool:
     solution = record.solution
     slow = record.counts.size * solution.rank**2 > _PROFILE_WORK
     slow = slow or not (record.training and record.training.source.in_memory)
-    return slow and not (
-        solution.divergence
-        or solution.on_boundary
-        or record.likelihood.unpenalised() is not record.likelihood
-    )
+    return slow and not (solution.divergence or solution.on_boundary or record.likelihood.is_penalised)
 
 
 @quietly

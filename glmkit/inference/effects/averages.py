@@ -65,20 +65,12 @@ class Averager:
     def run(self, tasks: Sequence["Task"]) -> list[Averages]:
         """Each task's average."""
 
-        def work(block: Block) -> list[Averages]:
+        def work(block: Block) -> tuple[Averages, ...]:
             piece = Piece(self, block, columns.take(block.rows))
-            return [task(piece) for task in tasks]
-
-        def combine(left: list[Averages], right: list[Averages]) -> list[Averages]:
-            return [
-                Averages(
-                    a.value + b.value, a.gradient + b.gradient, np.maximum(a.estimability, b.estimability)
-                )
-                for a, b in zip(left, right, strict=True)
-            ]
+            return tuple(task(piece) for task in tasks)
 
         columns, count = self.population.columns, self.record.nobs
-        sums = self.population.rows.reduce(work, combine)
+        sums = self.population.rows.reduce(work)
         return [Averages(own.value / count, own.gradient / count, own.estimability) for own in sums]
 
 
@@ -125,11 +117,8 @@ def _summed(
     value: Array, by_column: Array, by_threshold: Array, estimability: Estimability
 ) -> tuple[Array, Array, Array]:
     """One setting's entries in `Averages`."""
-    return (
-        value,
-        np.hstack([by_column.reshape(len(value), -1), by_threshold]),
-        np.full(len(value), estimability),
-    )
+    gradient = np.hstack([by_column.reshape(len(value), -1), by_threshold])
+    return value, gradient, np.full(len(value), estimability)
 
 
 class Change:
@@ -216,12 +205,9 @@ class Slope:
     def __call__(self, piece: Piece) -> Averages:
         averager, columns = piece.averager, piece.columns
         predictors, change = averager.predictors, np.zeros(piece.observed.shape)
+        rates = {name: slope(columns, self.nodes[name], self.name, self.spread) for name in self.parts}
         designs = [
-            (
-                part.places,
-                piece.design(part, {name: slope(columns, self.nodes[name], self.name, self.spread)}),
-            )
-            for name, part in self.parts.items()
+            (part.places, piece.design(part, {name: rates[name]})) for name, part in self.parts.items()
         ]
         for places, design in designs:
             change += design.times(averager.beta[:, places])

@@ -1,10 +1,12 @@
 """The delta method: predictions with their derivatives in the parameters, and whether the data determine them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmkit.arrays import Array
 from glmkit.errors import ConvergenceWarning
@@ -45,24 +47,20 @@ class Averages:
     gradient: Array
     estimability: Array
 
+    def __add__(self, other: "Averages") -> "Averages":
+        worst = np.maximum(self.estimability, other.estimability)
+        return Averages(self.value + other.value, self.gradient + other.gradient, worst)
+
     def errors(self, record: Record) -> tuple[Array, Array, Array, Array]:
         """The estimates and their errors, which are NaN if not determined; their df; and their estimability."""
         shift, allowed = aliased_share(record, self.gradient)
-        estimability = np.maximum(
+        status = np.maximum(
             self.estimability, Estimability.ALIASED * (np.linalg.norm(shift, axis=-1) > allowed)
         )
-        estimability = np.where(
-            np.isfinite(self.value) | (estimability > Estimability.LIMIT),
-            estimability,
-            Estimability.UNDEFINED,
-        )
-        errors = np.linalg.norm(self.gradient @ record.covariance.root, axis=-1)
-        return (
-            np.where(estimability > Estimability.LIMIT, np.nan, self.value),
-            np.where(estimability, np.nan, errors),
-            record.covariance.df_of(self.gradient),
-            estimability,
-        )
+        status[~np.isfinite(self.value) & (status <= Estimability.LIMIT)] = Estimability.UNDEFINED
+        errors = np.where(status, np.nan, np.linalg.norm(self.gradient @ record.covariance.root, axis=-1))
+        values = np.where(status > Estimability.LIMIT, np.nan, self.value)
+        return values, errors, record.covariance.df_of(self.gradient), status
 
 
 def _share(gradient: Array, vectors: Array, units: Array) -> tuple[Array, Array]:
@@ -95,11 +93,8 @@ class Prediction:
     """
 
     def __init__(self, record: Record, eta: Array) -> None:
-        self.model, self.eta, self.extras = (
-            record.model,
-            eta,
-            record.likelihood.split(record.solution.params)[1],
-        )
+        self.model, self.eta = record.model, eta
+        self.extras = record.likelihood.split(record.solution.params)[1]
 
     @cached_property
     def mean(self) -> Array:
@@ -141,3 +136,8 @@ def inference_notes(record: Record, estimability: Array) -> list[str]:
         *(reason for kind, reason in _REASONS.items() if (estimability == kind).any()),
         *(f"Warning: {message}" for message, kind in caveats(record) if kind is ConvergenceWarning),
     ]
+
+
+def estimate_frame(columns: Iterable[tuple[str, Any]]) -> pd.DataFrame:
+    """A frame from headings and columns. A user's variable may share its name with one of the numbers."""
+    return pd.concat([pd.Series(values, name=heading) for heading, values in columns], axis=1)

@@ -12,7 +12,14 @@ from glmkit.errors import DataWarning, NotAvailableError, check_choice, listing,
 from glmkit.fitting.record import Record
 from glmkit.formula.values import label
 from glmkit.inference.effects.averages import Averager, Change, Slope, Task
-from glmkit.inference.effects.delta import LEVEL, Averages, Estimability, class_labels, inference_notes
+from glmkit.inference.effects.delta import (
+    LEVEL,
+    Averages,
+    Estimability,
+    class_labels,
+    estimate_frame,
+    inference_notes,
+)
 from glmkit.inference.effects.population import Population
 from glmkit.report.progress import progress
 from glmkit.report.table import Table
@@ -28,11 +35,8 @@ def _plan(population: Population, name: str, ratio: bool) -> tuple[Task, list[st
 
 
 def _against_first(means: Averages, ratio: bool) -> Averages:
-    value, gradient, estimability = (
-        means.value,
-        means.gradient,
-        np.maximum(means.estimability[1:], means.estimability[0]),
-    )
+    value, gradient = means.value, means.gradient
+    estimability = np.maximum(means.estimability[1:], means.estimability[0])
     if not ratio:
         return Averages(value[1:] - value[0], gradient[1:] - gradient[0], estimability)
     ratios = value[1:] / value[0]
@@ -49,13 +53,8 @@ def _tests(estimate: Array, error: Array, df: Array, ratio: bool) -> dict[str, A
     centre, spread = np.where(logged, np.log(estimate), estimate), np.where(logged, error / estimate, error)
     statistic = (centre - (ratio & ~logged)) / spread
     ends = centre + np.array([[-1], [1]]) * critical_value(LEVEL, df) * spread
-    low, high = np.where(logged, np.exp(ends), ends)
-    return {
-        "statistic": statistic,
-        "p_value": two_sided(statistic, df),
-        "conf_low": low,
-        "conf_high": high,
-    }
+    (low, high), p = np.where(logged, np.exp(ends), ends), two_sided(statistic, df)
+    return {"statistic": statistic, "p_value": p, "conf_low": low, "conf_high": high}
 
 
 @quietly
@@ -82,7 +81,7 @@ def marginal_effects(record: Record, variables: Any, scale: str) -> Table:
             *class_labels(record, len(labels)).items(),
             ("contrast", labels * outputs),
         ]
-        keys.append(pd.concat([pd.Series(values, name=heading) for heading, values in columns], axis=1))
+        keys.append(estimate_frame(columns))
     estimate, error, df, estimability = map(np.concatenate, zip(*results, strict=True))
     numbers = pd.DataFrame({"estimate": estimate, "std_error": error, **_tests(estimate, error, df, ratio)})
 

@@ -21,6 +21,7 @@ from glmkit.inference.effects.delta import (
     Prediction,
     class_labels,
     diverging_share,
+    estimate_frame,
     inference_notes,
 )
 from glmkit.inference.effects.grid import BalancedGrid, setting
@@ -179,7 +180,7 @@ def marginal_means(record: Record, by: Any, at: Any, averaged_over: str) -> Marg
     classes = Axis(response.name, list(response.labels), False) if record.response.by_class else None
     drawn = np.array([estimate, low, high]).reshape(3, -1, *shape)
     return MarginalMeans(
-        pd.concat([pd.Series(values, name=heading) for heading, values in columns], axis=1),
+        estimate_frame(columns),
         [f"Marginal means: the {outcome}, with 95% intervals", ""],
         ["", *notes, *inference_notes(record, estimability)],
         Dependence(drawn, axes, classes, "Probability" if classes else outcome[0].upper() + outcome[1:]),

@@ -5,7 +5,6 @@ import re
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from glmkit.arrays import Array, quietly
 from glmkit.covariance.covariance import two_sided
@@ -17,6 +16,7 @@ from glmkit.inference.effects.delta import (
     aliased_share,
     class_labels,
     diverging_share,
+    estimate_frame,
     inference_notes,
 )
 from glmkit.inference.effects.grid import BalancedGrid
@@ -54,12 +54,8 @@ def _differences(record: Record, gradient: Array, offset: Array, first: Array, s
     df = np.concatenate(
         [record.covariance.df_of(gradient[i + 1 :] - gradient[i]) for i in range(len(gradient))]
     )
-    return [
-        np.where(estimability, np.nan, values[first] - values[second]),
-        np.where(estimability, np.nan, errors),
-        df,
-        estimability,
-    ]
+    numbers = np.where(estimability, np.nan, [values[first] - values[second], errors])
+    return [*numbers, df, estimability]
 
 
 def _adjusted(statistic: Array, df: Array, adjust: str, count: int) -> Array:
@@ -127,10 +123,5 @@ def pairwise(record: Record, factor: Any, adjust: str) -> Table:
     using = set(population.using([name]))
     if any(using.intersection(term) and population.sources(term) != [name] for term in record.formula.terms):
         notes.append(f"{name} is part of an interaction, so these differences vary with other variables.")
-    return Table(
-        pd.concat([pd.Series(values, name=heading) for heading, values in columns], axis=1),
-        title=[f"Pairwise differences between the levels of {name}, on the {scale} scale", ""],
-        notes=["", *notes],
-        digits=4,
-        index=False,
-    )
+    title = [f"Pairwise differences between the levels of {name}, on the {scale} scale", ""]
+    return Table(estimate_frame(columns), title=title, notes=["", *notes], digits=4, index=False)

@@ -84,11 +84,7 @@ def export(record: Record, least_squares: bool = False) -> Any:
     from statsmodels.regression import linear_model as lm
 
     verb, solution = "to_statsmodels()", record.require("standard errors", "to_statsmodels()").solution
-    if (
-        record.likelihood.unpenalised() is not record.likelihood
-        or solution.divergence is not None
-        or not solution.rank
-    ):
+    if record.likelihood.is_penalised or solution.divergence is not None or not solution.rank:
         raise NotAvailableError(
             "statsmodels cannot hold a Firth fit, a separated one or one without coefficients."
         )
@@ -96,11 +92,8 @@ def export(record: Record, least_squares: bool = False) -> Any:
     outcome, ones = rows.outcome, np.ones(rows.size)
     x = pd.DataFrame(rows.design.matrix()[kept].T, index, np.array(record.names)[kept])
     y = pd.Series(outcome.y, index, name=record.response.name)
-    weights, params, unscaled = (
-        outcome.prior * ones,
-        solution.params[kept],
-        solution.root[kept] @ solution.root[kept].T,
-    )
+    weights, params = outcome.prior * ones, solution.params[kept]
+    unscaled = solution.root[kept] @ solution.root[kept].T
     if least_squares and outcome.offset is None and outcome.frequencies is None:
         model = lm.OLS(y, x) if outcome.weights is None else lm.WLS(y, x, weights)
         model.fit(method="qr")  # leaves in the model what influence and sandwich errors need

@@ -48,16 +48,5 @@ def glm_row_measures(record: Record, verb: str) -> RowMeasures:
     if not (isinstance(family, Binomial | Poisson) and family.fixed_dispersion):
         student /= sigma
     cooks = std_pearson**2 * leverage / (rest * solution.rank)
-    return RowMeasures(
-        link,
-        leverage,
-        deviance,
-        pearson,
-        deviance / scale,
-        std_pearson,
-        cooks,
-        sigma,
-        student,
-        deviance,
-        False,
-    )
+    scaled = deviance / scale, std_pearson
+    return RowMeasures(link, leverage, deviance, pearson, *scaled, cooks, sigma, student, deviance, False)

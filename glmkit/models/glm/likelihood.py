@@ -91,15 +91,12 @@ class GlmLikelihood(RowLikelihood):
             change, promise = self._trial_moves(block, eta, variance, unit)
             moves, rows = np.nonzero(promise > 0)
             best = np.argsort(-promise[moves, rows], kind="stable")[:_MOST_MOVES]
-            return [
-                (
-                    promise[move, row],
-                    block.x.transposed(1.0 * (np.arange(len(eta)) == row))
-                    * change[move, row]
-                    / variance[row],
-                )
-                for move, row in zip(moves[best], rows[best], strict=True)
-            ]
+            shifts = (change / variance)[moves[best], rows[best], None] * (
+                rows[best, None] == np.arange(len(eta))
+            )
+            return list(
+                zip(promise[moves, rows][best], block.x.transposed(shifts) if len(best) else (), strict=True)
+            )
 
         found = sorted(problem.reduce(promising), key=lambda pair: -pair[0])[:_MOST_MOVES]
         return (params + unit * root @ (shift @ root) for _, shift in found)

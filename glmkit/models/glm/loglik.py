@@ -12,19 +12,11 @@ from glmkit.families import Binomial, Family, Gaussian
 @quietly
 def deviance_about_the_mean(rows: Rows, family: Family) -> float:
     """Small data are summed in extended precision, as R sums, so that a tie in the last digit prints alike."""
-    y, weights, precision = (
-        rows.outcome.y,
-        rows.outcome.weights,
-        np.longdouble if rows.size <= SMALL_ROWS else float,
-    )
-    mean = (
-        float(weighted(y, weights).sum(dtype=precision)) / rows.totals[1]
-        if rows.layout.intercept
-        else family.link.inverse(0.0)
-    )
-    low, high = family.means
-    if mean < low or mean > high:  # the link cannot reach the mean response
-        mean = min(max(mean, low), high)
+    y, weights = rows.outcome.y, rows.outcome.weights
+    precision = np.longdouble if rows.size <= SMALL_ROWS else float
+    mean = float(weighted(y, weights).sum(dtype=precision)) / rows.totals[1]
+    mean = mean if rows.layout.intercept else family.link.inverse(0.0)
+    mean = min(max(mean, family.means[0]), family.means[1])  # the link may not reach the mean response
     if isinstance(family, Binomial) and rows.outcome.binary:
         events = total(y, weights)
         y, weights = np.array([0.0, 1.0]), np.array([rows.totals[1] - events, events])

@@ -62,12 +62,9 @@ class Glm(Model):
         if "family" not in arguments and "link" not in arguments:
             return self.family, self.link_given
         link = arguments.pop("link", self.family.link if self.link_given else None)
-        family = (
-            arguments.pop("family")
-            if "family" in arguments
-            else self.family.with_link(self.family.default_link)
-        )
-        return as_family(family, link), link is not None
+        if "family" not in arguments:
+            arguments["family"] = self.family.with_link(self.family.default_link)
+        return as_family(arguments.pop("family"), link), link is not None
 
     def configured(self, arguments: dict[str, Any]) -> Model:
         check_choice("method", method := arguments.pop("method", self.method), ("ml", "firth"))
@@ -125,14 +122,10 @@ class Glm(Model):
             return 1.0 if self.family.fixed_dispersion else math.nan
         if type(self.family) is Gaussian and self.family.link.name == "identity":
             return record.deviance / record.df_resid
-        likelihood, params, weights_at = (
-            GlmLikelihood(self.family),
-            record.solution.params,
-            record.solution.weights_at,
-        )
+        likelihood, solution = GlmLikelihood(self.family), record.solution
 
         def on_block(block: Block) -> float:
-            residuals, weights = likelihood.working(block, params, weights_at)
+            residuals, weights = likelihood.working(block, solution.params, solution.weights_at)
             return float(total(residuals * residuals, weights))
 
         return record.source.reduce(on_block) / record.df_resid

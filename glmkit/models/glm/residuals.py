@@ -21,11 +21,8 @@ def block_residuals(block: Block, family: Family, params: Array, kind: str) -> A
     if kind == "response":
         return np.asarray(difference)
     if kind == "deviance":
-        return np.asarray(
-            np.copysign(
-                np.sqrt(np.maximum(family.row_deviance(outcome.y, eta), 0) * outcome.prior), difference
-            )
-        )
+        squares = np.maximum(family.row_deviance(outcome.y, eta), 0) * outcome.prior
+        return np.asarray(np.copysign(np.sqrt(squares), difference))
     _, score, weights = family.derivatives(Observed(outcome.y), eta)
     scaled = np.divide(score, weights, out=np.zeros_like(score), where=weights > 0)
     return scaled if kind == "working" else np.copysign(scaled * np.sqrt(weights * outcome.prior), difference)

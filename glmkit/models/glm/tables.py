@@ -1,5 +1,6 @@
 """What a GLM prints, and its F tests."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -38,11 +39,8 @@ class GlmPrintout(Printout):
     def residuals(self) -> list[str]:
         record, heading = self.record, self.residual_heading()
         if not record.df_resid:
-            return [
-                heading,
-                f"ALL {count_text(record.nobs)} residuals are 0: no residual degrees of freedom!",
-                "",
-            ]
+            line = f"ALL {count_text(record.nobs)} residuals are 0: no residual degrees of freedom!"
+            return [heading, line, ""]
         names, values = ["Min", "1Q", "Median", "3Q", "Max"], zap_small(residual_quartiles(record), 5)
         if record.df_resid <= 5 and record.training and record.training.frame:  # so few are listed in full
             names, values = list(record.index("summary()")), self.listed_residuals()
@@ -74,11 +72,8 @@ class GlmTests(Tests):
     def sums_of_squares(self, pairs: NestedPairs) -> Columns:
         """As in car, the scale is Pearson's χ² at the estimates, even of a family that fixes the dispersion."""
         family, params, df = self.record.family, self.record.solution.params, self.record.df_resid
-        squares = self.record.source.reduce(
-            lambda block: float(
-                np.sum(block_residuals(block, family, params, "pearson") ** 2 * block.outcome.counts)
-            )
-        )
+        pearson = functools.partial(block_residuals, family=family, params=params, kind="pearson")
+        squares = self.record.source.reduce(lambda block: np.sum(pearson(block) ** 2 * block.outcome.counts))
         columns = {
             "Sum Sq": np.r_[np.where(pairs.df > 0, pairs.change, np.nan), squares],
             "Df": np.r_[pairs.df, df],

@@ -26,11 +26,8 @@ class Lm(Glm):
         return repr(self.family) == repr(Gaussian())
 
     def row_measures(self, record: Record, verb: str) -> RowMeasures:
-        return (
-            super()
-            .row_measures(record, verb)
-            ._replace(usual=self.residuals(record, "response", None), normal=True)
-        )
+        plain = self.residuals(record, "response", None)
+        return super().row_measures(record, verb)._replace(usual=plain, normal=True)
 
     def to_statsmodels(self, record: Record) -> Any:
         return export(record, least_squares=True)

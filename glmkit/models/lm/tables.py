@@ -114,12 +114,8 @@ class LmTests(GlmTests):
         return self.table(self.sums_of_squares(pairs), [*labels, "Residuals"], title, pairs.failed(labels))
 
     def candidates(self, df: Array, deviance: Array, criterion: Array) -> Columns:
-        return {
-            "Df": df,
-            "Sum of Sq": np.abs(deviance - deviance[0]) + 0 * df,
-            "RSS": deviance,
-            "AIC": criterion,
-        }
+        change = np.abs(deviance - deviance[0]) + 0 * df
+        return {"Df": df, "Sum of Sq": change, "RSS": deviance, "AIC": criterion}
 
     def single_term_tests(self, pairs: NestedPairs) -> Columns:
         return {

@@ -46,12 +46,8 @@ class NegativeBinomialPrintout(GlmPrintout):
             return lines
         error = model.theta * model.log_theta_error
         places = max(2 - int(np.floor(np.log10(error))), 0) if 0 < error < np.inf else 3
-        lines += [
-            "",
-            "",
-            f"{'Theta':>19}:  {model.theta:.{places}f}",
-            f"{'Std. Err.':>19}:  {error:.{places}f}",
-        ]
+        lines += ["", "", f"{'Theta':>19}:  {model.theta:.{places}f}"]
+        lines += [f"{'Std. Err.':>19}:  {error:.{places}f}"]
         return [*lines, "", f" 2 x log-likelihood:  {round(2 * self.record.llf, 3):.{max(places, 3)}f}"]
 
 

@@ -70,22 +70,16 @@ class OrdinalLikelihood(ClassLikelihood):
         if not with_information:
             return -2 * total(log_chance, weights), score, None
         density_slope = DENSITY_SLOPES[self.link.name]
-        on_upper, on_lower, across = (
-            upper * (upper - density_slope(cuts[0])),
-            lower * (lower + density_slope(cuts[1])),
-            -upper * lower,
-        )
+        on_upper, across = upper * (upper - density_slope(cuts[0])), -upper * lower
+        on_lower = lower * (lower + density_slope(cuts[1]))
         between = (at_upper @ across)[1:]
         corner = (
             np.diag(at_upper @ on_upper + at_lower @ on_lower) + np.diag(between, 1) + np.diag(between, -1)
         )
         cross = -(at_upper * (on_upper + across) + at_lower * (on_lower + across))
         gram = block.x.gram(weighted(on_upper + on_lower + 2 * across, weights), signed=True)
-        return (
-            -2 * total(log_chance, weights),
-            score,
-            assemble(block, 1, lambda a, b: gram, cross[None], corner),
-        )
+        information = assemble(block, 1, lambda a, b: gram, cross[None], corner)
+        return -2 * total(log_chance, weights), score, information
 
     def null_start(self, source: Source) -> Array:
         count, offset = source.over_outcomes(

@@ -47,11 +47,8 @@ class OrdinalPrintout(ClassPrintout):
         return [f"Order: {' < '.join(self.record.response.labels)}. A positive slope favours later classes."]
 
     def estimate_lines(self) -> list[str]:
-        names, estimates, count = (
-            self.record.names,
-            self.record.estimates[self.record.shown],
-            self.slope_count,
-        )
+        names, count = self.record.names, self.slope_count
+        estimates = self.record.estimates[self.record.shown]
         slopes = (
             ["Coefficients:", named_values(names[:count], estimates[:count], 7, 1)]
             if count

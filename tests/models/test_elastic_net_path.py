@@ -13,7 +13,7 @@ from glmkit.families.family import Observed
 from glmkit.models.elastic_net.path import ElasticNet
 from glmkit.plots.paths import plot_paths, plot_validation
 
-GLMNET = json.loads((Path(__file__).parent / "reference" / "penalised.json").read_text())
+GLMNET = json.loads((Path(__file__).parents[1] / "reference" / "penalised.json").read_text())
 MEANS = {"gaussian": lambda eta: eta, "binomial": lambda eta: (1 + np.tanh(eta / 2)) / 2, "poisson": np.exp}
 
 

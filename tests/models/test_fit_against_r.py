@@ -10,7 +10,7 @@ import pytest
 
 import glmkit as gk
 
-REFERENCE = json.loads((Path(__file__).parent / "reference" / "models.json").read_text())
+REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "models.json").read_text())
 DATA, NEW = (pd.DataFrame(REFERENCE[name]).rename(lambda row: row + 1) for name in ("data", "new"))
 OTHERS = REFERENCE["others"]
 

@@ -12,7 +12,7 @@ from glmkit.errors import DataError, DataWarning, GlmkitError
 from glmkit.evaluation.roc import Roc, fold_auc, roc
 from glmkit.plots import classification, style
 
-R = json.loads((Path(__file__).parent / "reference/prediction.json").read_text())["roc"]
+R = json.loads((Path(__file__).parents[1] / "reference/prediction.json").read_text())["roc"]
 Y, A, B = (pd.Series(R[1][name]) for name in "yab")
 
 

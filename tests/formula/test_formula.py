@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import glmkit as gk
 from glmkit.formula import terms
 
-R = json.loads((Path(__file__).parent / "reference" / "formula.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "reference" / "formula.json").read_text())
 TRAIN, NEW = pd.DataFrame(R["train"]), pd.DataFrame(R["new"])
 FULL = TRAIN.dropna().astype({"b": bool})
 

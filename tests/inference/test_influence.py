@@ -11,7 +11,7 @@ import glmkit as gk
 from glmkit.plots.diagnostics import trend
 
 matplotlib.use("agg")
-R = json.loads((Path(__file__).parent / "reference" / "diagnostics.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "reference" / "diagnostics.json").read_text())
 CARS, BIRTHS, TITANIC = map(gk.datasets.load, ("mtcars", "birthwt", "titanic"))
 
 

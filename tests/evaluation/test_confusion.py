@@ -11,7 +11,7 @@ from sklearn import metrics as sk
 from glmkit.errors import DataError, DataWarning
 from glmkit.evaluation.confusion import ConfusionMatrix, confusion_matrix, count_tables, table_metrics
 
-R = json.loads((Path(__file__).parent / "reference/prediction.json").read_text())["confusion"]
+R = json.loads((Path(__file__).parents[1] / "reference/prediction.json").read_text())["confusion"]
 ACTUAL, PREDICTED = [0, 0, 0, 1, 1, 1, 1], [0, 0, 1, 0, 1, 1, 1]
 COUNTS = [[2, 1], [1, 3]]
 

@@ -8,7 +8,7 @@ import pytest
 from glmkit.report.numbers import format_column, format_number, format_pvalues, zap_small
 from glmkit.report.table import Table, named_values
 
-R = json.loads((Path(__file__).parent / "reference/formats.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "reference/formats.json").read_text())
 
 
 def floats(texts):

@@ -12,7 +12,7 @@ from glmkit.evaluation.predictors import plot_predictors
 from glmkit.evaluation.screen import screen
 from glmkit.plots.exploration import smooth_trend
 
-R = json.loads((Path(__file__).parent / "reference/prediction.json").read_text())["variance"]
+R = json.loads((Path(__file__).parents[1] / "reference/prediction.json").read_text())["variance"]
 TITANIC = datasets.load("titanic")
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import glmkit as gk
 from glmkit.formula.values import label
 
-REFERENCE = json.loads((Path(__file__).parent / "reference" / "effects.json").read_text())
+REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "effects.json").read_text())
 CASES = REFERENCE["cases"]
 
 

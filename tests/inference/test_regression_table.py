@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import glmkit as gk
 
-R = json.loads((Path(__file__).parent / "reference" / "diagnostics.json").read_text())["paper"]
+R = json.loads((Path(__file__).parents[1] / "reference" / "diagnostics.json").read_text())["paper"]
 BIRTHS = gk.datasets.load("birthwt")
 CRUDE = gk.glm("low ~ smoke + factor(race)", BIRTHS, "binomial")
 

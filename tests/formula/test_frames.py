@@ -148,3 +148,10 @@ def test_folds_and_partitions_know_the_zone():
     plain = gk.glm("y ~ factor(t)", dd.from_pandas(data, 10))
     assert_allclose(plain.predict(data), data.groupby("t").y.transform("mean"))
     assert plain.params.index[1] == "factor(t)2020-03-29"
+
+
+def test_pandas_still_gives_a_column_without_building_a_series():
+    """The one private call, which saves a fifth of a small fit."""
+    frame = pd.DataFrame({"x": [1.5, 2.5], "g": pd.Categorical(["a", "b"])})
+    assert np.shares_memory(frame._get_column_array(0), frame["x"].to_numpy())
+    assert frame._get_column_array(1).equals(frame["g"].array)

@@ -8,7 +8,7 @@ from matplotlib import pyplot
 
 import glmkit as gk
 
-CASES = json.loads((Path(__file__).parent / "reference" / "elastic_net.json").read_text())
+CASES = json.loads((Path(__file__).parents[1] / "reference" / "elastic_net.json").read_text())
 CARS = gk.datasets.load("mtcars")
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import glmkit as gk
 
-REFERENCE = json.loads((Path(__file__).parent / "reference" / "step.json").read_text())
+REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "step.json").read_text())
 DATA = pd.DataFrame(REFERENCE["data"])
 
 

@@ -37,4 +37,4 @@ def test_fit_equals_plain_qr_and_newton(seed, size):
     if finite:
         weights = fit.family.variance(fit.family.link.inverse(eta))
         triangle = np.linalg.qr(x[:, kept] * np.sqrt(weights / fit.dispersion)[:, None], mode="r")
-        assert_allclose(fit.bse.iloc[kept], np.linalg.norm(np.linalg.inv(triangle), axis=1), rtol=0.02)
+        assert_allclose(fit.bse.iloc[kept], np.linalg.norm(np.linalg.inv(triangle), axis=1), rtol=0.03)

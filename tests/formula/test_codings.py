@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import glmkit as gk
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 R = json.loads((HERE / "reference" / "codings.json").read_text())
 RELEASED = json.loads((HERE / "saved" / "codings-expected.json").read_text())
 TREND = [[-1], [0], [1]]

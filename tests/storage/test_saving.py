@@ -15,7 +15,7 @@ from saved_models import FUNCTIONS, MODELS, calls, fitted, mutated, outcome, rew
 import glmkit as gk
 
 DATA, NEW = sample(), sample(40, seed=1)
-SAVED = Path(__file__).parent / "saved"
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 @pytest.fixture
