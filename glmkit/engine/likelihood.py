@@ -218,9 +218,8 @@ class Likelihood(ABC):
     def split(self, params: Array) -> tuple[Array, Array]:
         """The coefficients as (..., predictors, columns), and the extras."""
         size = params.shape[-1] - self.extras
-        return params[..., :size].reshape(
-            *params.shape[:-1], self.predictors, size // self.predictors
-        ), params[..., size:]
+        shape = *params.shape[:-1], self.predictors, size // self.predictors
+        return params[..., :size].reshape(shape), params[..., size:]
 
     def parameters(self, columns: Array) -> Array:
         """Which parameters a model with these design columns has."""
@@ -277,10 +276,8 @@ class RowLikelihood(Likelihood):
         return np.zeros(source.layout.width)
 
     def margins(self, block: Block, params: Array) -> list[Margin]:
-        sides, score = (
-            self.perfect_sides(block.outcome.y),
-            self.row_scores(block, params, params).predictors[0],
-        )
+        sides = self.perfect_sides(block.outcome.y)
+        score = self.row_scores(block, params, params).predictors[0]
         suspect = (sides != 0) & (np.abs(score) < NEARLY_CERTAIN * self.rank_weights(block.outcome))
         return [Margin(Directions.of_design(block, np.where(suspect, sides, 1.0)), suspect | True, suspect)]
 

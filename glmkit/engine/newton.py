@@ -181,10 +181,8 @@ class _Newton:
             inverse = invert(point.information, problem.free)
             if self.curvature == "observed" and not inverse.definite:
                 inverse = invert(problem.information(point.params), problem.free)
-            self.bfgs, self.noise = (
-                _LimitedMemoryBfgs(inverse, []),
-                rounding_noise(point.params, point.information),
-            )
+            self.bfgs = _LimitedMemoryBfgs(inverse, [])
+            self.noise = rounding_noise(point.params, point.information)
         self.exact = point.information is not None or self.information_holds
         self.step, self.unit = self.bfgs.solve(point.score), problem.unit(point.deviance)
         previous, self.decrement = self.decrement, float(self.step @ point.score)
@@ -220,11 +218,8 @@ class _Newton:
         scaled = self.decrement / max(self.unit, 1e-300)
         if scaled * (shrink or 0.01) ** 2 > _LAST_STEP:
             return False
-        movement = (
-            math.sqrt(scaled) / 30
-            if self.sample is None
-            else self.sample.movement(self.point.params, self.step)
-        )
+        sample, params = self.sample, self.point.params
+        movement = math.sqrt(scaled) / 30 if sample is None else sample.movement(params, self.step)
         return movement * (movement / 2 if shrink is None else shrink) < 0.7 * _AT_REST
 
     def next_curvature(self) -> Curvature:
@@ -232,12 +227,8 @@ class _Newton:
         fresh = self.point.information is not None
         # A slow step that led to a fresh information says nothing against that information.
         slow = self.rate > SLOW_RATE and (self.was_fresh or not fresh) and self.steps > 0
-        if (
-            slow
-            and self.exact
-            and not self.likelihood.canonical
-            and self.decrement < 10 * self.unit * len(self.step)
-        ):
+        near = self.decrement < 10 * self.unit * len(self.step)
+        if slow and near and self.exact and not self.likelihood.canonical:
             self.curvature = "observed"  # scoring creeps when the model fits badly
         self.was_fresh = fresh
         if self.information_holds:

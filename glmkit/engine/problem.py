@@ -112,10 +112,7 @@ class Problem:
             sums = self.reduce(lambda block: likelihood.evaluate(block, params, curvature))
         else:
             sums, arrival = self.reduce(
-                lambda block: (
-                    likelihood.evaluate(block, params, curvature),
-                    likelihood.movement(block, params, step),
-                ),
+                lambda b: (likelihood.evaluate(b, params, curvature), likelihood.movement(b, params, step)),
                 lambda left, right: (add(left[0], right[0]), max(left[1], right[1])),
             )
         deviance, score, information = likelihood.completed(self.reduce, params, sums)

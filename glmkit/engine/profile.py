@@ -109,10 +109,8 @@ def _conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Solutio
     """The problem and its exact least in a well-conditioned basis, and the map back to the design's."""
     lift = np.eye(len(solution.params))
     if solution.ill_conditioned and (basis_change := conditioning_basis(problem, solution.params)):
-        problem, lift = (
-            replace(problem, basis_change=basis_change),
-            problem.likelihood.lift(basis_change.matrix()),
-        )
+        problem = replace(problem, basis_change=basis_change)
+        lift = problem.likelihood.lift(basis_change.matrix())
         params, root = (np.linalg.solve(lift, part) for part in (solution.params, solution.root))
         solution = replace(solution, params=params, root=root)
     # R's stopping rule can leave the deviance a little above its least.

@@ -150,9 +150,8 @@ class Rows:
     @cached_property
     def totals(self) -> tuple[float, float]:
         counts, weights = self.outcome.frequencies, self.outcome.weights
-        return float(self.size if counts is None else counts.sum()), float(
-            self.size if weights is None else weights.sum()
-        )
+        count, weight = (float(self.size if own is None else own.sum()) for own in (counts, weights))
+        return count, weight
 
     @cached_property
     def _pieces(self) -> list[tuple[slice, Outcome]]:

@@ -115,11 +115,9 @@ def _maximise_small(
     reached: Optimum | tuple[Point, int] | None
     if start is not None and (point := problem.evaluate(start)).valid:
         _check(problem, point.information, analysed)
-        reached = (
-            fisher_scoring(problem, point, math.inf, controls.tolerance, controls.budget, 0)
-            if like_r
-            else (point, 0)
-        )
+        reached = point, 0
+        if like_r:
+            reached = fisher_scoring(problem, point, math.inf, controls.tolerance, controls.budget, 0)
     else:
         reached = _like_r(problem, controls, analysed) if like_r else None
     if isinstance(reached, Optimum):
@@ -228,9 +226,8 @@ def _reconditioned(result: _Result, budget: int) -> _Result:
     other = _diagnose_nonconvergence(rebased, again, budget)
     if not other.optimum.deviance <= optimum.deviance + SAME_DEVIANCE * problem.unit(optimum.deviance):
         return result
-    return replace(
-        other, optimum=replace(other.optimum, iterations=optimum.iterations + other.optimum.iterations)
-    )
+    steps = optimum.iterations + other.optimum.iterations
+    return replace(other, optimum=replace(other.optimum, iterations=steps))
 
 
 def _finish(problem: Problem, optimum: Optimum, budget: int) -> _Result:

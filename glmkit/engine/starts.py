@@ -157,21 +157,19 @@ def without_far_rows(problem: Problem, held: Array) -> list[Array]:
     size = problem.source.size
     columns = likelihood.columns(free) & ~problem.source.layout.factor_columns
 
+    def leverages(rows: Rows) -> Array:
+        gram = rows.reduce(lambda block: block.x.gram(np.ones(len(block.outcome.y))))
+        form = QuadraticForm(invert(gram, columns).root)
+        return rows.per_row(lambda block: form.through_root(block.x))
+
     def fit(rows: Rows) -> list[Array]:
         for _ in range(3):  # the farthest rows hide the next
-            root = invert(
-                rows.reduce(lambda block: block.x.gram(np.ones(len(block.outcome.y)))), columns
-            ).root
-            leverage = rows.per_row(lambda block, root=root: QuadraticForm(root).through_root(block.x))  # type: ignore[misc]
-            if (
-                not (far := leverage > min(0.5, _FAR_LEVERAGE * columns.sum() / rows.size)).any()
-                or far.mean() > 0.2
-            ):
+            far = leverages(rows) > min(0.5, _FAR_LEVERAGE * columns.sum() / rows.size)
+            if not 0 < far.mean() <= 0.2:
                 break
             rows = rows.take(np.flatnonzero(~far))
-        return (
-            [rough_maximum(Problem(rows, likelihood, free, basis_change), held)] if rows.size < size else []
-        )
+        inner = Problem(rows, likelihood, free, basis_change)
+        return [rough_maximum(inner, held)] if rows.size < size else []
 
     return problem.source.on_sample(max(4000, 40 * len(free)), fit) or []
 

@@ -96,9 +96,8 @@ def encode_new(
     data = data if isinstance(data, Snapshot) else Snapshot.of(data)
     request = recipe.request.for_new_rows(response)
     if offset is not None:
-        node, data = role_node(
-            "offset", np.full(len(data), offset) if isinstance(offset, Real) else offset, data
-        )
+        offset = np.full(len(data), offset) if isinstance(offset, Real) else offset
+        node, data = role_node("offset", offset, data)
         request = replace(request, offset=node)
     if request.offset and request.offset.text == "(offset)" and "(offset)" not in data:
         raise DataError(
@@ -210,16 +209,14 @@ def _terms(record: Record, new: NewRows, se_fit: bool) -> pd.DataFrame:
     own_params = members * params
     shares = framed(new.rows.per_row(lambda b: b.x.times(own_params) - (own_params @ centres)[:, None]))
     if se_fit:
-        roots = [
-            np.linalg.qr(record.covariance.root[own].T, mode="r") @ np.eye(len(params))[own]
-            for own in members
-        ]
-        errors = new.rows.per_row(
-            lambda block: np.array(
-                [np.linalg.norm(block.x.times(r) - (r @ centres)[:, None], axis=0) for r in roots]
-            ).reshape(count, len(block.outcome.y))
-        )
-        shares = pd.concat({"fit": shares, "se_fit": framed(errors)}, axis=1)
+        root, unit = record.covariance.root, np.eye(len(params))
+        roots = [np.linalg.qr(root[own].T, mode="r") @ unit[own] for own in members]
+
+        def errors(block: Block) -> Array:
+            each = [np.linalg.norm(block.x.times(r) - (r @ centres)[:, None], axis=0) for r in roots]
+            return np.reshape(each, (count, len(block.outcome.y)))
+
+        shares = pd.concat({"fit": shares, "se_fit": framed(new.rows.per_row(errors))}, axis=1)
     shares.attrs["constant"] = float(params @ centres)
     return shares
 
@@ -318,11 +315,10 @@ def predict(
     if is_dask(data):
         options: dict[str, Any] = {"se_fit": se_fit, "interval": interval, "level": level}
         return _lazily(record, data, type=kind, threshold=threshold, offset=offset, unseen=unseen, **options)
-    new = (
-        training_rows(record, "predict() without data")
-        if data is None
-        else encode_new(record.recipe, record.coding, data, offset=offset, unseen=unseen)
-    )
+    if data is None:
+        new = training_rows(record, "predict() without data")
+    else:
+        new = encode_new(record.recipe, record.coding, data, offset=offset, unseen=unseen)
     if kind == "terms":
         return _terms(record, new, se_fit)
     if se_fit or interval:
@@ -334,6 +330,5 @@ def predict(
         return _classes(record, new, values, threshold)
     if len(values) == 1 and model.parts(record.coding) == ("",):
         return pd.Series(new.spread(values[0]), new.index, copy=False)
-    return pd.DataFrame(
-        new.spread(values).T, new.index, list(record.response.values[-len(values) :]), copy=False
-    )
+    classes = list(record.response.values[-len(values) :])
+    return pd.DataFrame(new.spread(values).T, new.index, classes, copy=False)

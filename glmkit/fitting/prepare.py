@@ -11,12 +11,7 @@ from glmkit.fitting.dask.learning import learn_from_partitions
 from glmkit.fitting.dask.partitions import Partitioned
 from glmkit.fitting.dask.rows import DaskRows
 from glmkit.fitting.recipe import Recipe
-from glmkit.fitting.response import (
-    Response,
-    describe_response,
-    read_outcome,
-    with_class_weights,
-)
+from glmkit.fitting.response import Response, describe_response, read_outcome, with_class_weights
 from glmkit.formula.design import Design, conform
 from glmkit.formula.frame import Frame, FrameSummary, build_frame
 from glmkit.formula.layout import Layout, describe_variables, lay_out
@@ -76,11 +71,8 @@ def _encode_partition(recipe: Recipe, coding: Coding, layout: Layout, frame: Fra
 
 def _frame(recipe: Recipe, data: Snapshot, transforms: TransformState) -> Frame:
     frame, response = build_frame(recipe.request, data, transforms), recipe.formula.response
-    if (
-        recipe.model.response_kind != "numbers"
-        and response
-        and not isinstance(value := frame.values[response.text], Matrix)
-    ):
+    by_class = recipe.model.response_kind != "numbers"
+    if by_class and response and not isinstance(value := frame.values[response.text], Matrix):
         frame.values[response.text] = as_factor(value)
     return frame
 

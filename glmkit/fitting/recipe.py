@@ -157,9 +157,7 @@ def _same_rows(old: Snapshot, new: Snapshot, rows: Array | None) -> bool:
     agreed = []
     for name in [name for name in old.columns if name in new.columns][:30]:
         before, after = old.frame[old.columns[name]], new.frame[new.columns[name]]
-        if len(before) and not before.iloc[1:].array.equals(
-            before.iloc[:-1].array
-        ):  # a constant shows nothing
+        if not before.array[1:].equals(before.array[:-1]):  # a constant shows nothing
             agreed.append((before if rows is None else before.iloc[rows]).array.equals(after.array))
     return 2 * sum(agreed) >= len(agreed)
 

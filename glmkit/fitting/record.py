@@ -124,9 +124,8 @@ class Record:
     def estimates(self) -> Array:
         """All parameters: NaN where aliased, and ±inf or NaN where they diverge."""
         divergence = self.solution.divergence
-        return np.where(
-            self.finite, self.solution.params, np.nan if divergence is None else divergence.signs * np.inf
-        )
+        limits = np.nan if divergence is None else divergence.signs * np.inf
+        return np.where(self.finite, self.solution.params, limits)
 
     @cached_property
     def covariance(self) -> Covariance:

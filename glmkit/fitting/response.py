@@ -16,15 +16,7 @@ from glmkit.formula.frame import Frame, FrameSummary
 from glmkit.formula.layout import used_levels
 from glmkit.formula.limits import check_limit
 from glmkit.formula.syntax import Node
-from glmkit.formula.values import (
-    Factor,
-    Logical,
-    Matrix,
-    Value,
-    as_factor,
-    as_number,
-    label,
-)
+from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, as_number, label
 
 if TYPE_CHECKING:
     from glmkit.fitting.model import Model
@@ -114,9 +106,8 @@ def describe_response(model: "Model", node: Node, summary: FrameSummary) -> Resp
 def with_class_weights(response: Response, chosen: str | Mapping[Any, float], totals: Array) -> Response:
     """`totals` is the weight in each class. Balanced weights equalise them, and keep their sum."""
     if isinstance(chosen, str):
-        return replace(
-            response, class_weights=tuple((totals.mean() / np.where(totals > 0, totals, 1)).tolist())
-        )
+        balanced = totals.mean() / np.where(totals > 0, totals, 1)
+        return replace(response, class_weights=tuple(balanced.tolist()))
     weights = [1.0] * len(response.labels)
     for key, weight in chosen.items():
         check_number(f"class_weight[{key!r}]", weight, 0)
@@ -155,11 +146,8 @@ def _check_range(family: Family, name: str, y: Array, frame: Frame) -> None:
     if (low <= least and most <= high) if family.includes_ends else (low < least and most < high):
         return
     at = int(y.argmax() if most >= high and least >= low else y.argmin())
-    needs = (
-        f"between {low:g} and {high:g}"
-        if math.isfinite(high)
-        else f"{'of at least' if family.includes_ends else 'above'} {low:g}"
-    )
+    above = "of at least" if family.includes_ends else "above"
+    needs = f"between {low:g} and {high:g}" if math.isfinite(high) else f"{above} {low:g}"
     remedy = "Drop such rows, or choose another family"
     if isinstance(family, Binomial):
         remedy = f"Write cbind(successes, failures) for counts, or factor({name}) for two codes"

@@ -110,9 +110,7 @@ OF_A_LIKELIHOOD: tuple[Statistic[Any], ...] = (*OF_ANY_FIT, llf, llnull, dispers
 
 
 def column_totals(source: Source) -> Array:
-    return source.reduce(
-        lambda block: block.x.transposed(block.outcome.counts * np.ones(len(block.outcome.y)))
-    )
+    return source.reduce(lambda block: block.x.transposed(block.outcome.counts + 0.0 * block.outcome.y))
 
 
 @quietly

@@ -22,13 +22,7 @@ from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node, name_node, parse
 from glmkit.formula.terms import Formula
 from glmkit.storage import schema
-from glmkit.storage.values import (
-    read_constant,
-    read_contrast,
-    read_label,
-    require,
-    supplied,
-)
+from glmkit.storage.values import read_constant, read_contrast, read_label, require, supplied
 
 # A few bytes of a file can stand for much more in memory. These bound the cases where they do.
 # Their values are frozen in the file, and they only do arithmetic if update() calls them again.
@@ -101,10 +95,8 @@ def _layout(formula: Formula, saved: schema.Model) -> Layout:
         len(v.labels) ** 2 for v in listed.values() if v.contrast and v.contrast.scheme != "treatment"
     )
 
-    require(
-        cells <= _CONTRAST_CELLS + 2 * saved.estimates.root.size,
-        "a factor has too many levels for its contrasts",
-    )
+    most = _CONTRAST_CELLS + 2 * saved.estimates.root.size
+    require(cells <= most, "a factor has too many levels for its contrasts")
     layout = lay_out(formula, {name: _variable(name, variable) for name, variable in listed.items()})
     require(layout.width <= saved.estimates.values.size, "it has fewer coefficients than columns")
     characters = sum(map(len, saved.estimates.names))

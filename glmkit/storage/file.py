@@ -70,10 +70,8 @@ def save(record: Record, path: Any) -> None:
     own = {family.link.name: family.link, family.name: family, **record.recipe.request.bindings.functions}
     try:  # a file that could not be loaded is never written
         model = msgspec.to_builtins(content, enc_hook=write_array)
-        text = json.dumps(
-            {"format": FORMAT, "version": VERSION, "sha256": checksum(model), "model": model},
-            separators=(",", ":"),
-        )
+        envelope = {"format": FORMAT, "version": VERSION, "sha256": checksum(model), "model": model}
+        text = json.dumps(envelope, separators=(",", ":"))
         _read(model, own, [type(record.model)])
     except (ValueError, msgspec.ValidationError) as error:
         raise NotAvailableError(f"A model file cannot hold this fit: {error}. Use pickle instead.") from None

@@ -37,10 +37,8 @@ def _from_likelihood(model: dict[str, Any], old: dict[str, Any], method: str) ->
     else:
         call["family"]["name"], model["state"] = "categorical", {}
     if method == "firth":
-        call["model"], numbers["penalised_statistics"] = (
-            "firth",
-            [*old["firth_statistics"]["values"], old["firth_overall"]],
-        )
+        call["model"] = "firth"
+        numbers["penalised_statistics"] = [*old["firth_statistics"]["values"], old["firth_overall"]]
     if theta := old.get("theta"):
         call["family"] |= {"name": "poisson"} if theta["value"] == "Inf" else {"parameter": theta["value"]}
         error = write_number(float(np.linalg.norm(np.array(theta["root"]["values"], dtype=float))))
@@ -68,10 +66,8 @@ def _from_version_1(model: dict[str, Any]) -> None:
     Its polynomial contrasts are written out, and a date whose zone is not listed is read in UTC, as it was.
     """
     call, estimates, old = model["call"], model["estimates"], model.pop("inference")
-    for contrast in (
-        *call["contrasts"].values(),
-        *(v.get("contrast") for v in model["coding"]["variables"].values()),
-    ):
+    variables = model["coding"]["variables"].values()
+    for contrast in (*call["contrasts"].values(), *(variable.get("contrast") for variable in variables)):
         if contrast and contrast["scheme"] == "matrix":
             contrast["completed"] = True
     model["state"], method = {"link_given": call["family"].pop("link_given")}, call.pop("method")

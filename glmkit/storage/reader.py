@@ -42,10 +42,8 @@ def _divergence(saved: schema.Separation, count: int) -> Divergence:
 
 
 def _solution(saved: schema.Estimates, count: int, width: int) -> Solution:
-    params, root = (
-        shaped(saved.values, "the coefficients", count),
-        shaped(saved.root, "the covariance", count, None),
-    )
+    params = shaped(saved.values, "the coefficients", count)
+    root = shaped(saved.root, "the covariance", count, None)
     estimated, vectors, lengths = np.ones(count, dtype=bool), None, None
     if (aliasing := saved.aliasing) is not None:
         require(max(aliasing.positions, default=0) < count, "an aliased coefficient does not exist")
@@ -79,17 +77,13 @@ def _check_covariance(record: Record) -> None:
     held = solution.root.size + (0 if solution.divergence is None else solution.divergence.basis.size)
     held += 0 if solution.null_vectors is None else solution.null_vectors.size * record.likelihood.predictors
     require(count**2 <= 1_000_000 + 200 * held, "the covariance is too small for so many coefficients")
-    require(
-        solution.rank <= record.nobs * max(len(record.response.labels) - 1, 1) + 1,
-        "it has more coefficients than rows",
-    )
+    most = record.nobs * max(len(record.response.labels) - 1, 1) + 1
+    require(solution.rank <= most, "it has more coefficients than rows")
     require(not record.dispersion < 0, "the dispersion is negative")
     used = shaped(record.covariance.root, "the covariance", count, None, finite=False)
     variances, own = np.vecdot(solution.root, solution.root), solution.root[record.finite]
-    require(
-        np.isfinite(variances).all() and not np.isinf(np.vecdot(used, used)).any(),
-        "the covariance is not finite",
-    )
+    finite = np.isfinite(variances).all() and not np.isinf(np.vecdot(used, used)).any()
+    require(finite, "the covariance is not finite")
     rank = np.count_nonzero(np.diagonal(np.linalg.qr(own.T, mode="r")))
     require(rank == len(own) and variances[record.finite].all(), "the covariance is singular")
 
@@ -113,10 +107,8 @@ def read(saved: schema.Model, functions: Mapping[str, Any], built_in: Iterable[t
     width, parts, likelihood = coding.layout.width, model.parts(coding), model.likelihood(coding)
     # The parts' labels multiply the length of the names, so that is bounded before they are written out.
     least = width * sum(map(len, parts)) + (len(parts) - 1) * sum(map(len, coding.layout.names))
-    require(
-        least <= sum(map(len, names)) and list(model.names(coding)) == names,
-        "its coefficients are not those of its formula",
-    )
+    same = least <= sum(map(len, names)) and list(model.names(coding)) == names
+    require(same, "its coefficients are not those of its formula")
     solution = _solution(saved.estimates, width * likelihood.predictors + likelihood.extras, width)
     counts = RowCounts(rows.used, rows.dropped, dict(rows.missing), dict(rows.imputed))
     record = Record(recipe, coding, counts, model, solution, None)

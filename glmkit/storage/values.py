@@ -54,10 +54,8 @@ def read_array(_: Any, content: Any) -> Array:
     """The array that some content of a file stands for."""
     saved = msgspec.convert(content, schema.Numbers)
     count = len(saved.values)
-    require(
-        math.prod(saved.shape) == count and max(saved.shape, default=0) <= 10**5 + count,
-        "an array has the wrong size",
-    )
+    fits = math.prod(saved.shape) == count and max(saved.shape, default=0) <= 10**5 + count
+    require(fits, "an array has the wrong size")
     array = np.array(saved.values, dtype=float).reshape(saved.shape, order="F" if saved.by_column else "C")
     return array != 0 if saved.logical else array
 

@@ -61,11 +61,7 @@ def _call(record: Record) -> schema.Call:
     class_weight = recipe.class_weight
     if isinstance(class_weight, dict):
         class_weight = [(write_label(key), float(weight)) for key, weight in class_weight.items()]
-    roles: Any = {
-        argument: _role(argument, node)
-        for argument, role in ROLES.items()
-        if (node := getattr(request, role))
-    }
+    roles: Any = {name: _role(name, node) for name, role in ROLES.items() if (node := getattr(request, role))}
     return schema.Call(
         model=recipe.model.key,
         formula=_exact(formula.source, nodes),
@@ -161,6 +157,7 @@ def _selection(record: Record) -> schema.Selection | None:
 def _estimates(record: Record) -> schema.Estimates:
     solution, found = record.solution, record.solution.divergence
     aliased = np.flatnonzero(~solution.estimated).tolist()
+    separation = schema.Separation(found.direction, found.basis, found.signs, found.scales) if found else None
     return schema.Estimates(
         list(record.names),
         solution.params,
@@ -171,9 +168,7 @@ def _estimates(record: Record) -> schema.Estimates:
         bool(solution.ill_conditioned),
         bool(solution.several_peaks),
         aliasing=schema.Aliasing(aliased, solution.null_vectors, solution.lengths) if aliased else None,
-        separation=schema.Separation(found.direction, found.basis, found.signs, found.scales)
-        if found
-        else None,
+        separation=separation,
     )
 
 

@@ -186,10 +186,8 @@ def _joined(first: FrameSummary, second: FrameSummary) -> FrameSummary:
             count, remedy = len(own.used | other.used), "Is it an identifier? Leave it out."
             limits.check_limit(count, limits.SEQUENCE, f"{name} has at least", "levels", remedy)
             both = own + other
-            kinds[name], used[name] = (
-                both.pooled,
-                np.array([level in both.used for level in both.pooled.levels], bool),
-            )
+            kinds[name] = both.pooled
+            used[name] = np.array([level in both.used for level in both.pooled.levels], bool)
     counts = {
         name: getattr(first, name) + getattr(second, name)
         for name in ("size", "count", "dropped", "gaps", "filled")

@@ -16,9 +16,8 @@ def _warn_of_reference_levels(record: Record) -> None:
     terms, variables, culprits = [set(term) for term in record.formula.terms], record.layout.variables, set()
     for term in terms:
         for name in (name for higher in terms if term < higher for name in higher - term):
-            if variables[name].kind != "number" and not np.allclose(
-                variables[name].coding(False).table().sum(1), 0
-            ):
+            variable = variables[name]
+            if variable.kind != "number" and not np.allclose(variable.coding(False).table().sum(1), 0):
                 culprits.add(name)
     if culprits:
         chosen = ", ".join(f"{name!r}: 'sum'" for name in sorted(culprits))

@@ -31,9 +31,8 @@ def difference_in_data(first: Record, second: Record) -> str | None:
     one, two = first.trained("Comparing fits").source, second.trained("Comparing fits").source
     names = first.coding.response.name, second.coding.response.name
     if not (isinstance(one, Rows) and isinstance(two, Rows)):
-        same = first.counts.gaps == second.counts.gaps and np.allclose(
-            _fingerprint(one), _fingerprint(two), rtol=1e-12
-        )
+        same = np.allclose(_fingerprint(one), _fingerprint(two), rtol=1e-12)
+        same &= first.counts.gaps == second.counts.gaps
         return None if same else f"they use different rows, responses or weights. {remedy}"
     if not first.index("Comparing fits").equals(second.index("Comparing fits")):
         return f"they use {first.counts.size} rows each, but not the same rows in the same order. {remedy}"

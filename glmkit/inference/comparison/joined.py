@@ -42,10 +42,8 @@ def _side_by_side(first: Record, second: Record) -> Source:
         np.zeros(rows.size) if rows.outcome.offset is None else rows.outcome.offset for rows in (one, two)
     ]
     if not np.allclose(offsets[0], offsets[1], rtol=1e-12, atol=1e-12):
-        variables["offsets"], arrays["offsets"] = (
-            Variable("offsets", "number"),
-            (offsets[0] - offsets[1])[None],
-        )
+        variables["offsets"] = Variable("offsets", "number")
+        arrays["offsets"] = (offsets[0] - offsets[1])[None]
         terms.append(CodedTerm(("offsets",), (False,)))
     return Rows(Design(Layout(variables, tuple(terms), intercept), arrays, two.size), two.outcome)
 
@@ -53,10 +51,8 @@ def _side_by_side(first: Record, second: Record) -> Source:
 def _plainly_nested(smaller: Record, larger: Record) -> bool:
     """Whether one fit has some of the other's terms, computed from the very same columns."""
     one, two = smaller.source, larger.source
-    if (
-        not set(smaller.layout.terms) <= set(larger.layout.terms)
-        or smaller.layout.intercept > larger.layout.intercept
-    ):
+    fewer = set(smaller.layout.terms) <= set(larger.layout.terms)
+    if not fewer or smaller.layout.intercept > larger.layout.intercept:
         return False
     recoded = any(larger.layout.variables[name] != own for name, own in smaller.layout.variables.items())
     if recoded or smaller.recipe.request.offsets != larger.recipe.request.offsets:
@@ -82,9 +78,8 @@ class Joined:
         """One model's columns within the joint design."""
         layouts, joint = (self.smaller.layout, self.larger.layout), self.problem.source.layout
         owners = np.repeat([0, 1, 2], [*(layout.width - layout.intercept for layout in layouts), 1])
-        return np.asarray(
-            np.r_[[layouts[side].intercept] * joint.intercept, owners == side][: joint.width], dtype=bool
-        )
+        columns = np.r_[[layouts[side].intercept] * joint.intercept, owners == side]
+        return np.asarray(columns[: joint.width], dtype=bool)
 
     @property
     def nested(self) -> bool:

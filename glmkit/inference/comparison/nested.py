@@ -65,9 +65,8 @@ class Parent:
         """For each term, the model without it and the one with it. By marginality, both lack the terms above it."""
         sets = [set(term) for term in formula.terms]
         above = [[j for j, other in enumerate(sets) if term < other and marginality] for term in sets]
-        return self.stack(self.without([i, *rest]) for i, rest in enumerate(above)), self.stack(
-            map(self.without, above)
-        )
+        smaller = self.stack(self.without([i, *rest]) for i, rest in enumerate(above))
+        return smaller, self.stack(map(self.without, above))
 
     def fit(self, free: Array, prune: Callable[[slice, Array, Array], Array] | None = None) -> Refits:
         """Fit the models with these free parameters."""
@@ -87,9 +86,8 @@ class Parent:
         for columns, span in zip(added, layout.spans[len(self.layout.terms) :], strict=True):
             columns[span] = True
         problem = Problem(self.problem.source.with_layout(layout), likelihood, free)
-        return replace(self, problem=problem, params=params), np.array(
-            [free | likelihood.parameters(c) for c in added]
-        )
+        larger = np.array([free | likelihood.parameters(columns) for columns in added])
+        return replace(self, problem=problem, params=params), larger
 
 
 def _padded(likelihood: Likelihood, values: Array, width: int) -> Array:

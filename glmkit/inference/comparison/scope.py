@@ -81,10 +81,8 @@ def on_common_rows(record: Record, upper: Formula, verb: str) -> tuple[Record, d
         coding, counts, training = prepare(recipe.with_request(formula=wide, bindings=bindings), data)
         variables, recipe = coding.layout.variables, recipe.with_request(bindings=bindings)
         layout = lay_out(formula, variables)
-        coding, training = (
-            replace(coding, layout=layout),
-            replace(training, source=training.source.with_layout(layout)),
-        )
+        coding = replace(coding, layout=layout)
+        training = replace(training, source=training.source.with_layout(layout))
         if lost := record.counts.size - counts.size:
             gaps = {name: n for name, n in counts.gaps.items() if lost_to({name: n}) <= set(new)}
             warn(

@@ -37,11 +37,8 @@ def _table(
 def drop1(record: Record, scope: Any = None, test: str | None = None, k: float | str = 2) -> Table:
     """Drop each term of the scope, or each that no other contains, by slicing its columns away."""
     parent, formula = Parent.of(record, "drop1()"), record.formula
-    dropped = (
-        scopes.droppable(formula)
-        if scope is None
-        else scopes.find_terms(formula, scopes.read_scope(formula, scope))
-    )
+    named = None if scope is None else scopes.read_scope(formula, scope)
+    dropped = scopes.droppable(formula) if named is None else scopes.find_terms(formula, named)
     smaller = parent.stack(parent.without([term]) for term in dropped)
     group = parent, smaller, np.tile(parent.problem.free, (len(dropped), 1))
     return _table(record, [group], [formula.labels[term] for term in dropped], False, test, k)

@@ -93,31 +93,22 @@ class _Walk:
         layout, likelihood = lay_out(formula, self.variables), parent.problem.likelihood
         problem = Problem.of(parent.problem.source.with_layout(layout), likelihood)
         spans = dict(zip(move.layout.terms, move.layout.spans, strict=True))
-        if (
-            move.params is None
-            or problem.free.sum() != move.rank
-            or not all(term in spans for term in layout.terms)
-        ):
+        if move.params is None or problem.free.sum() != move.rank or not set(layout.terms) <= set(spans):
             return formula, Parent.solved(problem, maximise(problem))
         beta, extras = likelihood.split(move.params)
         columns = np.r_[(slice(0, int(layout.intercept)), *(spans[term] for term in layout.terms))]
-        return formula, Parent(
-            problem, np.r_[beta[:, columns].ravel(), extras], move.deviance, move.rank, True
-        )
+        params = np.r_[beta[:, columns].ravel(), extras]
+        return formula, Parent(problem, params, move.deviance, move.rank, warm=True)
 
     def show(self, heading: str, formula: Formula, current: float) -> None:
         print(f"{heading}:  AIC={format_number(round(current, 2))}\n{code_lines(formula.text)}\n")
 
     def show_moves(self, parent: Parent, current: float, moves: list[_Move]) -> None:
         df = after_gap([abs(move.rank - parent.rank) for move in moves])
-        deviance, criterion = np.array(
-            [(parent.deviance, current), *((m.deviance, m.criterion) for m in moves)]
-        ).T
-        labels = [
-            "<none>",
-            *(move.label + " (not converged)" * bool(np.isnan(move.deviance)) for move in moves),
-        ]
-        frame = pd.DataFrame(self.tests.candidates(df, deviance, criterion), labels)
+        deviance = np.array([parent.deviance, *(move.deviance for move in moves)])
+        criterion = np.array([current, *(move.criterion for move in moves)])
+        labels = [move.label + " (not converged)" * bool(np.isnan(move.deviance)) for move in moves]
+        frame = pd.DataFrame(self.tests.candidates(df, deviance, criterion), ["<none>", *labels])
         frame = frame.sort_values("AIC", kind="stable", key=lambda aic: (aic - current).round(7))
         print(Table(frame, style="anova"), end="\n\n")
 

@@ -30,9 +30,8 @@ def f_test(change: Array, df: Array, scale: Any, scale_df: Any) -> tuple[Array, 
     """F statistics and their p-values. An infinite `scale_df` means that the scale is known."""
     statistic = np.where(df == 0, np.nan, np.maximum(change / df, 0) / scale)
     known = chi_squared(statistic * np.abs(df), np.abs(df))
-    return statistic, np.where(
-        np.isinf(scale_df), known, scipy.special.fdtrc(np.abs(df), scale_df, statistic)
-    )
+    estimated = scipy.special.fdtrc(np.abs(df), scale_df, statistic)
+    return statistic, np.where(np.isinf(scale_df), known, estimated)
 
 
 def after_gap(values: Any) -> Array:
@@ -98,9 +97,8 @@ class Tests:
         change = np.where(df == 0, 0 * deviance[1:], -np.diff(deviance))
         tests = {}
         if self.test == "F":
-            tests["F"], tests["Pr(>F)"] = f_test(
-                change, df, scale, math.inf if self.fixed else self.record.df_resid
-            )
+            scale_df = math.inf if self.fixed else self.record.df_resid
+            tests["F"], tests["Pr(>F)"] = f_test(change, df, scale, scale_df)
         elif self.test == "Rao":
             tests = {"Rao": score * np.sign(df), "Pr(>Chi)": chi_squared(score / scale, np.abs(df))}
         elif self.test == "Chisq":
@@ -123,10 +121,8 @@ class Tests:
         """Type II or type III tests, as car shows them."""
         rao = self.test == "Rao"
         statistic = (pairs.score if rao else pairs.change) / self.record.dispersion
-        columns = {
-            "Rao Chisq" if rao else "LR Chisq": np.where(pairs.df > 0, statistic, np.nan),
-            "Df": pairs.df,
-        }
+        name = "Rao Chisq" if rao else "LR Chisq"
+        columns = {name: np.where(pairs.df > 0, statistic, np.nan), "Df": pairs.df}
         if self.test != "none":
             columns["Pr(>Chisq)"] = chi_squared(statistic, pairs.df)
         return self.table(columns, labels, title, pairs.failed(labels))
@@ -151,10 +147,8 @@ class Tests:
         cost: float,
     ) -> Table:
         """The fit, and then the fit with each term added or dropped."""
-        deviance, rank = (
-            np.r_[parent.deviance, pairs.deviance[int(adding)]],
-            np.r_[parent.rank, pairs.rank[int(adding)]],
-        )
+        deviance = np.r_[parent.deviance, pairs.deviance[int(adding)]]
+        rank = np.r_[parent.rank, pairs.rank[int(adding)]]
         columns = self.candidates(after_gap(pairs.df), deviance, self.criterion(deviance, rank, cost))
         if np.isnan(columns["AIC"][0]):
             del columns["AIC"]

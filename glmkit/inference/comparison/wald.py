@@ -70,10 +70,7 @@ def _constraints(record: Record, text: Any) -> tuple[Array, Array, str]:
     if (positions := _term_positions(record, text)) is None:
         matrix, values = read_constraints(text, record.names)
         return matrix @ unit[record.shown], values, text if "=" in text else f"{text} = 0"
-    members = (
-        np.any([record.term_parameters(position) for position in positions], axis=0)
-        & record.solution.estimated
-    )
+    members = np.any(list(map(record.term_parameters, positions)), axis=0) & record.solution.estimated
     return unit[members], np.zeros(members.sum()), f"no effect of {text}"
 
 
@@ -110,11 +107,8 @@ def wald_test(record: Record, what: Any) -> WaldTest:
         solved = np.linalg.lstsq(plain / lengths[:, None], distance / lengths, rcond=1e-10)[0]
         if df < len(matrix) and not np.allclose(plain @ solved / lengths, distance / lengths, atol=1e-6):
             raise GlmkitError(f"The constraints {listing(items)} contradict each other. Remove one.")
-        solved, _, rank, _ = np.linalg.lstsq(
-            spread[kept] / lengths[kept, None],
-            (distance / lengths)[kept],
-            rcond=1e-7 if covariance.robust and not record.solution.ill_conditioned else 1e-13,
-        )
+        rcond = 1e-7 if covariance.robust and not record.solution.ill_conditioned else 1e-13
+        solved, _, rank, _ = np.linalg.lstsq((spread.T / lengths).T[kept], (distance / lengths)[kept], rcond)
         if rank < df and covariance.robust:
             raise GlmkitError(
                 f"The sandwich covariance cannot support {df} constraints at once. "

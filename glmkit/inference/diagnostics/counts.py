@@ -42,9 +42,8 @@ def _tally_of(record: Record) -> "functools.partial[Array]":
     labels = record.response.labels
     kind = "binomial" if labels else "count" if is_count(record) else "rows"
     reweighted = record.recipe.class_weight is not None
-    return functools.partial(
-        _tallies, "classes" if record.response.by_class else kind, len(labels), reweighted
-    )
+    kind = "classes" if record.response.by_class else kind
+    return functools.partial(_tallies, kind, len(labels), reweighted)
 
 
 def _codes(rows: Rows, name: str) -> Array | None:
@@ -78,9 +77,8 @@ def sparse_cells(record: Record) -> Finding | None:
     for names, table in tables.items():
         least = table.min(0) if by_class else table.sum(0)
         # An empty combination has no coefficient, and is reported as aliased.
-        for cell in np.flatnonzero(
-            (least < fewest - 1e-9) & (table.any(0) | (is_count(record) & (len(names) == 1)))
-        ):
+        present = table.any(0) | (is_count(record) & (len(names) == 1))
+        for cell in np.flatnonzero((least < fewest - 1e-9) & present):
             place = zip(names, np.unravel_index(cell, shapes[names]), strict=True)
             where = " and ".join(f"{name} = {levels[name][code]}" for name, code in place)
             held = counted(least[cell], "event" if is_count(record) else "observation", ",")

@@ -52,9 +52,8 @@ class _Bends:
     def widened(self, rows: Rows, block: Block) -> Block:
         added = np.empty((len(self.ends), 2, len(block.outcome.y)))
         for pair, (name, (low, high)) in zip(added, self.ends.items(), strict=True):
-            unit = ((rows.design.arrays[name][0, block.rows] - (low + high) / 2) * (2 / (high - low))).clip(
-                -1, 1
-            )
+            values = rows.design.arrays[name][0, block.rows]
+            unit = ((values - (low + high) / 2) * (2 / (high - low))).clip(-1, 1)
             pair[0] = unit * unit
             pair[1] = pair[0] * unit
         return replace(block, x=_WidenedBlock(block.x, added.reshape(2 * len(added), -1)))
@@ -114,7 +113,7 @@ def _bent(record: Record, bends: _Bends, scale: float, level: float) -> dict[str
     params[owners < 0], root[owners < 0] = solution.weights_at, solution.root
     _, score, information = record.source.over_partitions(
         lambda rows: rows.reduce(
-            lambda block: likelihood.evaluate(bends.widened(rows, block), params, "expected")
+            lambda own: likelihood.evaluate(bends.widened(rows, own), params, "expected")
         )
     )
     assert information is not None

@@ -54,9 +54,8 @@ class Averages:
     def errors(self, record: Record) -> tuple[Array, Array, Array, Array]:
         """The estimates and their errors, which are NaN if not determined; their df; and their estimability."""
         shift, allowed = aliased_share(record, self.gradient)
-        status = np.maximum(
-            self.estimability, Estimability.ALIASED * (np.linalg.norm(shift, axis=-1) > allowed)
-        )
+        aliased = np.linalg.norm(shift, axis=-1) > allowed
+        status = np.maximum(self.estimability, Estimability.ALIASED * aliased)
         status[~np.isfinite(self.value) & (status <= Estimability.LIMIT)] = Estimability.UNDEFINED
         errors = np.where(status, np.nan, np.linalg.norm(self.gradient @ record.covariance.root, axis=-1))
         values = np.where(status > Estimability.LIMIT, np.nan, self.value)

@@ -44,10 +44,8 @@ class BalancedGrid:
         beside = record.recipe.request.offset
         self._held = beside if beside and beside not in population.offsets_using(chosen) else None
         offsets = [node for node in population.frame.request.offsets if node is not self._held]
-        needed = [
-            *population.sources(population.variables),
-            *(n for o in offsets for n in population.inputs[o.text]),
-        ]
+        needed = population.sources(population.variables)
+        needed += [name for offset in offsets for name in population.inputs[offset.text]]
         self._choices = {
             name: chosen.get(name) or _reference(population, name) for name in dict.fromkeys(needed)
         }
@@ -78,11 +76,8 @@ class BalancedGrid:
         averaged = [name for name, own in others.items() if len(own) > 1]
         held = [setting(name, own) for name, own in others.items() if len(own) == 1]
         held += ["the offset at its mean"] * (self._held is not None)
-        return [
-            "Balanced grid"
-            + (f", averaged equally over the levels of: {', '.join(averaged)}." if averaged else "."),
-            *([f"Held fixed: {', '.join(held)}."] if held else []),
-        ]
+        over = f", averaged equally over the levels of: {', '.join(averaged)}" if averaged else ""
+        return [f"Balanced grid{over}.", *([f"Held fixed: {', '.join(held)}."] if held else [])]
 
 
 def setting(name: str, choices: Choices) -> str:

@@ -11,15 +11,9 @@ from glmkit.covariance.covariance import critical_value, two_sided
 from glmkit.errors import DataWarning, NotAvailableError, check_choice, listing, silenced
 from glmkit.fitting.record import Record
 from glmkit.formula.values import label
+from glmkit.inference.effects import delta
 from glmkit.inference.effects.averages import Averager, Change, Slope, Task
-from glmkit.inference.effects.delta import (
-    LEVEL,
-    Averages,
-    Estimability,
-    class_labels,
-    estimate_frame,
-    inference_notes,
-)
+from glmkit.inference.effects.delta import LEVEL, Averages, Estimability
 from glmkit.inference.effects.population import Population
 from glmkit.report.progress import progress
 from glmkit.report.table import Table
@@ -40,10 +34,9 @@ def _against_first(means: Averages, ratio: bool) -> Averages:
     if not ratio:
         return Averages(value[1:] - value[0], gradient[1:] - gradient[0], estimability)
     ratios = value[1:] / value[0]
+    estimability[estimability == Estimability.LIMIT] = Estimability.DIVERGES
     return Averages(
-        ratios,
-        (gradient[1:] - ratios[..., None] * gradient[0]) / value[0, :, None],
-        np.where(estimability == Estimability.LIMIT, Estimability.DIVERGES, estimability),
+        ratios, (gradient[1:] - ratios[..., None] * gradient[0]) / value[0, :, None], estimability
     )
 
 
@@ -76,12 +69,8 @@ def marginal_effects(record: Record, variables: Any, scale: str) -> Table:
         effects = average if isinstance(task, Slope) else _against_first(average, ratio)
         results.append([numbers.T.ravel() for numbers in effects.errors(record)])
         outputs = effects.value.shape[1]
-        columns = [
-            ("variable", [name] * len(labels) * outputs),
-            *class_labels(record, len(labels)).items(),
-            ("contrast", labels * outputs),
-        ]
-        keys.append(estimate_frame(columns))
+        classes, rows = delta.class_labels(record, len(labels)).items(), labels * outputs
+        keys.append(delta.estimate_frame([("variable", [name] * len(rows)), *classes, ("contrast", rows)]))
     estimate, error, df, estimability = map(np.concatenate, zip(*results, strict=True))
     numbers = pd.DataFrame({"estimate": estimate, "std_error": error, **_tests(estimate, error, df, ratio)})
 
@@ -94,7 +83,7 @@ def marginal_effects(record: Record, variables: Any, scale: str) -> Table:
     return Table(
         pd.concat([pd.concat(keys, ignore_index=True), numbers], axis=1),
         title=[f"Average {what} the {outcome_name(population)}, with 95% intervals", ""],
-        notes=["", *notes, *inference_notes(record, estimability)],
+        notes=["", *notes, *delta.inference_notes(record, estimability)],
         digits=4,
         index=False,
     )

@@ -13,17 +13,9 @@ from glmkit.errors import GlmkitError, LimitError, check_choice
 from glmkit.families import Family
 from glmkit.fitting.record import Record
 from glmkit.formula.values import label
+from glmkit.inference.effects import delta
 from glmkit.inference.effects.averages import Averager, Change
-from glmkit.inference.effects.delta import (
-    LEVEL,
-    Averages,
-    Estimability,
-    Prediction,
-    class_labels,
-    diverging_share,
-    estimate_frame,
-    inference_notes,
-)
+from glmkit.inference.effects.delta import LEVEL, Averages, Estimability, Prediction
 from glmkit.inference.effects.grid import BalancedGrid, setting
 from glmkit.inference.effects.marginal import outcome_name
 from glmkit.inference.effects.population import Choices, Population
@@ -107,7 +99,7 @@ def _balanced(record: Record, grid: BalancedGrid) -> Averages:
 
     # Far out the means no longer move, so divergence is judged on the linear predictors.
     linear = record.likelihood.linear_indices()
-    shift, allowed = diverging_share(record, gradient(linear[..., None].repeat(len(grid.design), -1)))
+    shift, allowed = delta.diverging_share(record, gradient(linear[..., None].repeat(len(grid.design), -1)))
     estimability = Estimability.DIVERGES * (np.linalg.norm(shift, axis=-1) > allowed).any(1, keepdims=True)
     return Averages(
         prediction.mean.T, gradient(prediction.jacobian), estimability.repeat(len(prediction.mean), 1)
@@ -168,20 +160,15 @@ def marginal_means(record: Record, by: Any, at: Any, averaged_over: str) -> Marg
     order = np.arange(math.prod(shape)).reshape(shape).ravel("C" if averaged_over == "observed" else "F")
     positions = np.unravel_index(np.tile(order, len(estimate)), shape)
     numbers = {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
-    columns = [
-        *class_labels(record, len(order)).items(),
-        *(
-            (name, [own.shown[i] for i in rows])
-            for (name, own), rows in zip(chosen.items(), positions, strict=True)
-        ),
-        *((heading, values[:, order].ravel()) for heading, values in numbers.items()),
-    ]
+    shown = ([own.shown[i] for i in rows] for own, rows in zip(chosen.values(), positions, strict=True))
+    columns = [*delta.class_labels(record, len(order)).items(), *zip(chosen, shown, strict=True)]
+    columns += [(heading, values[:, order].ravel()) for heading, values in numbers.items()]
     response, outcome = record.response, outcome_name(population)
     classes = Axis(response.name, list(response.labels), False) if record.response.by_class else None
     drawn = np.array([estimate, low, high]).reshape(3, -1, *shape)
     return MarginalMeans(
-        estimate_frame(columns),
+        delta.estimate_frame(columns),
         [f"Marginal means: the {outcome}, with 95% intervals", ""],
-        ["", *notes, *inference_notes(record, estimability)],
+        ["", *notes, *delta.inference_notes(record, estimability)],
         Dependence(drawn, axes, classes, "Probability" if classes else outcome[0].upper() + outcome[1:]),
     )

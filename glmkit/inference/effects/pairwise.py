@@ -11,14 +11,8 @@ from glmkit.covariance.covariance import two_sided
 from glmkit.errors import DataError, GlmkitError, LimitError, check_choice
 from glmkit.fitting.record import Record
 from glmkit.formula.values import label, to_float
-from glmkit.inference.effects.delta import (
-    Estimability,
-    aliased_share,
-    class_labels,
-    diverging_share,
-    estimate_frame,
-    inference_notes,
-)
+from glmkit.inference.effects import delta
+from glmkit.inference.effects.delta import Estimability
 from glmkit.inference.effects.grid import BalancedGrid
 from glmkit.inference.effects.population import Choices, Population
 from glmkit.inference.effects.tukey import studentised_range_tail
@@ -46,7 +40,10 @@ def _differences(record: Record, gradient: Array, offset: Array, first: Array, s
     # What all levels share would only cost digits.
     gradient = np.nan_to_num(gradient - gradient[undefined.argmin()])
     estimability = np.zeros(len(first), dtype=int)
-    for kind, share in ((Estimability.DIVERGES, diverging_share), (Estimability.ALIASED, aliased_share)):
+    for kind, share in (
+        (Estimability.DIVERGES, delta.diverging_share),
+        (Estimability.ALIASED, delta.aliased_share),
+    ):
         shift, allowed = share(record, gradient)
         estimability[_distances(shift) > np.minimum(allowed[first] + allowed[second], 1e50)] = kind
     estimability[undefined[first] | undefined[second]] = Estimability.UNDEFINED
@@ -110,7 +107,7 @@ def pairwise(record: Record, factor: Any, adjust: str) -> Table:
 
     names = _level_names(name, levels)
     columns = [
-        *(class_labels(record, pairs).items() if by_class else ()),
+        *(delta.class_labels(record, pairs).items() if by_class else ()),
         ("contrast", [f"{names[i]} - {names[j]}" for i, j in zip(first, second, strict=True)] * len(mixes)),
         *zip(("estimate", "std_error", "statistic", "p_value"), numbers, strict=True),
     ]
@@ -119,9 +116,9 @@ def pairwise(record: Record, factor: Any, adjust: str) -> Table:
         "holm": f"P-values adjusted by Holm's method for {int((families[-1][-1] == 0).sum())} tests",
         "none": "P-values are not adjusted",
     }[adjust] + (", within each class." if by_class and adjust != "none" else ".")
-    notes = [*grid.notes(), adjustment, *inference_notes(record, estimability)]
+    notes = [*grid.notes(), adjustment, *delta.inference_notes(record, estimability)]
     using = set(population.using([name]))
     if any(using.intersection(term) and population.sources(term) != [name] for term in record.formula.terms):
         notes.append(f"{name} is part of an interaction, so these differences vary with other variables.")
     title = [f"Pairwise differences between the levels of {name}, on the {scale} scale", ""]
-    return Table(estimate_frame(columns), title=title, notes=["", *notes], digits=4, index=False)
+    return Table(delta.estimate_frame(columns), title=title, notes=["", *notes], digits=4, index=False)

@@ -64,10 +64,8 @@ class Columns:
     @cached_property
     def evaluator(self) -> Evaluator:
         data = Snapshot(pd.DataFrame(index=pd.RangeIndex(self.size)), dict(self.values))
-        transforms, bindings = (
-            TransformState(self.record.coding.state, learning=False),
-            self.record.recipe.request.bindings,
-        )
+        transforms = TransformState(self.record.coding.state, learning=False)
+        bindings = self.record.recipe.request.bindings
         return Evaluator(data, bindings, transforms, unfilled=data.with_columns(self.unfilled))
 
     def numbers(self, node: Node) -> Array:
@@ -201,9 +199,8 @@ class Population:
     def _at_rows(self, name: str, rows: Array) -> Choices:
         values = take(self.columns.values[name], rows)
         factor = as_factor(values)
-        return Choices(
-            values, factor.lookup(np.array(factor.originals or factor.levels, object), None).tolist()
-        )
+        shown = factor.lookup(np.array(factor.originals or factor.levels, object), None)
+        return Choices(values, shown.tolist())
 
     def _groups(self, name: str, variables: list[str]) -> Choices:
         """One value for each group of values that the model tells apart, such as the intervals of `cut`."""
@@ -280,9 +277,8 @@ class Population:
 
 def _is_binary(values: Array) -> bool:
     """Whether the values are 0 and 1. The first rows rule out most columns."""
-    return all(((part == 0) | (part == 1)).all() for part in (values[:100], values)) and bool(
-        values.min() < values.max()
-    )
+    within = all(((part == 0) | (part == 1)).all() for part in (values[:100], values))
+    return within and bool(values.min() < values.max())
 
 
 def _one_row_each(codes: Array) -> Array:

@@ -36,9 +36,8 @@ def signif(number: float) -> str:
 
 def _imputed(record: Record, name: str, count: int) -> str:
     rule = record.coding.state.get(state_key(name), {"strategy": "a rule"})
-    how = {"regression": "regression on the other predictors", "level": "a level of its own"}.get(
-        rule["strategy"]
-    )
+    ways = {"regression": "regression on the other predictors", "level": "a level of its own"}
+    how = ways.get(rule["strategy"])
     if how is None and "value" in rule:
         value = rule["value"]
         how = f"the {rule['strategy']}, {value if isinstance(value, str) else format_number(value, 4)}"
@@ -89,9 +88,8 @@ class Printout:
             if node
         }
         arguments = {"formula": self.record.formula.text} | self.arguments(roles)
-        return (
-            f"{self.record.model.name}({', '.join(f'{name} = {value}' for name, value in arguments.items())})"
-        )
+        listed = ", ".join(f"{name} = {value}" for name, value in arguments.items())
+        return f"{self.record.model.name}({listed})"
 
     def description(self) -> str:
         """What a table of several models calls this one."""

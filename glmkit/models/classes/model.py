@@ -14,10 +14,8 @@ from glmkit.report.text import code_lines
 class ClassPrintout(Printout):
     def overview(self) -> list[str]:
         """As R's `multinom` and `polr` print."""
-        deviance, aic = (
-            format_number(self.record.deviance),
-            format_number(self.record.information_criterion(2)),
-        )
+        deviance = format_number(self.record.deviance)
+        aic = format_number(self.record.information_criterion(2))
         footer = [f"Residual Deviance: {deviance}", f"AIC: {aic}", *self.dropped]
         return ["Call:", code_lines(self.call()), "", *self.estimate_lines(), "", *footer]
 

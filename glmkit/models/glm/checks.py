@@ -54,9 +54,8 @@ def _count_sums(family: Family, params: Array, rows: Rows) -> Array:
         residual, variance = np.where(usable, size * (y - mu), 0), np.maximum(variance, 1e-12)
         # The squared residual less its regression on the residual, as in Dean's score test. Rows
         # with a tiny mean are damped, since one event in them would swamp the rest.
-        excess = (residual**2 - residual * (1 - 2 * mu if binomial else 1) - variance * usable) / (
-            1 + variance
-        )
+        slope = 1 - 2 * mu if binomial else 1
+        excess = (residual**2 - residual * slope - variance * usable) / (1 + variance)
         damping = repeats * variance / (1 + variance)
         spread = damping**2 * usable * (2 - 2 / size if binomial else 2)
         zero = np.exp(family.log_density(0 * y, mu, size, 1.0))

@@ -9,14 +9,7 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Array, weighted
-from glmkit.engine.likelihood import (
-    NEARLY_CERTAIN,
-    SATURATED,
-    Directions,
-    Margin,
-    RowLikelihood,
-    Sums,
-)
+from glmkit.engine.likelihood import NEARLY_CERTAIN, SATURATED, Directions, Margin, RowLikelihood, Sums
 from glmkit.engine.problem import Problem
 from glmkit.engine.rank import invert
 from glmkit.engine.rows import Block, Outcome, Source

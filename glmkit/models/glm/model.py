@@ -69,9 +69,8 @@ class Glm(Model):
     def configured(self, arguments: dict[str, Any]) -> Model:
         check_choice("method", method := arguments.pop("method", self.method), ("ml", "firth"))
         family, link_given = self.chosen_family(arguments)
-        return next((kind for kind in Glm.__subclasses__() if kind.claims(family, method)), Glm)(
-            family, link_given
-        )
+        kind = next((kind for kind in Glm.__subclasses__() if kind.claims(family, method)), Glm)
+        return kind(family, link_given)
 
     def check_state(self, record: Record) -> bool:
         return not isinstance(self.family, Categorical) and not math.isnan(self.theta or 0)
@@ -86,9 +85,8 @@ class Glm(Model):
 
     @property
     def sparse_remedy(self) -> str:
-        return ", or use method='firth'" * (
-            type(self.family) is Binomial and self.family.link.name == "logit"
-        )
+        logistic = type(self.family) is Binomial and self.family.link.name == "logit"
+        return ", or use method='firth'" * logistic
 
     def likelihood(self, coding: Coding) -> Likelihood:
         return GlmLikelihood(self.family)
@@ -107,9 +105,8 @@ class Glm(Model):
     def log_arrangements(self, record: Record) -> float:
         if not isinstance(self.family, Binomial):
             return 0.0
-        return float(
-            _saturated_loglik(record) - record.source.over_outcomes(lambda own: own.saturated_binomial)
-        )
+        ungrouped = record.source.over_outcomes(lambda own: own.saturated_binomial)
+        return float(_saturated_loglik(record) - ungrouped)
 
     def null_deviance(self, record: Record) -> float:
         if isinstance(rows := record.source, Rows) and rows.outcome.offset is None:

@@ -65,10 +65,8 @@ def row_residuals(record: Record, kind: str, seed: int | None = None) -> Array:
 @vector(lambda record: 5)
 def residual_quartiles(record: Record) -> Array:
     """The least, the quartiles and the greatest of the deviance residuals."""
-    source, on_block = (
-        record.source,
-        partial(block_residuals, family=record.family, params=record.solution.params, kind="deviance"),
-    )
+    source = record.source
+    on_block = partial(block_residuals, family=record.family, params=record.solution.params, kind="deviance")
 
     def of_rows(rows: Rows) -> tuple[Array, Array | None]:
         return rows.per_row(on_block), rows.outcome.frequencies
@@ -76,9 +74,8 @@ def residual_quartiles(record: Record) -> Array:
     def merged(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
         return condensed(np.r_[left[0], right[0]], np.r_[left[1], right[1]], most=65_536)
 
-    values, counts = (
-        of_rows(source)
-        if isinstance(source, Rows)
-        else source.over_partitions(lambda r: condensed(*of_rows(r)), merged)
-    )
+    if isinstance(source, Rows):
+        values, counts = of_rows(source)
+    else:
+        values, counts = source.over_partitions(lambda rows: condensed(*of_rows(rows)), merged)
     return quantiles(values, (0, 0.25, 0.5, 0.75, 1), counts)

@@ -74,10 +74,8 @@ class GlmTests(Tests):
         family, params, df = self.record.family, self.record.solution.params, self.record.df_resid
         pearson = functools.partial(block_residuals, family=family, params=params, kind="pearson")
         squares = self.record.source.reduce(lambda block: np.sum(pearson(block) ** 2 * block.outcome.counts))
-        columns = {
-            "Sum Sq": np.r_[np.where(pairs.df > 0, pairs.change, np.nan), squares],
-            "Df": np.r_[pairs.df, df],
-        }
+        changes = np.where(pairs.df > 0, pairs.change, np.nan)
+        columns = {"Sum Sq": np.r_[changes, squares], "Df": np.r_[pairs.df, df]}
         return columns | self.with_residual_row(pairs, np.divide(squares, df))
 
     def partial(
@@ -96,9 +94,7 @@ class GlmTests(Tests):
             scale_df = self.residual_df(pairs.rank[1])
             statistic, p = f_test(pairs.change, pairs.df, pairs.deviance[1] / scale_df, scale_df)
             return {"F value": statistic, "Pr(>F)": p}
-        if (
-            self.test == "Chisq" and self.record.family.name == "gaussian"
-        ):  # the exact likelihood ratio is to hand
+        if self.test == "Chisq" and self.record.family.name == "gaussian":  # the exact ratio is known
             statistic = self.record.nobs * np.log1p(pairs.change / pairs.deviance[1])
             return {"scaled dev.": statistic, "Pr(>Chi)": chi_squared(statistic, pairs.df)}
         return super().single_term_tests(pairs)

@@ -95,9 +95,8 @@ class LmTests(GlmTests):
     def sequential(self, parent: Parent, pairs: NestedPairs, labels: list[str], title: list[str]) -> Table:
         record = self.record
         df, squares = np.r_[pairs.df, record.df_resid], np.r_[pairs.change, record.deviance]
-        columns = {"Df": df, "Sum Sq": squares, "Mean Sq": squares / df} | self.with_residual_row(
-            pairs, record.dispersion
-        )
+        columns = {"Df": df, "Sum Sq": squares, "Mean Sq": squares / df}
+        columns |= self.with_residual_row(pairs, record.dispersion)
         kept = np.r_[pairs.df > 0, True]  # as in R, a term that is wholly aliased has no row
         return self.table(
             {name: column[kept] for name, column in columns.items()},

@@ -39,10 +39,8 @@ class MultinomialPrintout(ClassPrintout):
         classes, columns = list(self.record.response.labels[1:]), list(self.record.layout.names)
         if not columns:
             return ["No coefficients"]
-        return [
-            "Coefficients:",
-            _in_panels(pd.DataFrame(self.record.estimates.reshape(len(classes), -1), classes, columns)),
-        ]
+        estimates = pd.DataFrame(self.record.estimates.reshape(len(classes), -1), classes, columns)
+        return ["Coefficients:", _in_panels(estimates)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,22 +19,17 @@ from glmkit.models.glm.likelihood import GlmLikelihood
 def _rising_factorial(y: Array, theta: Array) -> tuple[Array, Array, Array]:
     """log(Γ(θ + y) / (Γ(θ) θ^y)) and its two derivatives in log θ. For a large θ, by Stirling's series."""
     special, top, growth = scipy.special, theta + y, np.log1p(y / theta)
-    large = theta > 1e3
-    value = np.where(
-        large,
+    series = (
         (top - 0.5) * growth - y - y / (12 * theta * top),
-        special.gammaln(top) - special.gammaln(theta) - y * np.log(theta),
-    )
-    first = np.where(
-        large,
         growth + y / (2 * theta * top) + (theta**-2 - top**-2) / 12,
-        special.digamma(top) - special.digamma(theta),
-    )
-    second = np.where(
-        large,
         -y / (theta * top) + (top**-2 - theta**-2) / 2 + (top**-3 - theta**-3) / 6,
+    )
+    exact = (
+        special.gammaln(top) - special.gammaln(theta) - y * np.log(theta),
+        special.digamma(top) - special.digamma(theta),
         special.zeta(2, top) - special.zeta(2, theta),
     )
+    value, first, second = np.where(theta > 1e3, series, exact)
     return value, theta * first - y, theta * first + theta**2 * second
 
 
@@ -84,11 +79,8 @@ class NegativeBinomialLikelihood(GlmLikelihood):
         spread, share = np.log1p(mu / theta), mu / (mu + theta)
         distinct, tally = outcome.tally
         rising = [part @ tally for part in _rising_factorial(distinct, theta)]
-        loglik = (
-            rising[0]
-            - scipy.special.gammaln(distinct + 1) @ tally
-            + total(y * log_mu - (y + theta) * spread, weights)
-        )
+        constant = rising[0] - scipy.special.gammaln(distinct + 1) @ tally
+        loglik = constant + total(y * log_mu - (y + theta) * spread, weights)
         shrunk, rest = (y + theta) * share, theta / (mu + theta)
         row_information = mu * rest * growth**2
         if curvature == "observed":

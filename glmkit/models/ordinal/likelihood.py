@@ -46,10 +46,8 @@ class OrdinalLikelihood(ClassLikelihood):
         (below_upper, above_upper, *hazards_upper), (below_lower, above_lower, *hazards_lower) = map(
             self.link.tails, cuts
         )
-        below_upper, above_upper = (
-            np.where(y == last, 0, below_upper),
-            np.where(y == last, -np.inf, above_upper),
-        )
+        below_upper = np.where(y == last, 0, below_upper)
+        above_upper = np.where(y == last, -np.inf, above_upper)
         below_lower, above_lower = np.where(y == 0, -np.inf, below_lower), np.where(y == 0, 0, above_lower)
         # The difference is taken in the tail where the row lies, so that it keeps its digits.
         right = below_lower > above_upper

@@ -49,11 +49,9 @@ class OrdinalPrintout(ClassPrintout):
     def estimate_lines(self) -> list[str]:
         names, count = self.record.names, self.slope_count
         estimates = self.record.estimates[self.record.shown]
-        slopes = (
-            ["Coefficients:", named_values(names[:count], estimates[:count], 7, 1)]
-            if count
-            else ["No coefficients"]
-        )
+        slopes = ["No coefficients"]
+        if count:
+            slopes = ["Coefficients:", named_values(names[:count], estimates[:count], 7, 1)]
         return [*slopes, "", "Thresholds:", named_values(names[count:], estimates[count:], 7, 1)]
 
 
