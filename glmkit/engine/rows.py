@@ -158,7 +158,7 @@ class Rows:
         count = -(-self.size // self.design.block_rows)
         if self.size > SMALL_ROWS or count > 1:
             # 2, 4 or a multiple of 8 shares out evenly. The number of threads must not move the rounding.
-            count += -count % (2 if count <= 4 else threads.SHARES)
+            count = count + count % 2 if count <= 4 else round(count / threads.SHARES) * threads.SHARES
         if count <= 1:
             return [(slice(0, self.size), self.outcome)]
         ends = [self.size * i // count for i in range(count + 1)]
