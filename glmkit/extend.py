@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from glmkit.engine.likelihood import Likelihood, RowLikelihood
+from glmkit.engine.likelihood import Directions, Likelihood, Margin, RowLikelihood
 from glmkit.fitting.model import Model
 from glmkit.results.fit import Fit
 
-__all__ = ["Fit", "Likelihood", "Model", "RowLikelihood", "fit"]
+__all__ = ["Directions", "Fit", "Likelihood", "Margin", "Model", "RowLikelihood", "fit"]
 
 
 def fit(model: Model, formula: str, data: Any, **arguments: Any) -> Fit:

@@ -13,7 +13,7 @@ from glmkit.engine.problem import Point, Problem, rounding_noise
 from glmkit.engine.rank import DOUBTFUL_INFLATION
 from glmkit.engine.rows import Block, Outcome
 from glmkit.engine.solve import SAME_DEVIANCE, maximise
-from glmkit.engine.starts import default_start, of_other_kinds
+from glmkit.engine.starts import alternative_starts, default_start
 from glmkit.errors import DataError
 from glmkit.report.progress import count_pass
 
@@ -30,8 +30,8 @@ _REGULAR_PASSES, _MOST_PASSES = 12, 60
 class Refits:
     """For each candidate its parameters, deviance and count of parameters.
 
-    A candidate is `regular` if it converged briskly, which none does under separation. One that
-    was pruned has a deviance that is too high, but still loses.
+    A candidate is `regular` if it converged in a few passes, which none does under separation. The
+    deviance of a pruned one is an upper bound, and it cannot be the best.
     """
 
     params: Array
@@ -70,7 +70,7 @@ def evaluate_stack(
         stacked = None if information[0] is None else np.concatenate(information)
         return np.concatenate(deviance), np.concatenate(score), stacked
 
-    return likelihood.completed(problem.reduce, candidates, problem.reduce(on_block))
+    return likelihood.with_global_terms(problem.reduce, candidates, problem.reduce(on_block))
 
 
 def invert_stack(information: Array, free: Array) -> tuple[Array, Array]:
@@ -190,7 +190,7 @@ def _other_starts(problem: Problem, params: Array) -> list[Array]:
         return []
     zeros, fitted = np.zeros(len(params)), problem.evaluate(params)
     near = 4 * len(params) * problem.unit(fitted.deviance)
-    starts = [default_start(problem, zeros), *of_other_kinds(problem, zeros)]
+    starts = [default_start(problem, zeros), *alternative_starts(problem, zeros)]
     return [start for start in starts if (start - params) @ fitted.information @ (start - params) > near]
 
 

@@ -31,7 +31,10 @@ SATURATED = 700.0
 
 @dataclass(frozen=True)
 class Directions:
-    """A vector in parameter space for each row: its x times `predictors` (count, rows), then `extras`."""
+    """A matrix with a row for each observation and a column for each parameter, such as the rows' scores.
+
+    It is held in factors: a row is its x times each of `predictors` (count, rows), followed by its `extras`.
+    """
 
     predictors: Array
     extras: Array
@@ -67,9 +70,9 @@ class Directions:
 
 @dataclass(frozen=True)
 class Margin:
-    """A way for rows to become certain: by moving along their directions.
+    """One linear constraint for each row, in the test for separation: its fit improves along its direction.
 
-    Rows that are `present` but not `suspect` are uncertain at the current fit.
+    A row is `present` if it has this constraint, and `suspect` if it is already fitted almost perfectly.
     """
 
     directions: Directions
@@ -80,7 +83,7 @@ class Margin:
 def assemble(
     block: Block, count: int, gram: Callable[[int, int], Array], cross: Array, corner: Array
 ) -> Array:
-    """One matrix from the parts between predictors, the weights (count, extras, rows) across, and the extras'."""
+    """The information from its blocks: predictor by predictor, predictor by extra (as row weights), and extras."""
     parts = {(a, b): gram(a, b) for a in range(count) for b in range(a, count)}
     main = np.block([[parts[min(a, b), max(a, b)] for b in range(count)] for a in range(count)])
     if not len(corner):
@@ -103,6 +106,8 @@ class Likelihood(ABC):
     predictors = 1
     extras = 0
     fixed_dispersion = True
+    # A deviance below this is rounding error.
+    least_deviance = -np.inf
     # Whether the expected information equals the observed one, and whether it is the same at all parameters.
     canonical = True
     constant_information = False
@@ -137,7 +142,7 @@ class Likelihood(ABC):
         raise NotImplementedError
 
     def centre(self, source: Source) -> float | None:
-        """The one linear predictor that suits the mean response, if a start has to aim for it."""
+        """The link of the mean response, at which starting values aim, or None."""
         return None
 
     def other_starts(self, problem: "Problem", held: Array) -> Iterator[Array]:
@@ -149,7 +154,7 @@ class Likelihood(ABC):
         return iter(())
 
     def working_weights(self, block: Block, params: Array) -> Array:
-        """About how much each row adds to the information, in the direction in which it adds least."""
+        """Each row's weight in the information. By default its prior weight, or 0 if it is fitted almost perfectly."""
         uncertain = ~np.any([margin.suspect for margin in self.margins(block, params)], axis=0)
         return np.asarray(self.rank_weights(block.outcome) * uncertain)
 
@@ -178,8 +183,8 @@ class Likelihood(ABC):
                 weights = weights + self.barrier.strength * (near * near - far * far)
         return deviance, score, weights
 
-    def completed(self, over_blocks: Pass, params: Array, sums: Sums) -> Sums:
-        """The sums after whatever cannot be done block by block."""
+    def with_global_terms(self, over_blocks: Pass, params: Array, sums: Sums) -> Sums:
+        """The sums with any terms that need all the rows at once, such as Firth's penalty."""
         return sums
 
     def unpenalised(self) -> "Likelihood":
@@ -199,7 +204,7 @@ class Likelihood(ABC):
         return np.ones(len(outcome.y)) if outcome.weights is None else outcome.weights
 
     def imbalance(self, source: Source) -> float:
-        """How many rows carry the information of one row of well-balanced data."""
+        """The factor by which a pilot sample must grow because an outcome is rare."""
         return 1.0
 
     def movement(self, block: Block, params: Array, step: Array) -> float:
@@ -232,11 +237,11 @@ class Likelihood(ABC):
         return np.asarray(self.split(free)[0].all(0))
 
     def directions(self, vectors: Array) -> Array:
-        """The ways in which the parameters can move along some vectors (columns) of the design's coefficients."""
+        """Vectors (columns) of the design's coefficients as vectors of parameters, once for each predictor."""
         return np.pad(np.kron(np.eye(self.predictors), vectors), ((0, self.extras), (0, 0)))
 
     def linear_indices(self) -> Array:
-        """What the mean depends on, as rows of weights on the linear predictors and the extras."""
+        """The combinations of the linear predictors and the extras on which the mean depends, as rows."""
         return np.eye(self.predictors, self.predictors + self.extras)
 
     def lift(self, change: Array) -> Array:

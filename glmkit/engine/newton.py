@@ -205,7 +205,7 @@ class _Newton:
         close = (self.decrement / _LAST_STEP if self.quadratic else left) < self.unit
         return self.exact and (self.stalled or (close and not self.problem.small))
 
-    def rows_at_rest(self) -> bool:
+    def weights_converged(self) -> bool:
         """Whether the step would change no row's weight, which under separation it always does."""
         # A full Newton step that moved the rows by m leaves them about m²/2 to go.
         foretold = self.quadratic and self.was_fresh and self.point.arrival**2 < _AT_REST and self.rate < 1e-3
@@ -213,7 +213,7 @@ class _Newton:
             foretold or self.problem.movement(self.point.params, self.step) < _AT_REST
         )
 
-    def _last_but_one(self, shrink: float | None) -> bool:
+    def _next_step_is_last(self, shrink: float | None) -> bool:
         """Whether the step after this one should be the last. `shrink` is None where steps shrink quadratically."""
         scaled = self.decrement / max(self.unit, 1e-300)
         if scaled * (shrink or 0.01) ** 2 > _LAST_STEP:
@@ -238,7 +238,7 @@ class _Newton:
         shrink = (
             None if fresh and self.quadratic else 0.05 if fresh or not self.steps else math.sqrt(self.rate)
         )
-        return self.curvature if self._last_but_one(shrink) else "none"
+        return self.curvature if self._next_step_is_last(shrink) else "none"
 
     def take_step(self) -> bool:
         """Move to a better point, or renew the information. False if neither is possible."""
@@ -273,14 +273,14 @@ def newton(
 ) -> Optimum:
     """Safeguarded Newton steps from `point` to the maximum.
 
-    `guess` stands in for the information if `point` lacks it, and `sample` foretells cheaply when
+    `guess` stands in for the information if `point` lacks it, and `sample` predicts cheaply when
     the exact one is due. Unless it is `patient`, the run gives up once it gains nothing while rows still
     move, which is the sign of separation or a boundary.
     """
     run = _Newton(problem, point, guess, sample)
     while True:
         if run.may_stop():
-            if run.rows_at_rest():
+            if run.weights_converged():
                 return run.finish()
             if (run.stalled and not patient) or not math.isfinite(run.decrement):
                 break

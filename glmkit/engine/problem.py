@@ -106,7 +106,7 @@ class Problem:
         )
 
     def evaluate(self, params: Array, curvature: Curvature = "expected", step: Array | None = None) -> Point:
-        """Where a pass is dear, the movement of the `step` that led here is measured on the way."""
+        """The deviance, score and information. On partitions, the same pass measures the movement of `step`."""
         likelihood, arrival = self.likelihood, math.inf
         if step is None or self.source.in_memory:
             sums = self.reduce(lambda block: likelihood.evaluate(block, params, curvature))
@@ -115,7 +115,7 @@ class Problem:
                 lambda b: (likelihood.evaluate(b, params, curvature), likelihood.movement(b, params, step)),
                 lambda left, right: (add(left[0], right[0]), max(left[1], right[1])),
             )
-        deviance, score, information = likelihood.completed(self.reduce, params, sums)
+        deviance, score, information = likelihood.with_global_terms(self.reduce, params, sums)
         return Point(params, float(deviance), score, information, arrival)
 
     def information(self, params: Array) -> Array:
@@ -131,7 +131,7 @@ class Problem:
         return float(self.reduce(lambda block: likelihood.movement(block, params, step), max))
 
     def unit(self, deviance: Any) -> Any:
-        """The change in deviance that a shift of one standard error makes, or less."""
+        """A rough dispersion, which scales tolerances: the change in deviance for a shift of one standard error."""
         count, weight = self.source.totals
         if self.likelihood.fixed_dispersion:
             return min(1.0, weight / count)  # tiny weights must not pass for convergence
@@ -139,5 +139,5 @@ class Problem:
 
 
 def rounding_noise(params: Array, information: Array) -> Any:
-    """The gain that rounding in the linear predictor alone would promise."""
+    """The Newton decrement that rounding in the linear predictor alone would give."""
     return (8 * EPSILON) ** 2 * abs((params * params).dot(information.diagonal()))

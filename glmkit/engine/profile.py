@@ -15,7 +15,9 @@ from glmkit.engine.solve import Solution, maximise
 from glmkit.errors import DataError
 
 
-def _together(problem: Problem, solution: Solution, targets: Array, sides: Array, rise: float) -> Array:
+def _bounds_by_newton(
+    problem: Problem, solution: Solution, targets: Array, sides: Array, rise: float
+) -> Array:
     """Newton's method on all bounds at once, for the held value and the other parameters alike.
 
     Each row of `targets` is the linear function of the parameters that is held. A failure gives NaN.
@@ -61,7 +63,7 @@ def _together(problem: Problem, solution: Solution, targets: Array, sides: Array
     return bounds
 
 
-def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: float) -> float:
+def _bound_by_bracketing(problem: Problem, solution: Solution, which: int, side: float, rise: float) -> float:
     """One bound by bracketing, with every fit safeguarded. Infinite if the deviance never rises enough."""
     free = problem.free.copy()
     free[which] = False
@@ -106,7 +108,7 @@ def _alone(problem: Problem, solution: Solution, which: int, side: float, rise: 
 
 
 def _conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Solution, Array]:
-    """The problem and its exact least in a well-conditioned basis, and the map back to the design's."""
+    """The problem in a well-conditioned basis, its least deviance after one more Newton step, and the map back."""
     lift = np.eye(len(solution.params))
     if solution.ill_conditioned and (basis_change := conditioning_basis(problem, solution.params)):
         problem = replace(problem, basis_change=basis_change)
@@ -132,7 +134,7 @@ def profile_bounds(problem: Problem, solution: Solution, which: Array, rise: flo
             height, quick = max(MATRIX_CELLS // len(lift) ** 2, 64), np.flatnonzero(finite)
             for start in range(0, len(quick), height):
                 group = quick[start : start + height]
-                bounds[group] = _together(rebased, centre, lift[targets[group]], sides[group], rise)
+                bounds[group] = _bounds_by_newton(rebased, centre, lift[targets[group]], sides[group], rise)
         for bound in np.flatnonzero(np.isnan(bounds)):
-            bounds[bound] = _alone(problem, solution, int(targets[bound]), sides[bound], rise)
+            bounds[bound] = _bound_by_bracketing(problem, solution, int(targets[bound]), sides[bound], rise)
     return bounds.reshape(-1, 2)

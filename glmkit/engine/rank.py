@@ -51,7 +51,7 @@ def _embedded(root: Array, free: Array) -> Array:
 
 
 def _around_diagonal_block(matrix: Array) -> Inverse | None:
-    """The dummies of one large factor never meet, so they are eliminated first, for next to nothing."""
+    """The inverse by a Schur complement, where the dummies of one large factor make a diagonal block."""
     ends = np.flatnonzero(np.r_[True, matrix.diagonal(1) != 0, True])
     longest = int(np.diff(ends).argmax())
     block = slice(ends[longest], ends[longest + 1])
@@ -193,7 +193,7 @@ def find_dependence(problem: Problem, rows: WeightedRows, wanted: Array) -> Depe
 
 @dataclass(frozen=True)
 class Rank:
-    """The design's `estimable` columns, the shear that conditions them, and a null vector for each other one.
+    """The design's `estimable` columns, the change of basis that conditions them, and a null vector for each other one.
 
     `lengths` are the columns' root mean squares, the scale on which to judge what is zero.
     """

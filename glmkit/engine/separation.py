@@ -217,12 +217,12 @@ def find_divergence(problem: Problem, params: Array) -> Divergence | None:
     signs[diverging] = cone.signs(functionals / np.linalg.norm(functionals, axis=1, keepdims=True), inside)
     direction = open_basis @ (null @ inside)[pivots]
     push = 1.2 * SATURATED / least
-    if _worst_loss(problem, params, push * direction) > _HARMLESS:
+    if _largest_adverse_change(problem, params, push * direction) > _HARMLESS:
         return None
     return Divergence(direction, open_basis, signs, scales, np.flatnonzero(free)[pivots], push)
 
 
-def _worst_loss(problem: Problem, params: Array, step: Array) -> float:
+def _largest_adverse_change(problem: Problem, params: Array, step: Array) -> float:
     """The most that a step moves an uncertain row either way, or a nearly certain one the wrong way."""
     likelihood = problem.likelihood
 

@@ -77,15 +77,15 @@ class _RankInDoubt(Exception):
     """The design's rank has to be analysed before going on."""
 
 
-def _check(problem: Problem, information: Array | None, analysed: bool) -> None:
+def _raise_if_rank_doubtful(problem: Problem, information: Array | None, analysed: bool) -> None:
     assert information is not None
     if not analysed and invert(information, problem.free).doubtful:
         raise _RankInDoubt
 
 
-def _from_cold(problem: Problem, held: Array, analysed: bool) -> Point:
+def _at_default_start(problem: Problem, held: Array, analysed: bool) -> Point:
     point = problem.evaluate(starts.default_start(problem, held))
-    _check(problem, point.information, analysed)
+    _raise_if_rank_doubtful(problem, point.information, analysed)
     if not point.valid:
         raise DataError(
             "No coefficients give every row a mean in the family's range. "
@@ -114,7 +114,7 @@ def _maximise_small(
     like_r = controls.like_r and problem.likelihood.follows_r
     reached: Optimum | tuple[Point, int] | None
     if start is not None and (point := problem.evaluate(start)).valid:
-        _check(problem, point.information, analysed)
+        _raise_if_rank_doubtful(problem, point.information, analysed)
         reached = point, 0
         if like_r:
             reached = fisher_scoring(problem, point, math.inf, controls.tolerance, controls.budget, 0)
@@ -123,7 +123,7 @@ def _maximise_small(
     if isinstance(reached, Optimum):
         return reached
     # A first step or a given start can be wild, and end somewhere worse than the constant mean.
-    cold = _from_cold(problem, held, analysed)
+    cold = _at_default_start(problem, held, analysed)
     point, spent = reached if reached and reached[0].deviance <= cold.deviance else (cold, 0)
     optimum = newton(problem, point, controls.budget - spent)
     return replace(optimum, iterations=optimum.iterations + spent)
@@ -133,7 +133,7 @@ def _maximise_large(
     problem: Problem, held: Array, start: Array | None, controls: Controls, analysed: bool
 ) -> Optimum:
     if start is not None and (point := problem.evaluate(start)).valid:
-        _check(problem, point.information, analysed)
+        _raise_if_rank_doubtful(problem, point.information, analysed)
         return newton(problem, point, controls.budget)
     if (pilot_fit := starts.pilot_fit(problem, held, analysed)).doubtful:
         raise _RankInDoubt
@@ -145,7 +145,7 @@ def _maximise_large(
         # Rows that the sample missed can make its fit a worse start than the constant mean.
         if point.valid and point.deviance <= 1.5 * pilot_fit.null_deviance:
             return newton(problem, point, controls.budget, pilot_fit.inverse, pilot_fit.sample)
-    return newton(problem, _from_cold(problem, held, analysed), controls.budget)
+    return newton(problem, _at_default_start(problem, held, analysed), controls.budget)
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ def _resume(problem: Problem, params: Array, budget: int) -> Optimum:
 
 
 def _beyond(problem: Problem, optimum: Optimum, divergence: Divergence, budget: int) -> Optimum:
-    """The maximum over the other rows, once the separated ones are certain."""
+    """Move far along the separating direction, and then maximise over the remaining parameters."""
     params, free = optimum.params + divergence.push * divergence.direction, problem.free.copy()
     free[divergence.pivots] = False
     rest = replace(problem, free=free)
@@ -184,7 +184,7 @@ def _beyond(problem: Problem, optimum: Optimum, divergence: Divergence, budget: 
     return _resume(rest, params, budget)
 
 
-def _diagnose_nonconvergence(problem: Problem, optimum: Optimum, budget: int) -> _Result:
+def _recover_from_nonconvergence(problem: Problem, optimum: Optimum, budget: int) -> _Result:
     """Finish a run that did not converge: it met a boundary, separation or a far-out row, or ran out of steps."""
     if optimum.converged and optimum.inverse.definite:
         return _Result(problem, optimum)
@@ -223,7 +223,7 @@ def _reconditioned(result: _Result, budget: int) -> _Result:
     if not (point := rebased.evaluate(_rebased(optimum.params, problem, rebased))).valid:
         return result
     again = newton(rebased, point, budget)
-    other = _diagnose_nonconvergence(rebased, again, budget)
+    other = _recover_from_nonconvergence(rebased, again, budget)
     if not other.optimum.deviance <= optimum.deviance + SAME_DEVIANCE * problem.unit(optimum.deviance):
         return result
     steps = optimum.iterations + other.optimum.iterations
@@ -234,7 +234,7 @@ def _finish(problem: Problem, optimum: Optimum, budget: int) -> _Result:
     """Accept an optimum that is converged and well-conditioned, and examine any other."""
     if optimum.converged and not optimum.inverse.doubtful:
         return _Result(problem, optimum)
-    result = _diagnose_nonconvergence(problem, optimum, budget)
+    result = _recover_from_nonconvergence(problem, optimum, budget)
     for _ in range(3):
         trusted = result.optimum.converged and not result.optimum.inverse.doubtful
         cut_short = result.optimum.iterations == budget < Controls.budget
@@ -282,7 +282,7 @@ def _highest_peak(problem: Problem, first: _Result, held: Array, budget: int) ->
                 best = other
         return best is not before
 
-    improved([cold] * likelihood.follows_r + starts.of_other_kinds(problem, held))
+    improved([cold] * likelihood.follows_r + starts.alternative_starts(problem, held))
     for _ in range(_MOST_ROUNDS):
         root = best.optimum.inverse.root
         near = likelihood.starts_near(

@@ -65,7 +65,7 @@ def _towards(problem: Problem, params: Array, low: float, high: float) -> Array:
 
 @dataclass(frozen=True)
 class Pilot:
-    """What a sample foretells: whether the rank is `doubtful`, or that more rows are `needed`, or else a fit.
+    """What a subsample shows: whether the rank is `doubtful`, or that more rows are `needed`, or else a fit.
 
     `inverse` and `null_deviance` are scaled to all the rows. `sample` is kept only in memory.
     """
@@ -80,7 +80,7 @@ class Pilot:
 
 
 def pilot_fit(problem: Problem, held: Array, analysed: bool) -> Pilot:
-    """The fit to enough rows to foretell that of all, unless that would be most of them."""
+    """The fit to a subsample, for starting values and a rough information, unless it needs most of the rows."""
     source, count = problem.source, int(problem.free.sum())
     likelihood, free, basis_change = problem.likelihood, problem.free, problem.basis_change
     weight, local = source.totals[1], source.in_memory
@@ -148,7 +148,7 @@ def _rough_fit(sample: Problem, point: Point) -> tuple[Array, Inverse] | None:
     return None
 
 
-def without_far_rows(problem: Problem, held: Array) -> list[Array]:
+def without_high_leverage_rows(problem: Problem, held: Array) -> list[Array]:
     """The fit to a sample from which far-out rows are left out, unless that is simply all the rows.
 
     Such a row can pin every other start to a peak at which its own column has no effect.
@@ -174,6 +174,6 @@ def without_far_rows(problem: Problem, held: Array) -> list[Array]:
     return problem.source.on_sample(max(4000, 40 * len(free)), fit) or []
 
 
-def of_other_kinds(problem: Problem, held: Array) -> list[Array]:
+def alternative_starts(problem: Problem, held: Array) -> list[Array]:
     """Starts that may lead to other peaks than the null model does."""
-    return [*problem.likelihood.other_starts(problem, held), *without_far_rows(problem, held)]
+    return [*problem.likelihood.other_starts(problem, held), *without_high_leverage_rows(problem, held)]

@@ -14,7 +14,7 @@ from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.solve import Controls, Solution, maximise
 from glmkit.errors import Caveat, ConvergenceWarning, NotAvailableError
-from glmkit.families import Family
+from glmkit.families import Family, as_family
 from glmkit.fitting.response import ResponseKind
 from glmkit.fitting.statistics import OF_A_LIKELIHOOD, Statistic, fit_null
 from glmkit.formula import limits
@@ -94,12 +94,23 @@ class Model(ABC):
     @property
     def kind(self) -> str:
         """Fits can be nested only if this is the same."""
-        return f"{self.distribution} ({self.family.link.name})"
+        settings = [
+            f", {own.name} = {getattr(self.unfitted(), own.name)}" for own in fields(self) if own.repr
+        ]
+        return f"{self.distribution} ({self.link_name}{''.join(settings[1:])})"
+
+    @property
+    def link_name(self) -> str:
+        """The family's link, if that is what leads from the linear predictor to this model's mean."""
+        link, eta = self.family.link, np.array([[0.3, 0.7]])
+        linked = self.response_kind != "numbers" or np.allclose(self.mean(eta, np.ones(9)), link.inverse(eta))
+        return link.name if linked else "linear predictor"
 
     # Before the fit
 
     def configured(self, arguments: dict[str, Any]) -> "Model":
         """The model with those of the arguments that are its own, which it removes from the dict."""
+        arguments["family"] = as_family(arguments.get("family", self.family))
         return replace(self, **{f.name: arguments.pop(f.name) for f in fields(self) if f.name in arguments})
 
     def checked(self, recipe: "Recipe", data: Snapshot) -> "tuple[Recipe, Snapshot]":
@@ -186,6 +197,10 @@ class Model(ABC):
         return
 
     @property
+    def theta(self) -> float | None:
+        return getattr(self.family, "theta", None)
+
+    @property
     def sparse_remedy(self) -> str:
         """A further remedy for separation and sparse cells, as a clause."""
         return ""
@@ -202,7 +217,7 @@ class Model(ABC):
 
     def link_scale(self, predictors: int) -> tuple[str, Array]:
         """The name of the scale on which levels are compared, and its rows of weights on the predictors."""
-        return self.family.link.name.replace("identity", "response"), np.eye(1, predictors)
+        return self.link_name.replace("identity", "response"), np.eye(1, predictors)
 
     @property
     def interval_family(self) -> Family:

@@ -12,7 +12,7 @@ from glmkit.arrays import Array, quietly
 from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Source
-from glmkit.engine.solve import maximise
+from glmkit.engine.solve import Controls, maximise
 from glmkit.errors import DataError
 from glmkit.fitting.baseline import learn
 from glmkit.formula.layout import Layout
@@ -59,7 +59,7 @@ def nobs(record: "Record") -> float:
 def deviance(record: "Record") -> float:
     """The deviance without any penalty."""
     if (plain := record.likelihood.unpenalised()) is record.likelihood:
-        return max(record.solution.deviance, 0.0) + 0.0  # never -0
+        return max(record.solution.deviance, plain.least_deviance) + 0.0  # never -0
     return Problem.of(record.source, plain).evaluate(record.solution.params, "none").deviance
 
 
@@ -118,6 +118,7 @@ def fit_null(source: Source, likelihood: Likelihood) -> float:
     """The least deviance with only the intercept, if there is one, and the offset."""
     null = source.with_layout(Layout({}, (), source.layout.intercept))
     try:
-        return max(maximise(Problem.of(null, likelihood), start=likelihood.null_start(null)).deviance, 0.0)
+        fit = maximise(Problem.of(null, likelihood), Controls(1e-8, 2000, False), likelihood.null_start(null))
     except DataError:
         return np.nan
+    return max(fit.deviance, likelihood.least_deviance) if fit.converged else np.nan

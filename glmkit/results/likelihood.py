@@ -83,7 +83,7 @@ class LikelihoodVerbs(FitBase):
     @property
     def theta(self) -> float | None:
         """The negative binomial's θ, or None for other families."""
-        return getattr(self._record.model, "theta", None)
+        return self._record.model.theta
 
     @property
     def steps(self) -> Table:

@@ -13,15 +13,8 @@ from glmkit.formula.dates import zone_key
 from glmkit.formula.impute import state_key
 from glmkit.formula.syntax import Node
 from glmkit.formula.values import cells
-from glmkit.storage import schema
-from glmkit.storage.values import (
-    write_constant,
-    write_contrast,
-    write_family,
-    write_fields,
-    write_label,
-    write_number,
-)
+from glmkit.storage import schema, values
+from glmkit.storage.values import write_label, write_number
 
 # Knots, breaks and sets of labels this short are never taken for a column of the data.
 _SHORT = 20
@@ -66,17 +59,17 @@ def _call(record: Record) -> schema.Call:
         model=recipe.model.key,
         formula=_exact(formula.source, nodes),
         dot=list(formula.dot),
-        family=write_family(record.family),
+        family=values.write_family(record.family),
         roles=roles,
         missing=recipe.request.missing,
         impute=recipe.request.impute,
-        contrasts={name: write_contrast(contrast) for name, contrast in recipe.contrasts.items()},
+        contrasts={name: values.write_contrast(contrast) for name, contrast in recipe.contrasts.items()},
         cov_type=recipe.cov_type,
         class_weight=class_weight,
         impute_from=None if request.impute_from is None else [node.text for node in request.impute_from],
         tol=float(recipe.tol),
         max_iter=int(recipe.max_iter),
-        constants={name: write_constant(value) for name, value in constants.items()},
+        constants={name: values.write_constant(value) for name, value in constants.items()},
     )
 
 
@@ -116,7 +109,7 @@ def _coding(record: Record) -> schema.SavedCoding:
             name: schema.Variable(
                 variable.kind,
                 list(variable.suffixes if variable.kind == "number" else variable.levels),
-                None if variable.contrast is None else write_contrast(variable.contrast),
+                None if variable.contrast is None else values.write_contrast(variable.contrast),
             )
             for name, variable in record.layout.variables.items()
         },
@@ -186,7 +179,7 @@ def write(record: Record) -> schema.Model:
             own.name: list(map(write_number, own(record))) if own.length else write_number(own(record))
             for own in model.statistics
         },
-        state=write_fields(model),
-        covariance=write_fields(record.covariance) if record.recipe.robust else None,
+        state=values.write_fields(model),
+        covariance=values.write_fields(record.covariance) if record.recipe.robust else None,
         selection=_selection(record),
     )

@@ -174,3 +174,9 @@ def test_exact_fit_claims_no_precision():
 @pytest.mark.parametrize(("level", "labels"), [(0.9, ["5 %", "95 %"]), (0.999, ["0.05 %", "99.95 %"])])
 def test_interval_labels(level, labels):
     assert list(gk.lm("y ~ x", DATA).confint(level)) == labels
+
+
+def test_update_takes_the_link_of_a_family_object():
+    fit = gk.glm("carb ~ wt", gk.datasets.load("mtcars"), "poisson", link="sqrt")
+    assert fit.update(family=gk.families.Poisson("log")).params.round(4).tolist() == [0.2391, 0.2386]
+    assert fit.update(family="quasipoisson").family.link.name == "sqrt"

@@ -164,3 +164,43 @@ def test_generic_code_never_asks_which_model_it_has():
     generic = [file for file in package.glob("*/**/*.py") if package / "models" not in file.parents]
     assert len(generic) > 100
     assert not [file.name for file in generic if asking.search(file.read_text(encoding="utf-8"))]
+
+
+class ScaledNormalLikelihood(gk.extend.RowLikelihood):
+    def __init__(self, scale):
+        self.scale = scale
+
+    def derivatives(self, outcome, eta):
+        weights = outcome.prior * outcome.counts * np.ones_like(eta)
+        deviance = -2 * (weights * scipy.stats.norm.logpdf(outcome.y, eta, self.scale)).sum(-1)
+        return deviance, weights * (outcome.y - eta) / self.scale**2, weights / self.scale**2
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ScaledNormal(gk.extend.Model):
+    scale: float = 1.0
+    name = "scaled_normal"
+
+    def likelihood(self, coding):
+        return ScaledNormalLikelihood(self.scale)
+
+    def mean(self, eta, extras):
+        return eta
+
+    def loglik(self, record, deviance):
+        return -deviance / 2
+
+
+def test_a_density_may_have_a_negative_deviance_and_its_settings_decide_nesting():
+    data = DATA.assign(small=DATA.z / 100)
+    fit = gk.extend.fit(ScaledNormal("gaussian"), "small ~ x", data, scale=0.01)
+    line = np.polyval(np.polyfit(data.x, data.small, 1), data.x)
+    expected = [scipy.stats.norm.logpdf(data.small, own, 0.01).sum() for own in (line, data.small.mean())]
+    assert_allclose([fit.llf, fit.llnull], expected)
+    with pytest.raises(gk.GlmkitError, match=r"scale = 0\.01.* is not nested"):
+        gk.anova(fit, fit.update(". ~ . + t", scale=0.02))
+
+
+def test_tables_do_not_name_a_link_that_is_not_the_models():
+    assert "rate ratio" not in repr(gk.compare(FIT, exponentiate=True))
+    assert "on the linear predictor scale" in repr(FIT.pairwise("t"))

@@ -25,7 +25,7 @@ _FOOT = ("N", "AIC", "BIC", "ΔAIC")
 
 def scale_name(record: Record, exponentiate: bool) -> str:
     """What the numbers shown for a model's slopes are."""
-    family, link = record.family, record.family.link.name
+    family, link = record.family, record.model.link_name
     if not exponentiate:
         return "coefficient"
     if link == "logit":

@@ -13,7 +13,7 @@ class ClassLikelihood(Likelihood):
     """`y` holds class codes from 0."""
 
     def __init__(self, classes: int) -> None:
-        self.classes = classes
+        self.classes, self.least_deviance = classes, 0.0
 
     def _shares(self, source: Source, weights: bool = True) -> Array:
         """Each class's share of the rows, never quite 0, since a sample may lack a class."""

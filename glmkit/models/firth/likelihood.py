@@ -52,7 +52,7 @@ class FirthLikelihood(GlmLikelihood):
         deviance, score, weights = self.family.derivatives(block.outcome, eta)
         return deviance, block.x.transposed(score), block.x.gram(weights)
 
-    def completed(self, over_blocks: Pass, params: Array, sums: Sums) -> Sums:
+    def with_global_terms(self, over_blocks: Pass, params: Array, sums: Sums) -> Sums:
         deviance, score, information = sums
         assert information is not None
         if not params.size:

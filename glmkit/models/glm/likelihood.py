@@ -39,7 +39,7 @@ def _log_concave_relatives(family: Family, source: Source) -> list[Family]:
 
 
 class GlmLikelihood(RowLikelihood):
-    follows_r = True
+    follows_r, least_deviance = True, 0.0
 
     def __init__(self, family: Family) -> None:
         self.family, self.fixed_dispersion = family, family.fixed_dispersion
@@ -84,11 +84,10 @@ class GlmLikelihood(RowLikelihood):
             change, promise = self._trial_moves(block, eta, variance, unit)
             moves, rows = np.nonzero(promise > 0)
             best = np.argsort(-promise[moves, rows], kind="stable")[:_MOST_MOVES]
-            shifts = (change / variance)[moves[best], rows[best], None] * (
-                rows[best, None] == np.arange(len(eta))
-            )
-            return list(
-                zip(promise[moves, rows][best], block.x.transposed(shifts) if len(best) else (), strict=True)
+            moves, rows = moves[best], rows[best]
+            shifts = (change / variance)[moves, rows, None] * (rows[:, None] == np.arange(len(eta)))
+            return (
+                list(zip(promise[moves, rows], block.x.transposed(shifts), strict=True)) if len(best) else []
             )
 
         found = sorted(problem.reduce(promising), key=lambda pair: -pair[0])[:_MOST_MOVES]
@@ -105,9 +104,8 @@ class GlmLikelihood(RowLikelihood):
         loss = weighted(family.row_deviance(outcome.y, eta), outcome.weights) / unit
         reach = error / family.room(eta) - 0.2
         changes = [fitted, *(count * error for count in (-4, 4, -12, 12))]
-        return np.array(changes), np.array(
-            [np.minimum(loss - 4, loss - fitted**2 / variance / 4), *[reach] * 4]
-        )
+        gain = np.minimum(loss - 4, loss - fitted**2 / variance / 4)
+        return np.array(changes), np.array([gain, *[reach] * 4])
 
     def _from_fit(self, family: Family, params: Array, block: Block) -> Sums:
         return self._towards(block, family.link.inverse(block.predictor(params)))

@@ -1,7 +1,7 @@
 """The generalised linear model. Firth's, the negative binomial, `lm` and the elastic net build on it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -42,7 +42,7 @@ def _saturated_loglik(record: Record) -> float:
 class Glm(Model):
     """`link_given` says whether the link outlasts a change of family."""
 
-    link_given: bool = False
+    link_given: bool = field(default=False, repr=False)
 
     name = "glm"
     method = "ml"
@@ -61,7 +61,8 @@ class Glm(Model):
         """The family that the arguments ask for, and whether its link was given."""
         if "family" not in arguments and "link" not in arguments:
             return self.family, self.link_given
-        link = arguments.pop("link", self.family.link if self.link_given else None)
+        by_name = isinstance(arguments.get("family", ""), str)  # a family object brings its own link
+        link = arguments.pop("link", self.family.link if self.link_given and by_name else None)
         if "family" not in arguments:
             arguments["family"] = self.family.with_link(self.family.default_link)
         return as_family(arguments.pop("family"), link), link is not None
@@ -78,10 +79,6 @@ class Glm(Model):
     @property
     def distribution(self) -> str:
         return self.family.name
-
-    @property
-    def theta(self) -> float | None:
-        return getattr(self.family, "theta", None)
 
     @property
     def sparse_remedy(self) -> str:

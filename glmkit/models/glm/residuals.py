@@ -37,17 +37,14 @@ def row_residuals(record: Record, kind: str, seed: int | None = None) -> Array:
         return rows.per_row(partial(block_residuals, family=family, params=solution.params, kind=kind))
     if seed is not None:
         check_number("seed", seed, 0, closed=True, whole=True)
-    dispersion = (
-        record.require("a likelihood", "A quantile residual").dispersion or np.nan
-    )  # an exact fit has no spread to scale by
+    # An exact fit has no spread to scale by.
+    dispersion = record.require("a likelihood", "A quantile residual").dispersion or np.nan
 
     def bounds(block: Block) -> Array:
         outcome, mu = block.outcome, family.link.inverse(block.predictor(solution.params))
         weights = outcome.prior if outcome.trials is None else outcome.trials
-        if (
-            record.recipe.class_weight is not None
-            or (found := family.probability_bounds(outcome.y, mu, weights, dispersion)) is None
-        ):
+        found = family.probability_bounds(outcome.y, mu, weights, dispersion)
+        if record.recipe.class_weight is not None or found is None:
             raise NotAvailableError(
                 f"This {family.name} fit has no distribution to take quantiles of. Use type='deviance'."
             )

@@ -51,7 +51,7 @@ class GlmPrintout(Printout):
         return [f"(Dispersion parameter for {name} family taken to be {dispersion})", ""]
 
     def glance(self) -> dict[str, Any]:
-        theta = getattr(self.record.model, "theta", None)
+        theta = self.record.model.theta
         return super().glance() | ({} if theta is None else {"theta": theta})
 
 

@@ -102,7 +102,7 @@ class NegativeBinomialLikelihood(GlmLikelihood):
         information[..., -1, -1] = -rising[2] - total(theta * (2 * share - spread) - shrunk * rest, weights)
         return deviance, scores, information
 
-    def completed(self, over_blocks: Pass, params: Array, sums: Sums) -> Sums:
+    def with_global_terms(self, over_blocks: Pass, params: Array, sums: Sums) -> Sums:
         _, score, information = sums
         if information is not None:
             # The likelihood is not concave in log θ everywhere, so no step may exceed 2.

@@ -58,8 +58,8 @@ class EstimatedTheta(Glm):
     `joint` is the maximum with log θ as its last parameter, so that every refit estimates θ again.
     """
 
-    log_theta_error: float = math.nan
-    joint: Solution | None = field(default=None, metadata=NOT_SAVED)
+    log_theta_error: float = field(default=math.nan, repr=False)
+    joint: Solution | None = field(default=None, repr=False, metadata=NOT_SAVED)
 
     key = "negative_binomial"
     distribution = "Negative Binomial"
