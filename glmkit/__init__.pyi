@@ -17,6 +17,7 @@ from .evaluation.roc import roc as roc
 from .evaluation.screen import screen as screen
 from .evaluation.split import split as split
 from .models.elastic_net.fit import elastic_net as elastic_net
+from .models.gee.fit import gee as gee
 from .models.glm.fit import glm as glm
 from .models.lm.fit import lm as lm
 from .models.loading import load as load

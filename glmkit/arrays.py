@@ -55,3 +55,8 @@ def condensed(values: Array, counts: Array | None, most: int = 4096) -> tuple[Ar
     merged = np.add.reduceat(tally, starts)
     middles = np.searchsorted(ends, np.cumsum(merged) - merged / 2).clip(max=len(distinct) - 1)
     return distinct[middles], merged
+
+
+def lower_root(rows: Array) -> Array:
+    """The lower-triangular L with LLᵀ = rows · rowsᵀ, without forming that product."""
+    return np.asarray(np.linalg.qr(rows.T, mode="r")).T

@@ -120,8 +120,11 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
                 raise DataError("Every sample_weight is zero. Give at least one row a weight above zero.")
         arguments |= {"weights": weights, "offset": self.offset}
         arguments |= {"impute": self.impute, "contrasts": self.contrasts}
-        recipe = new_recipe(model, formula, frame, arguments, Bindings(functions=dict(self.functions or {})))
-        self.fit_: Fit = BUILT_IN[type(model)]._fitted(*recipe)
+        bindings = Bindings(functions=dict(self.functions or {}))
+        recipe, data = new_recipe(model, formula, frame, arguments, bindings)
+        if arguments.get("method") == "firth":  # the scale of the weights sets the strength of its penalty
+            recipe = replace(recipe, sampled=False)
+        self.fit_: Fit = BUILT_IN[type(model)]._fitted(recipe, data)
 
     def _means(self, X: Any) -> Array:
         """A row of means, or a row of probabilities for each class. Every row must get a prediction."""

@@ -1,149 +1,180 @@
-"""Sandwich covariances, HC0 to HC3 and clustered, as in R's sandwich package.
+"""Sandwich covariances: HC0 to HC3, clustered in one or more ways, CR2, and a survey's."""
 
-The meat is taken in whitened coordinates, where the bread is the identity.
-"""
-
-from typing import Any
+import itertools
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import pandas as pd
-import scipy
 
 from glmkit import threads
 from glmkit.arrays import Array, quietly
+from glmkit.covariance import meat as meats
 from glmkit.covariance.covariance import Covariance
-from glmkit.engine.likelihood import Likelihood, RowLikelihood
+from glmkit.covariance.information import cluster_leverages, unreplicated
+from glmkit.covariance.meat import POWERS, Totals
+from glmkit.covariance.satterthwaite import Leverages
+from glmkit.covariance.survey import SurveyDesign
 from glmkit.engine.problem import Problem
-from glmkit.engine.rows import Block, Rows
 from glmkit.engine.solve import Solution
-from glmkit.errors import DataError, NotAvailableError, warn
-from glmkit.formula.blocks import QuadraticForm
-from glmkit.formula.syntax import Node
+from glmkit.errors import DataError, listing
+from glmkit.formula.groups import Grouping, Groups, cells_of
+from glmkit.formula.values import label
 
-_POWERS = {"HC2": 0.5, "HC3": 1.0}
-
-
-def _independent(problem: Problem, solution: Solution, cov_type: str) -> Array:
-    likelihood, root = problem.likelihood, solution.root
-    form = QuadraticForm(root, solution.ill_conditioned)
-
-    def on_block(block: Block) -> tuple[Array, int]:
-        scores = likelihood.row_scores(block, solution.params, solution.weights_at)
-        # A row of frequency f is f observations, each with 1/f of its score and its leverage.
-        shares, decisive = np.ones(len(block.outcome.y)) / block.outcome.counts, 0
-        if cov_type in _POWERS:
-            rest = (
-                1 - block.x.quadratic(form) * likelihood.working_weights(block, solution.weights_at) * shares
-            )
-            shares = np.where(rest > 1e-9, shares / rest ** (2 * _POWERS[cov_type]), 0)
-            decisive = int((rest <= 1e-9).sum())
-        if not solution.ill_conditioned:
-            return scores.outer(block, shares), decisive
-        white = scores.along(block, root.T)
-        return (white * shares) @ white.T, decisive
-
-    meat, decisive = problem.source.reduce(on_block)
-    if decisive:
-        warn(
-            f"{decisive} rows have leverage 1, so they show no error, and the {cov_type} standard errors "
-            "of the coefficients that they alone decide are too small. Merge their levels with others."
-        )
-    return np.asarray(meat if solution.ill_conditioned else root.T @ meat @ root)
+# Up to this many clusters, the default is CR2.
+FEW_CLUSTERS = 50
+# Only a direction with less than this share of the usual meat can rest on one unit.
+_SUSPECT = 1e-4
+_ROUNDING = 1e-12
+REPAIRED = ", with negative eigenvalues set to 0"
 
 
-def _cluster_totals(rows: Rows, likelihood: Likelihood, solution: Solution) -> tuple[pd.Index, Any]:
-    """The labels of the clusters that occur, and the sum of the scores in each."""
-    assert rows.clusters is not None
-    codes, used = rows.clusters.codes.astype(np.intp), rows.clusters.used()
-    count = len(used)
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Which sandwich is wanted. `kind` is None unless the user has named one, and then `usual` may serve.
 
-    def stacked(block: Block) -> Array:
-        scores = likelihood.row_scores(block, solution.params, solution.weights_at)
-        return np.concatenate([scores.predictors, scores.extras])
-
-    scores = rows.per_row(stacked)
-    parts = [rows.design.cluster_totals(codes, count, row) for row in scores[: likelihood.predictors]]
-    parts += [np.bincount(codes, row, count)[:, None] for row in scores[likelihood.predictors :]]
-    if isinstance(parts[0], np.ndarray):
-        return pd.Index(rows.clusters.levels)[used], np.hstack(parts)[used]
-    return pd.Index(rows.clusters.levels)[used], scipy.sparse.hstack(parts, format="csr")[
-        np.flatnonzero(used)
-    ]
-
-
-def _pooled(left: tuple[pd.Index, Any], right: tuple[pd.Index, Any]) -> tuple[pd.Index, Any]:
-    """The totals of two partitions, which a cluster may straddle."""
-    codes, labels = pd.factorize(left[0].append(right[0]))
-    merge = scipy.sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
-    return labels, merge @ scipy.sparse.vstack([scipy.sparse.csr_array(side[1]) for side in (left, right)])
-
-
-def _corrected_for_leverage(problem: Problem, solution: Solution, white: Array, power: float) -> Array:
-    """Each cluster's whitened score, once its rows' scores are multiplied by (I − H) to a negative power.
-
-    As in `vcovCL`, H is the cluster's block of X(XᵀWX)⁻¹XᵀW. The power is taken on the axes of the
-    cluster's share of the information, so that no matrix is as large as the cluster squared.
+    `ways` names each way of clustering. `df` is that of the model's own tests.
     """
-    rows, likelihood = problem.source, problem.likelihood
-    assert isinstance(likelihood, RowLikelihood)
-    if not isinstance(rows, Rows) or rows.clusters is None:
-        raise NotAvailableError(
-            "Clustered HC2 and HC3 need each cluster's rows together. On Dask, use HC0 or HC1."
-        )
-    counts = rows.outcome.counts * np.ones(rows.size)
-    residuals, weights = rows.per_row(
-        lambda block: np.array(likelihood.working(block, solution.params, solution.weights_at))
-    )
-    pulls = residuals * weights**2 / counts
-    order = np.argsort(rows.clusters.codes, kind="stable")
-    members = np.split(order, np.flatnonzero(np.diff(rows.clusters.codes[order])) + 1)
-    for score, own in zip(white, members, strict=True):
-        whitened = solution.root.T @ rows.design.take(own).matrix()
-        axes, lengths, _ = np.linalg.svd(whitened * np.sqrt(weights[own]), full_matrices=False)
-        shares = np.maximum(lengths**2, 1e-100)
-        # An axis that the cluster alone decides, such as its own intercept, shows no error to correct.
-        gains = np.where(shares < 1 - 1e-9, np.expm1(-power * np.log1p(-shares)) / shares, 0)
-        score += whitened @ (counts[own] * (axes @ (gains * (whitened @ pulls[own] @ axes)) @ whitened))
-    return white
+
+    kind: str | None
+    usual: str
+    offers_cr2: bool
+    ways: list[str]
+    design: SurveyDesign | None
+    df: float
+    dispersion: float
 
 
-def _clustered(problem: Problem, solution: Solution, cov_type: str, cluster: Node) -> tuple[Array, int]:
-    likelihood, root = problem.likelihood, solution.root
-    labels, totals = problem.source.over_partitions(
-        lambda rows: _cluster_totals(rows, likelihood, solution), _pooled
-    )
-    count = len(labels)
-    if count < 2:
-        raise DataError(
-            f"The cluster variable {cluster.text} has only the value {labels[0]!r}. It needs several."
-        )
-    if cov_type in _POWERS:
-        white = _corrected_for_leverage(problem, solution, totals @ root, _POWERS[cov_type])
-        return white.T @ white, count
-    meat = (
-        (white := totals @ root).T @ white
-        if solution.ill_conditioned
-        else root.T @ (totals.T @ totals @ root)
-    )
-    return meat * count / (count - 1), count
+@dataclass(frozen=True, eq=False)
+class _Meat:
+    """`singles` has the meat of each way alone, or that of the rows."""
+
+    kind: str
+    matrix: Array
+    singles: list[Array]
+    leverages: Leverages | None = None
+
+
+def _cells(ways: tuple[int, ...], grouping: Grouping) -> Groups:
+    return cells_of([grouping.clusters[way] for way in ways])
+
+
+def _combinations(count: int) -> list[tuple[int, ...]]:
+    """Every set of ways, the single ones first."""
+    return [own for size in range(count) for own in itertools.combinations(range(count), size + 1)]
+
+
+def _of_survey(problem: Problem, solution: Solution, design: SurveyDesign, totals: Totals) -> Array:
+    """Units are centred within strata. Those outside the domain have a total of 0, and still count."""
+    strata = design.stratum_of(totals.labels)
+    if design.units is None:
+        squares = meats.by_row(problem, solution, design=design)
+    else:
+        squares = totals.squares(solution, design.multipliers[strata])
+    sums = np.zeros((len(design.strata), solution.root.shape[1]))
+    np.add.at(sums, strata, totals.sums @ solution.root)
+    # A fold of cross-validation may leave a stratum one unit, which is then centred on the grand mean.
+    return np.asarray(squares - (sums.T * (design.sampled > 1) * design.multipliers / design.sampled) @ sums)
+
+
+def _of_clusters(problem: Problem, solution: Solution, plan: Plan, totals: tuple[Totals, ...]) -> _Meat:
+    one_way = len(plan.ways) == 1
+    few = one_way and plan.offers_cr2 and len(totals[0]) <= FEW_CLUSTERS
+    kind = plan.kind or ("HC2" if few else plan.usual)
+    if kind == "HC2" and one_way:
+        leverages = cluster_leverages(problem, solution, totals[0].labels)
+        white = leverages.adjusted(totals[0].sums @ solution.root)
+        return _Meat("CR2", white.T @ white, [white.T @ white], leverages)
+    terms = []
+    for ways, own in zip(_combinations(len(plan.ways)), totals, strict=True):
+        if kind in POWERS:
+            white = meats.corrected_scores(problem, solution, own, partial(_cells, ways), POWERS[kind])
+            term = white.T @ white
+        else:
+            term = own.squares(solution) * (len(own) / (len(own) - 1))
+        terms.append(term if len(ways) % 2 else -term)
+    return _Meat(kind, sum(terms[1:], terms[0]), terms[: len(plan.ways)])
+
+
+def _meat(problem: Problem, solution: Solution, plan: Plan, totals: tuple[Totals, ...]) -> _Meat:
+    if plan.design is not None and plan.kind is None:
+        matrix = _of_survey(problem, solution, plan.design, totals[0])
+        return _Meat("survey", matrix, [matrix])
+    if plan.ways:
+        meat = _of_clusters(problem, solution, plan, totals)
+    else:
+        matrix = meats.by_row(problem, solution, POWERS.get(plan.kind or "", 0))
+        meat = _Meat(plan.kind or plan.usual, matrix, [matrix])
+    if meat.kind != "HC1":
+        return meat
+    rows = problem.source.totals[0]
+    return replace(meat, matrix=meat.matrix * np.divide(rows - bool(plan.ways), rows - solution.rank))
+
+
+def _unreplicated(problem: Problem, solution: Solution, plan: Plan, meat: _Meat) -> Array | None:
+    """The directions that rest on one unit. No unit's score moves along them, which is quick to rule out."""
+    found = [np.zeros((len(meat.matrix), 0))]
+    for way, single in enumerate(meat.singles):
+        values = np.linalg.eigvalsh(single)
+        if (values <= _SUSPECT * values.max(initial=plan.dispersion)).any():
+            found.append(unreplicated(problem, solution, way if plan.ways else None))
+    if not (directions := np.hstack(found)).size:
+        return None
+    if len(found) > 2:
+        axes, lengths, _ = np.linalg.svd(directions, full_matrices=False)
+        directions = axes[:, lengths > 1e-4]
+    return directions
+
+
+def _root(meat: _Meat, bread: Array) -> tuple[Array, bool]:
+    """A root of the covariance, and whether a multi-way sum had negative eigenvalues."""
+    values, vectors = np.linalg.eigh(meat.matrix)
+    if len(meat.singles) == 1 or values.min(initial=0) >= -1e-9 * np.abs(values).max(initial=0):
+        return bread @ (vectors * np.sqrt(values.clip(min=0))), False
+    # As in vcovCL, it is the covariance's own eigenvalues that are set to 0.
+    values, vectors = np.linalg.eigh(bread @ meat.matrix @ bread.T)
+    return vectors * np.sqrt(values.clip(min=0)) * bread.any(1, keepdims=True), True
+
+
+def _df_and_detail(problem: Problem, rank: int, plan: Plan, totals: tuple[Totals, ...]) -> tuple[float, str]:
+    df, detail = plan.df, ""
+    if plan.ways:
+        counts = [len(own) for own in totals[: len(plan.ways)]]
+        named = (f"{name} ({count} clusters)" for name, count in zip(plan.ways, counts, strict=True))
+        df, detail = min(counts) - 1.0, f", clustered by {listing(named)}"
+    if (design := plan.design) is not None:
+        strata = len(np.unique(design.stratum_of(totals[0].labels)))
+        df = (df + 1 if plan.ways else problem.source.totals[0]) - strata + 1 - rank
+        detail += f", in {strata} strata" * (len(design.strata) > 1)
+        detail += ", with a finite population correction" * (design.fpc is not None)
+    return df, detail
 
 
 @quietly
 @threads.single_blas()
-def sandwich(
-    problem: Problem, solution: Solution, cov_type: str, cluster: Node | None, df: float
-) -> Covariance:
-    """The sandwich of this type, whose tests have `df` degrees of freedom."""
-    meat, count = (
-        _clustered(problem, solution, cov_type, cluster)
-        if cluster
-        else (_independent(problem, solution, cov_type), 0)
+def sandwich(problem: Problem, solution: Solution, bread: Array, plan: Plan) -> Covariance:
+    """The sandwich of a problem's scores. `bread` is its solution's root, in the basis of the reported parameters."""
+    choices: list[meats.Choice] = [partial(_cells, ways) for ways in _combinations(len(plan.ways))]
+    if plan.design is not None and not choices:
+        choices = [lambda grouping: grouping.strata]
+    totals = meats.group_totals(problem, solution, choices) if choices else ()
+    for name, own in zip(plan.ways, totals, strict=False):
+        if len(own) < 2:
+            only = ":".join(map(label, own.labels[0]))
+            raise DataError(f"The cluster variable {name} has only the value {only!r}. It needs several.")
+    meat = _meat(problem, solution, plan, totals)
+    df, detail = _df_and_detail(problem, solution.rank, plan, totals)
+    if problem.source.totals[0] <= solution.rank or not np.isfinite(meat.matrix).all():
+        return Covariance(bread * np.nan, df, meat.kind, detail, bread=bread)  # an exact fit shows no error
+    root, repaired = _root(meat, bread)
+    detail += REPAIRED * repaired
+    directions, floor = _unreplicated(problem, solution, plan, meat), _ROUNDING * plan.dispersion
+    covariance = Covariance(root, df, meat.kind, detail, directions, floor, bread=bread)
+    if meat.leverages is None or plan.design is not None or not bread.size:
+        return covariance
+    own_df = np.full(len(root), np.nan)
+    covariance = replace(
+        covariance, coefficient_df=own_df, quartic=meat.leverages.quartic(), leverages=meat.leverages
     )
-    observations = problem.source.totals[0]
-    if cov_type == "HC1":
-        meat = meat * np.divide(observations - bool(cluster), observations - solution.rank)
-    root = solution.root * np.nan  # an exact fit shows no error at all
-    if observations > solution.rank and np.isfinite(meat).all():
-        values, vectors = np.linalg.eigh(meat)
-        root = solution.root @ (vectors * np.sqrt(values.clip(min=0)))
-    return Covariance(root, df, cov_type, cluster.text if cluster else None, count or None)
+    tested = covariance.supports() & bread.any(1)
+    own_df[tested] = covariance.df_of(np.eye(len(root))[tested])
+    return covariance

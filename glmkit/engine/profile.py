@@ -16,7 +16,7 @@ from glmkit.errors import DataError
 
 
 def _bounds_by_newton(
-    problem: Problem, solution: Solution, targets: Array, sides: Array, rise: float
+    problem: Problem, solution: Solution, targets: Array, sides: Array, rise: Array
 ) -> Array:
     """Newton's method on all bounds at once, for the held value and the other parameters alike.
 
@@ -46,8 +46,8 @@ def _bounds_by_newton(
         # The signed root of the profile deviance is nearly straight, so Newton's method suits it.
         root = np.sqrt(deviance - decrement - solution.deviance)
         slope = -np.vecdot(score, tangent) / root
-        shift = (math.sqrt(rise) - root) / slope
-        previous, error[now] = error[now], np.abs(shift) / spread[now] + np.abs(decrement) / rise
+        shift = (np.sqrt(rise[now]) - root) / slope
+        previous, error[now] = error[now], np.abs(shift) / spread[now] + np.abs(decrement) / rise[now]
         candidates[now] += step + tangent * shift[:, None]
         rate = error[now] / previous
         sound = (slope * sides[now] > 0) & (error[now] < 2)
@@ -122,11 +122,11 @@ def _conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Solutio
 
 
 @quietly
-def profile_bounds(problem: Problem, solution: Solution, which: Array, rise: float) -> Array:
-    """The lower and upper value, for each parameter in `which`, at which the deviance is `rise` above its least."""
+def profile_bounds(problem: Problem, solution: Solution, which: Array, rises: Array) -> Array:
+    """The lower and upper value, for each parameter in `which`, at which the deviance has risen so far."""
     problem = replace(problem, free=solution.estimated)
     targets, sides = np.repeat(which, 2), np.tile([-1.0, 1.0], len(which))
-    bounds = np.full(len(targets), np.nan)
+    bounds, rise = np.full(len(targets), np.nan), np.repeat(rises, 2)
     finite = (solution.divergence.signs if solution.divergence else 0 * solution.params)[targets] == 0
     with threads.single_blas():
         if not (solution.on_boundary or solution.several_peaks):
@@ -134,7 +134,11 @@ def profile_bounds(problem: Problem, solution: Solution, which: Array, rise: flo
             height, quick = max(MATRIX_CELLS // len(lift) ** 2, 64), np.flatnonzero(finite)
             for start in range(0, len(quick), height):
                 group = quick[start : start + height]
-                bounds[group] = _bounds_by_newton(rebased, centre, lift[targets[group]], sides[group], rise)
+                bounds[group] = _bounds_by_newton(
+                    rebased, centre, lift[targets[group]], sides[group], rise[group]
+                )
         for bound in np.flatnonzero(np.isnan(bounds)):
-            bounds[bound] = _bound_by_bracketing(problem, solution, int(targets[bound]), sides[bound], rise)
+            bounds[bound] = _bound_by_bracketing(
+                problem, solution, int(targets[bound]), sides[bound], rise[bound]
+            )
     return bounds.reshape(-1, 2)

@@ -13,8 +13,8 @@ from glmkit.arrays import Array, quietly, uneven
 from glmkit.families.family import Observed
 from glmkit.formula.blocks import DesignBlock
 from glmkit.formula.design import Design
+from glmkit.formula.groups import Grouping
 from glmkit.formula.layout import Layout
-from glmkit.formula.values import Factor
 from glmkit.lazy import cached_property
 from glmkit.report.progress import count_pass
 
@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 SMALL_ROWS = 20_000
 # Blocks that hold no more numbers than this in all are kept from one pass to the next.
 _KEPT_CELLS = 3_000_000
+_UNGROUPED = Grouping(0)
 
 
 @dataclass
@@ -30,12 +31,14 @@ class Outcome(Observed):
     """The response with all that accompanies it.
 
     `y` is a number, a proportion or a class code. `weights` is the product of the prior weights,
-    the `trials` of a two-column response and the `frequencies`.
+    the `trials` of a two-column response, the `frequencies`, and the `sampling` weights, which take in
+    any class weights.
     """
 
     offset: Array | None = None
     frequencies: Array | None = None
     trials: Array | None = None
+    sampling: Array | None = None
 
     def take(self, rows: Any) -> "Outcome":
         columns = (getattr(self, field.name) for field in fields(self))
@@ -50,6 +53,11 @@ class Outcome(Observed):
     def prior(self) -> Any:
         """The weight of one of the observations that a row stands for."""
         return 1.0 if self.weights is None else self.weights / self.counts
+
+    @property
+    def precision(self) -> Any:
+        """The part of that weight which divides the observation's variance."""
+        return self.prior if self.sampling is None else self.prior / self.sampling
 
     @cached_property
     def tally(self) -> tuple[Array, Array]:
@@ -129,11 +137,11 @@ class Rows:
 
     design: Design
     outcome: Outcome
-    clusters: Factor | None = None
+    grouping: Grouping = _UNGROUPED
     in_memory = True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"design": self.design, "outcome": self.outcome, "clusters": self.clusters}
+        return {"design": self.design, "outcome": self.outcome, "grouping": self.grouping}
 
     @property
     def layout(self) -> Layout:
@@ -232,4 +240,4 @@ class Rows:
         return self.take(rows[rows < self.size])
 
     def with_layout(self, layout: Layout) -> "Rows":
-        return Rows(Design(layout, self.design.arrays, self.size), self.outcome, self.clusters)
+        return Rows(Design(layout, self.design.arrays, self.size), self.outcome, self.grouping)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import DataError, DataWarning, GlmkitError, GlmkitWarning, check_number, warn
+from glmkit.errors import DataError, DataWarning, GlmkitError, GlmkitWarning, check_number, listing, warn
 from glmkit.evaluation import folds as dealing
 from glmkit.evaluation import scores
 from glmkit.evaluation.estimators import Estimator
@@ -18,6 +18,7 @@ from glmkit.evaluation.resamples import CrossValidation
 from glmkit.evaluation.scores import Target
 from glmkit.evaluation.split import random_generator
 from glmkit.fitting.record import Record
+from glmkit.formula.groups import Groups, way_names
 from glmkit.report.progress import progress
 from glmkit.report.text import counted, missingness_lines
 
@@ -75,6 +76,8 @@ def _common_rows(fits: Mapping[Any, Record], findings: list[Finding]) -> tuple[A
             f"{', '.join(losses)}. Use impute= to keep more."
         )
         findings.append((message, DataWarning))
+    if first.response.mean_weight is not None:
+        findings.append(("The scores use the sampling weights.", None))
     findings += [(line, None) for line in missingness_lines(min(fit.counts.dropped for fit in fits.values()))]
     return used, target
 
@@ -106,16 +109,43 @@ def _score(
     return pd.DataFrame(keys | metrics), impossible
 
 
+def _clusters(fits: list[Record], used: Array) -> dict[str, Groups]:
+    """Every way in which any of the fits clusters the rows used."""
+    found = {}
+    for fit in fits:
+        frame = fit.rows(_VERB)[0]
+        for name, own in zip(way_names(frame.request.cluster), frame.grouping.clusters, strict=True):
+            found[name] = Groups.of(own.codes[np.searchsorted(frame.positions, used)])
+    return found
+
+
 def _plan(
-    fit: Record, used: Array, target: Target, folds: Any, repeats: int, groups: Any, findings: list[Finding]
+    fits: list[Record],
+    used: Array,
+    target: Target,
+    folds: Any,
+    repeats: int,
+    groups: Any,
+    findings: list[Finding],
 ) -> tuple[dealing.Plan, Array | None]:
     """The folds; and, if frequency weights are dealt out copy by copy, which row each copy is."""
-    data, frequencies = fit.rows(_VERB)[0].data, target.outcome.frequencies
-    if not dealing.is_count(folds):
-        return dealing.given_folds(folds, repeats, groups, data, used), None
-    if groups is not None:
-        codes = dealing.read_labels(groups, "groups", data, used).codes[used]
-        return dealing.random_folds(folds, repeats, codes, target), None
+    data, frequencies = fits[0].rows(_VERB)[0].data, target.outcome.frequencies
+    clusters = _clusters(fits, used)
+    if groups is not None or not dealing.is_count(folds):
+        if dealing.is_count(folds):
+            codes = dealing.read_labels(groups, "groups", data, used).codes[used]
+            plan = dealing.random_folds(folds, repeats, codes, target)
+        else:
+            plan = dealing.given_folds(folds, repeats, groups, data, used)
+            codes = plan.fixed[used]  # type: ignore[index]
+        if split := [name for name, own in clusters.items() if len(own.crossed(Groups.of(codes))) > len(own)]:
+            message = f"The folds split the clusters of {listing(split)}, so the scores may be optimistic."
+            findings.append((message, None if len(split) < len(clusters) else DataWarning))
+        return plan, None
+    if clusters:
+        check_number("folds", folds, 2, closed=True, whole=True)
+        codes = dealing.whole_clusters(clusters)
+        return dealing.random_folds(min(folds, int(codes.max()) + 1), repeats, codes, target), None
     copies = None
     if frequencies is not None and frequencies.sum() <= MOST_COPIES and not (frequencies % 1).any():
         copies = np.repeat(np.arange(len(used)), frequencies.astype(np.intp))
@@ -137,7 +167,7 @@ def cross_validate(
     first = next(iter(fits))
     used, target = _common_rows(fits, findings)
     target.check_threshold(threshold)
-    plan, copies = _plan(fits[first], used, target, folds, repeats, groups, findings)
+    plan, copies = _plan(list(fits.values()), used, target, folds, repeats, groups, findings)
     if copies is not None:
         used, target = used[copies], replace(target, outcome=single_copies(target.outcome.take(copies)))
     inner_seed = int(generator.integers(2**31))

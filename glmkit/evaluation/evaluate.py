@@ -284,7 +284,7 @@ def evaluate(record: Record, data: Any = None, threshold: float = 0.5, offset: A
         notes.append(f"{which}, so the scores are optimistic. Use other rows, or gk.cross_validate.")
     if scored.skipped:
         notes.append(_unscored_note(record, snapshot, offset, scored))
-    for node in filter(None, (request.weights, request.frequencies)):
+    for node in request.all_weights.values():
         columns = [name for name in node.names() if name not in request.bindings.constants]
         if snapshot is not None and any(name not in snapshot for name in columns):
             notes.append(f"The data lack the weights {node.text}, so the scores do not use them.")

@@ -1,18 +1,20 @@
 """Which rows each fold holds out."""
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from glmkit.arrays import Array
-from glmkit.errors import DataError, GlmkitError, check_number
+from glmkit.errors import DataError, GlmkitError, check_number, listing
 from glmkit.evaluation.scores import Target
 from glmkit.evaluation.split import shuffled_by_stratum
 from glmkit.formula.frame import row_name
+from glmkit.formula.groups import Groups
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.values import Factor, Matrix, as_factor
 
@@ -119,3 +121,21 @@ def random_folds(folds: Any, repeats: int, groups: Array | None, target: Target)
     if repeats > 1:
         description += f", repeated {repeats} times"
     return Plan(list(range(1, folds + 1)), repeats, description, units=units, strata=strata)
+
+
+def whole_clusters(clusters: Mapping[str, Groups]) -> Array:
+    """A code for each row, such that no cluster of any way has two. Ways that cross leave no such split."""
+    first, *others = clusters.values()
+    codes = first.codes
+    for other in others:
+        count = int(codes.max()) + 1
+        links = scipy.sparse.coo_array(
+            (np.ones(len(codes)), (codes, count + other.codes)), [count + len(other)] * 2
+        )
+        codes = pd.factorize(scipy.sparse.csgraph.connected_components(links, directed=False)[1][codes])[0]
+    if not codes.max():
+        raise DataError(
+            f"No split of the rows keeps the clusters of {listing(clusters)} whole. Choose which to keep whole, "
+            f"as with groups={next(iter(clusters))!r} in cross_validate(), or give the folds."
+        )
+    return codes

@@ -65,7 +65,8 @@ class FoldData:
         """With `copies`, `used` repeats each row as often as its frequency weight says."""
         frame, refitter = record.rows(_VERB)[0], Refitter.of(record, _VERB)
         if copies:
-            weights = None if record.response.by_class else refitter.recipe.request.weights
+            counted_cases = record.response.by_class and not record.response.sampled
+            weights = None if counted_cases else refitter.recipe.request.weights
             recipe = refitter.recipe.with_request(frequencies=None, weights=weights)
             refitter = replace(refitter, recipe=recipe)
         spare = np.zeros((2, 0), dtype=np.intp)
@@ -207,7 +208,7 @@ def learns_only_coefficients(record: Record) -> bool:
         covered = all(not rest or (len(rest) == 1 and formula.find(rest) is not None) for rest in margins)
         return node.is_call(*_RESCALINGS) and formula.intercept and covered
 
-    others = [formula.response, *recipe.request.offsets, recipe.request.weights, recipe.request.frequencies]
+    others = [formula.response, *recipe.request.offsets, *recipe.request.all_weights.values()]
     parts = [part for node in others if node for part in node.walk()]
     for node in formula.predictors.values():
         parts += list(node.walk())[node.is_call(*DECLARATIONS, "relevel") or keeps_span(node) :]

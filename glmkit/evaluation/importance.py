@@ -14,7 +14,7 @@ from glmkit.evaluation.split import random_generator
 from glmkit.fitting import predict
 from glmkit.fitting.record import Record
 from glmkit.inference.comparison.nested import Parent
-from glmkit.inference.comparison.tests import tests_for
+from glmkit.inference.comparison.tests import Tests
 from glmkit.plots.importance import draw_importance
 from glmkit.plots.style import Axes
 from glmkit.report.progress import progress
@@ -69,10 +69,11 @@ def _by_statistic(record: Record) -> Importance:
 
 def _by_deviance(record: Record) -> Importance:
     """As in type II tests, a term is dropped from the model without the terms that contain it."""
-    parent = Parent.of(record, "importance(method='deviance')")
+    verb = "importance(method='deviance')"
+    parent = Parent.of(record.require("a likelihood", verb), verb)
     smaller, larger = parent.partial_models(record.formula)
     with progress("importance"):
-        pairs = tests_for(record).compare(parent, smaller, larger)
+        pairs = (record.model.tests or Tests)(record).compare(parent, smaller, larger)
     df, change, penalised = pairs.df, pairs.change, record.likelihood.unpenalised() is not record.likelihood
     nested = bool((larger != parent.without([])).any())
     notes = ["A term is dropped after the interactions that contain it, as in type II tests."] * nested

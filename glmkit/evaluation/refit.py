@@ -11,7 +11,7 @@ from glmkit.errors import NotAvailableError, silenced
 from glmkit.fitting.recipe import Recipe, role_node
 from glmkit.fitting.record import Record
 from glmkit.formula.evaluate import Evaluator
-from glmkit.formula.frame import Request
+from glmkit.formula.frame import Request, subset_mask
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.transforms import TransformState
@@ -37,6 +37,12 @@ class Refitter:
             value = evaluator.variable(response)
             data, node = data.with_columns({response.text: value}), Node("name", response.text, response.text)
             recipe = recipe.with_request(formula=replace(recipe.formula, response=node))
+        if recipe.request.subset is not None:  # a subset such as x > median(x) must not be taken twice
+            mask = subset_mask(
+                recipe.request.subset, Evaluator(data, recipe.request.bindings, TransformState())
+            )
+            chosen, data = role_node("subset", mask, data)
+            recipe = recipe.with_request(subset=chosen)
         nodes = [*recipe.request.nodes(), *(recipe.request.impute_from or ())]
         if selection := recipe.selection:
             if not selection.repeatable:

@@ -12,7 +12,8 @@ from glmkit.evaluation.roc import fold_auc
 from glmkit.families import Family
 from glmkit.fitting import predict
 from glmkit.fitting.record import Record
-from glmkit.fitting.response import Response, read_outcome
+from glmkit.fitting.response import Response
+from glmkit.fitting.weights import without_class_weights
 
 # The least probability that log loss takes, as in caret's mnLogLoss.
 FLOOR = 1e-15
@@ -37,11 +38,7 @@ class Target:
     @classmethod
     def in_training(cls, record: Record, verb: str) -> "Target":
         """The rows that a model was fitted to, without its class weights."""
-        frame, rows = record.rows(verb)
-        response = record.response
-        if response.class_weights is None:
-            return cls.of(record, rows.outcome)
-        return cls.of(record, read_outcome(record.family, replace(response, class_weights=None), frame))
+        return cls.of(record, without_class_weights(record, verb))
 
     @property
     def classes(self) -> int:

@@ -1,15 +1,23 @@
 """Fits a recipe to its data, and says what is doubtful about the result."""
 
+from dataclasses import replace
+
 from glmkit.errors import Caveat, ConvergenceWarning, SeparationWarning, listing, warn
 from glmkit.fitting.prepare import Coding, RowCounts, Training, prepare
-from glmkit.fitting.recipe import Recipe
+from glmkit.fitting.recipe import Recipe, check_recipe
 from glmkit.fitting.record import Record
+from glmkit.fitting.robust import robust_caveats, survey_design
 from glmkit.formula.snapshot import Snapshot
 from glmkit.report.progress import progress
 
 
 def estimate(recipe: Recipe, coding: Coding, counts: RowCounts, training: Training) -> Record:
     """Fit prepared rows."""
+    if recipe.request.weights and recipe.sampled is None:  # so that folds and refits keep the kind
+        recipe = replace(recipe, sampled=coding.response.sampled)
+        if recipe.sampled:
+            check_recipe(recipe)
+            recipe.model.checked(recipe, training.data)
     return Record(recipe, coding, counts, *recipe.model.fit(recipe, coding, training), training)
 
 
@@ -21,32 +29,34 @@ def fit(recipe: Recipe, data: Snapshot) -> Record:
 
 def caveats(record: Record) -> list[Caveat]:
     """What has to be said wherever this fit is printed."""
-    solution, found = record.solution, list[Caveat]()
+    solution, found, robust = record.solution, list[Caveat](), record.recipe.robust
     if solution.divergence is not None:
         limits_by_name = zip(record.names, solution.divergence.signs[record.shown].tolist(), strict=True)
         texts = {1: "+Inf", -1: "-Inf"}
         named = [f"{name} ({texts.get(sign, 'sign open')})" for name, sign in limits_by_name if sign]
-        remedy = f"Merge the levels or drop the terms concerned{record.model.sparse_remedy}"
+        remedy = f"Merge the levels or drop the terms concerned{record.sparse_remedy}"
+        sound = "estimates and their errors" if robust else "estimates, likelihood-ratio tests and confint()"
         message = (
             f"The data show separation: some outcomes are predicted perfectly, so there is no finite estimate "
-            f"for {listing(named, 40)}. The other estimates, likelihood-ratio tests and confint() hold. {remedy}."
+            f"for {listing(named, 40)}. The other {sound} hold. {remedy}."
         )
         found.append((message, SeparationWarning))
     if solution.on_boundary:
         message = (
             f"The maximum lies on the boundary: on the {record.family.link.name} link, some fitted means of "
             f"{record.response.name} are at the end of their range. The estimates are right, but standard "
-            f"errors and Wald tests are not. Use confint(), or a link that keeps the means inside."
+            f"errors and Wald tests are not. Use {'confint(), or ' * (not robust)}a link that keeps the means inside."
         )
         found.append((message, ConvergenceWarning))
-    return found + record.model.caveats(record)
+    return found + record.model.caveats(record) + (robust_caveats(record) if robust else [])
 
 
 def warn_of(record: Record) -> Record:
     """Warn of whatever is doubtful in a new fit."""
+    if record.recipe.robust and record.recipe.survey:
+        strata, fpc = record.recipe.request.strata, record.recipe.request.fpc
+        survey_design(record).check(strata.text if strata else None, fpc.text if fpc else None)
     for message, category in caveats(record):
         warn(message, category)
     record.model.warn_of_data(record)
-    if record.recipe.request.cluster is not None:
-        record.covariance  # noqa: B018  (a bad cluster variable is refused now, not at the first summary)
     return record

@@ -33,8 +33,6 @@ if TYPE_CHECKING:
 
 # What a verb can need of a model, in the words of the refusal.
 Need = Literal["standard errors", "a likelihood", "an AIC"]
-# The metadata of a field that a model file leaves out.
-NOT_SAVED = {"saved": False}
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,6 +162,10 @@ class Model(ABC):
     def nested(self, record: "Record") -> tuple[Likelihood, Solution]:
         """The likelihood under which other sets of terms are fitted, and the record's own maximum of it."""
         return record.likelihood, record.solution
+
+    def working_fit(self, record: "Record") -> tuple[Problem, Solution]:
+        """The problem whose scores and information make a sandwich. Its root whitens as the record's does."""
+        return record.problem, record.solution
 
     def null_deviance(self, record: "Record") -> float:
         return fit_null(record.source, record.likelihood.unpenalised())

@@ -103,7 +103,11 @@ def encode_new(
         raise DataError(
             "The fit's offset was given as values, which do not carry over to new rows. Pass offset=."
         )
-    for role in ("weights", "frequencies"):  # given as values, they belong to the training rows
+    for role in (
+        "weights",
+        "frequencies",
+        "sampling_weights",
+    ):  # given as values, they belong to the training rows
         if (node := getattr(request, role)) and not all(
             name in data or name in request.bindings.constants for name in node.names()
         ):
@@ -111,7 +115,8 @@ def encode_new(
     frame = build_frame(request, data, TransformState(coding.state, learning=False))
     design = Design(coding.layout, arrays := conform(coding.layout, frame.values), frame.size)
     if response:
-        outcome = read_outcome(recipe.model.family, replace(coding.response, class_weights=None), frame)
+        observed = replace(coding.response, class_weights=None, mean_weight=None)
+        outcome = read_outcome(recipe.model.family, observed, frame)
     else:
         outcome = Outcome(np.zeros(frame.size), offset=frame.offset)
     rows, positions = Rows(design, outcome), frame.rows
@@ -216,7 +221,9 @@ def _terms(record: Record, new: NewRows, se_fit: bool) -> pd.DataFrame:
             each = [np.linalg.norm(block.x.times(r) - (r @ centres)[:, None], axis=0) for r in roots]
             return np.reshape(each, (count, len(block.outcome.y)))
 
-        shares = pd.concat({"fit": shares, "se_fit": framed(new.rows.per_row(errors))}, axis=1)
+        spreads = new.rows.per_row(errors)
+        spreads[(members & record.finite & ~record.covariance.supports()).any(1)] = np.nan
+        shares = pd.concat({"fit": shares, "se_fit": framed(spreads)}, axis=1)
     shares.attrs["constant"] = float(params @ centres)
     return shares
 
@@ -230,6 +237,18 @@ def _with_errors(
         lambda b: np.array([linear_predictors(record, b)[0], link_errors(record, b, form)])
     )
     errors[np.isnan(eta)] = np.nan
+    df: Any = covariance.df if covariance.df > 0 else np.nan
+    by_row = interval is not None and covariance.coefficient_df is not None
+    if by_row or not covariance.supports().all():
+
+        def examined(block: Block) -> Array:
+            gradients = block.x.times(np.eye(record.layout.width)).T
+            known, own = covariance.supports(gradients), np.full(len(gradients), df)
+            own[known & by_row] = covariance.df_of(gradients[known]) if by_row and known.any() else df
+            return np.array([known, own])
+
+        known, df = new.rows.per_row(examined)
+        errors[known == 0] = np.nan
     columns = {"fit": eta, "se_fit": errors}
     if not on_link:
         slope = record.model.jacobian(eta[None], np.zeros(0))[0, 0]
@@ -237,9 +256,9 @@ def _with_errors(
     if interval is not None:
         spread = errors
         if interval == "prediction":
-            spread = np.sqrt(errors**2 + record.dispersion / new.rows.outcome.prior)
+            spread = np.sqrt(errors**2 + record.dispersion / new.rows.outcome.precision)
         # Taken on the link scale, an interval stays inside the range of the mean.
-        ends = eta + np.array([[-1], [1]]) * critical_value(level, covariance.df) * spread
+        ends = eta + np.array([[-1], [1]]) * critical_value(level, df) * spread
         if not on_link:
             low, high = sorted(record.family.edges)
             ends = np.sort([means(record, end[None])[0] for end in ends.clip(low + 0.0, high)], axis=0)

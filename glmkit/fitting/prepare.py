@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from glmkit.covariance.survey import SurveyDesign
 from glmkit.engine.rows import Rows, Source
 from glmkit.errors import NotAvailableError
 from glmkit.fitting.dask.learning import learn_from_partitions
@@ -46,6 +47,8 @@ class Training:
     data: Snapshot
     source: Source
     frame: Frame | None
+    # The survey design, once a covariance has needed it.
+    designs: list[SurveyDesign] = field(default_factory=list)
 
     def in_memory(self, verb: str) -> tuple[Frame, Rows]:
         """The rows, for a verb that gives or needs a value for each."""
@@ -60,9 +63,7 @@ class Training:
 def encode(recipe: Recipe, coding: Coding, frame: Frame) -> Rows:
     """A frame as the engine's rows."""
     design = Design(coding.layout, conform(coding.layout, frame.values), frame.size)
-    cluster = frame.request.cluster
-    clusters = None if cluster is None else as_factor(frame.values[cluster.text])
-    return Rows(design, read_outcome(recipe.model.family, coding.response, frame), clusters)
+    return Rows(design, read_outcome(recipe.model.family, coding.response, frame), frame.grouping)
 
 
 def _encode_partition(recipe: Recipe, coding: Coding, layout: Layout, frame: Frame) -> Rows:
@@ -82,7 +83,19 @@ def _coding(recipe: Recipe, transforms: TransformState, summary: FrameSummary) -
     assert recipe.formula.response is not None
     response = describe_response(recipe.model, recipe.formula.response, summary)
     layout = lay_out(recipe.formula, describe_variables(recipe.formula, summary, recipe.contrasts))
-    return Coding(transforms.state, layout, response)
+    coding, request, sampled = Coding(transforms.state, layout, response), recipe.request, recipe.sampled
+    if sampled is None and request.weights and not request.sampling_weights:
+        # Fractions can be trials of a proportion or exposures of a rate, but neither if the response is whole.
+        sampled = summary.fractions[0] and not summary.fractions[1]
+        sampled = sampled and recipe.model.likelihood(coding).fixed_dispersion
+    if not (sampled or request.sampling_weights):
+        return coding
+    response = replace(response, sampled=bool(sampled), mean_weight=summary.weight / summary.count)
+    return replace(coding, response=response)
+
+
+def _is_binary(source: Source) -> bool:
+    return source.whole and not source.over_outcomes(lambda own: own.trials is not None or not own.binary)
 
 
 def prepare(recipe: Recipe, data: Snapshot) -> tuple[Coding, RowCounts, Training]:
@@ -95,7 +108,7 @@ def prepare(recipe: Recipe, data: Snapshot) -> tuple[Coding, RowCounts, Training
 
         def source_for(coding: Coding) -> Source:
             read = functools.partial(_encode_partition, recipe, coding)
-            plain = not (recipe.request.weights or coding.response.class_weights)
+            plain = not (recipe.request.weights or recipe.survey)
             plain = plain and not isinstance(summary.kinds[coding.response.name], Matrix)
             totals = [(float(summary.count), float(summary.count))] if plain else []
             return DaskRows(data, recipe.request, pooled, summary, read, coding.layout, whole, totals)
@@ -108,5 +121,7 @@ def prepare(recipe: Recipe, data: Snapshot) -> tuple[Coding, RowCounts, Training
         totals = source.over_outcomes(coding.response.class_totals)
         coding = replace(coding, response=with_class_weights(coding.response, recipe.class_weight, totals))
         source = source_for(coding)
+    if (recipe.request.weights or recipe.robust) and not coding.response.by_class and _is_binary(source):
+        coding = replace(coding, response=replace(coding.response, binary=True))
     counts = RowCounts(summary.size, summary.dropped, dict(summary.gaps.most_common()), dict(summary.filled))
     return coding, counts, Training(data, source, frame)

@@ -25,6 +25,7 @@ from glmkit.formula import impute, terms
 from glmkit.formula.contrasts import Contrast, as_contrast
 from glmkit.formula.evaluate import Bindings, capture
 from glmkit.formula.frame import Request
+from glmkit.formula.groups import cluster_ways
 from glmkit.formula.layout import check_contrasts
 from glmkit.formula.snapshot import Snapshot, is_dask
 from glmkit.formula.syntax import Node, name_node, parse
@@ -33,10 +34,10 @@ from glmkit.formula.values import take
 from glmkit.report.table import Table
 
 # Each argument that holds a value for every row, and its field in a request.
-ROLES = {"weights": "weights", "freq_weights": "frequencies", "offset": "offset", "cluster": "cluster"}
-
-
-SHARED_ARGUMENTS = (*ROLES, "missing", "impute", "contrasts", "cov_type", "class_weight")
+ROLES = {"weights": "weights", "freq_weights": "frequencies"} | {
+    name: name for name in ("sampling_weights", "offset", "cluster", "strata", "fpc", "time", "subset")
+}
+SHARED_ARGUMENTS = (*ROLES.keys() - {"time"}, "missing", "impute", "contrasts", "cov_type", "class_weight")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,10 @@ class Selection:
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """The model, what to evaluate on the data, and the arguments that all models share."""
+    """The model, what to evaluate on the data, and the arguments that all models share.
+
+    `sampled` says whether `weights=` are sampling weights. It is None until a fit has settled that.
+    """
 
     model: Model
     request: Request
@@ -89,15 +93,23 @@ class Recipe:
     tol: float = 1e-8
     max_iter: int = 100
     selection: Selection | None = None
+    sampled: bool | None = None
 
     @property
     def formula(self) -> Formula:
         return self.request.formula
 
     @property
+    def survey(self) -> bool:
+        """Whether the rows are weighted or stratified as a survey's are."""
+        request = self.request
+        design = request.sampling_weights or request.strata or request.fpc
+        return bool(design or self.sampled) or self.class_weight is not None
+
+    @property
     def robust(self) -> bool:
         """Whether the covariance is a sandwich."""
-        asked = self.cov_type != "model" or self.request.cluster is not None or self.class_weight is not None
+        asked = self.cov_type != "model" or self.request.cluster is not None or self.survey
         return asked and "standard errors" not in self.model.lacks
 
     def start_for(self, names: Sequence[str], free: Array) -> Array:
@@ -124,10 +136,18 @@ def snapshot(data: Any, partitions: bool = False) -> Snapshot:
     return Partitioned.of(data) if partitions and is_dask(data) else Snapshot.of(data)
 
 
+def _names_columns(given: Any, data: Snapshot) -> bool:
+    """Whether a list holds the names of columns, rather than a label for each row."""
+    short = isinstance(given, list | tuple) and 0 < len(given) <= 10 and len(given) != len(data)
+    return short and all(isinstance(name, str) for name in given)
+
+
 def role_node(argument: str, given: Any, data: Snapshot) -> tuple[Node | None, Snapshot]:
     """An argument such as `weights=` as an expression. Values given outright join the data under its name."""
     if given is None:
         return None, data
+    if argument == "cluster" and _names_columns(given, data):
+        given = given[0] if len(given) == 1 else " + ".join(name_node(name).text for name in given)
     if isinstance(given, str):
         return (name_node(given) if given in data else parse(given.strip().removeprefix("~"))), data
     name = f"({argument})"
@@ -183,6 +203,13 @@ def check_recipe(recipe: Recipe) -> None:
     check_number("max_iter", recipe.max_iter, 0, whole=True)
     if recipe.formula.response is None:
         raise FormulaError(f"The formula {recipe.formula.source!r} has no response. Write it as 'y ~ x'.")
+    if recipe.survey and recipe.cov_type == "model" and len(cluster_ways(recipe.request.cluster)) > 1:
+        raise GlmkitError(
+            "In a survey design, cluster= names the first-stage units alone. Leave out the later stages, "
+            "or, for weighted data that are clustered in several ways, pass cov_type='HC1'."
+        )
+    if recipe.request.fpc and recipe.cov_type != "model":
+        raise GlmkitError(f"cov_type={recipe.cov_type!r} has no use for fpc=. Leave one of them out.")
     family = recipe.model.family
     if recipe.class_weight is not None and not isinstance(family, Binomial | Categorical):
         raise GlmkitError(
@@ -202,7 +229,9 @@ def revise(
         if argument in given:
             changes[role], data = role_node(argument, given.pop(argument), data)
     if isinstance(formula, str):
-        roles = (changes.get(role, getattr(recipe.request, role)) for role in ROLES.values())
+        # A variable that only chooses or orders the rows can still be a predictor.
+        others = set(ROLES.values()) - {"subset", "time"}
+        roles = (changes.get(role, getattr(recipe.request, role)) for role in others)
         formula = terms.read(formula, data.names, [name for node in roles if node for name in node.names()])
         if "Unnamed: 0" in formula.dot and "Unnamed: 0" in formula.inputs:
             warn(
@@ -248,6 +277,9 @@ def updated(
     """R's `update`. Searches are remembered for as long as the terms follow from them."""
     arguments, selection, old = dict(arguments), recipe.selection, data
     new = recipe.formula if formula is None else terms.update(recipe.formula, formula)
+    weights_kept = not {"weights", "sampling_weights", "family"} & arguments.keys()
+    if not (recipe.sampled and weights_kept and new.response == recipe.formula.response):
+        recipe = replace(recipe, sampled=None)
     if formula is not None or "data" in arguments:
         recipe = recipe.with_request(complete=())
     if selection and formula is not None:

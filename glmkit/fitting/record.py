@@ -8,7 +8,6 @@ import pandas as pd
 
 from glmkit.arrays import Array, quietly
 from glmkit.covariance.covariance import Covariance
-from glmkit.covariance.sandwich import sandwich
 from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Rows, Source
@@ -20,6 +19,7 @@ from glmkit.fitting.model import Model, Need
 from glmkit.fitting.prepare import Coding, RowCounts, Training
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.response import Response
+from glmkit.fitting.robust import robust_covariance
 from glmkit.formula.frame import Frame
 from glmkit.formula.layout import Layout
 from glmkit.formula.terms import Formula
@@ -129,22 +129,19 @@ class Record:
 
     @cached_property
     def covariance(self) -> Covariance:
-        recipe = self.require("standard errors", "This").recipe
+        if self.require("standard errors", "This").recipe.robust:
+            return robust_covariance(self)
         df = math.inf if self.likelihood.fixed_dispersion else self.df_resid
-        if not recipe.robust:
-            return Covariance(self.solution.root * math.sqrt(self.dispersion), df)
-        kind = self.model.default_sandwich if recipe.cov_type == "model" else recipe.cov_type
-        return sandwich(self.problem, self.solution, kind, recipe.request.cluster, df)
+        return Covariance(self.solution.root * math.sqrt(self.dispersion), df)
 
     @cached_property
     def errors(self) -> Array:
-        root = self.covariance.root
-        return np.where(self.finite, np.sqrt(np.vecdot(root, root)), np.nan)
+        return np.where(self.finite, self.covariance.errors(), np.nan)
 
     def covariance_matrix(self) -> Array:
-        """The covariance of all parameters, with NaN for those that have no finite estimate."""
-        root = self.covariance.root
-        return np.where(np.outer(self.finite, self.finite), root @ root.T, np.nan)
+        """The covariance of all parameters, with NaN for those that have no standard error."""
+        root, known = self.covariance.root, self.finite & self.covariance.supports()
+        return np.where(np.outer(known, known), root @ root.T, np.nan)
 
     @cached_property
     @quietly
@@ -188,7 +185,29 @@ class Record:
     def df_null(self) -> float:
         return self.nobs - int(self.null_parameters.sum())
 
+    @property
+    def sparse_remedy(self) -> str:
+        """The model's further remedy for separation and sparse cells, unless the fit's covariance rules it out."""
+        return "" if self.recipe.robust else self.model.sparse_remedy
+
+    @cached_property
+    @quietly
+    def design_criterion(self) -> tuple[float, float]:
+        """The misfit and the effective count of parameters in Lumley and Scott's design-based AIC.
+
+        As in R, the count is the sum of the slopes' design effects, and a quasi family's misfit is its deviance.
+        """
+        slopes = self.solution.estimated & ~self.null_parameters
+        effects = self.covariance.design_effects(np.eye(len(slopes))[slopes & self.finite]).sum()
+        quasi, fixed = math.isnan(self.llf), self.likelihood.fixed_dispersion
+        scale = 1.0 if fixed or quasi else self.deviance / self.nobs
+        others = (slopes & ~self.finite).sum() + self.model.nuisance_count + (not (fixed or quasi))
+        return self.deviance if quasi else -2 * self.llf, float(np.divide(effects, scale) + others)
+
     def information_criterion(self, k: float) -> float:
         """The count of parameters takes in the dispersion, and any others that are not reported."""
+        if self.recipe.robust:  # an estimate that rests on one unit has an unknown design effect
+            misfit, effective = self.design_criterion
+            return misfit + k * effective if self.covariance.unreplicated is None else math.nan
         count = self.solution.rank + self.model.nuisance_count + (not self.likelihood.fixed_dispersion)
         return -2 * self.llf + k * count

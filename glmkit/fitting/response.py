@@ -31,6 +31,8 @@ class Response:
     """The response's name and, if it has classes, their `labels` and the user's own `values` for them.
 
     It is `coded` if the data hold labels rather than numbers. `class_weights` multiply the rows' weights.
+    It is `sampled` if `weights=` are sampling weights. Those are divided by `mean_weight`, and class weights
+    by `mean_class_weight`. `binary` is set where weights or a sandwich make it matter.
     """
 
     name: str
@@ -39,6 +41,10 @@ class Response:
     coded: bool = False
     class_weights: tuple[float, ...] | None = None
     kind: ResponseKind = "numbers"
+    sampled: bool = False
+    binary: bool = False
+    mean_weight: float | None = None
+    mean_class_weight: float = 1.0
 
     @property
     def by_class(self) -> bool:
@@ -120,7 +126,7 @@ def with_class_weights(response: Response, chosen: str | Mapping[Any, float], to
                 f"class_weight names {key!r}, which is no class of {response.name}. Use {classes}."
             )
         weights[matches[0]] = float(weight)
-    return replace(response, class_weights=tuple(weights))
+    return replace(response, class_weights=tuple(weights), mean_class_weight=totals @ weights / totals.sum())
 
 
 def _codes(response: Response, value: Value, frame: Frame) -> Array:
@@ -163,6 +169,11 @@ def read_outcome(family: Family, response: Response, frame: Frame) -> Outcome:
     """The response of a frame as numbers, with its weights and offset."""
     value, trials = frame.values[response.name], None
     frequencies, weights = frame.numbers(frame.request.frequencies), frame.numbers(frame.request.weights)
+    sampling = frame.numbers(frame.request.sampling_weights)
+    if response.sampled:
+        sampling, weights = weights, None
+    if sampling is not None and len(sampling):
+        sampling = sampling / (response.mean_weight or np.average(sampling, weights=frequencies))
     if response.by_class and weights is not None:  # as in nnet and MASS, these weights count cases
         frequencies, weights = weighted(weights, frequencies), None
     if response.coded:
@@ -180,10 +191,11 @@ def read_outcome(family: Family, response: Response, frame: Frame) -> Outcome:
     else:
         y = as_number(value).reshape(-1)
         _check_range(family, response.name, y, frame)
-    for factor in (trials, frequencies):
+    for factor in (trials, frequencies, sampling):
         weights = weights if factor is None else weighted(factor, weights)
     if response.class_weights is not None:
-        by_class = np.array(response.class_weights)
+        by_class = np.array(response.class_weights) / response.mean_class_weight
         extra = by_class[y] if response.by_class else by_class[0] * (1 - y) + by_class[1] * y
         y, weights = y if response.by_class else y * by_class[1] / extra, weighted(extra, weights)
-    return Outcome(y, weights, frame.offset, frequencies, trials)
+        sampling = weighted(extra, sampling)
+    return Outcome(y, weights, frame.offset, frequencies, trials, sampling)

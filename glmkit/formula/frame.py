@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 
 from glmkit import threads
-from glmkit.arrays import Array, quietly
-from glmkit.errors import DataError, DataWarning, listing, warn
+from glmkit.arrays import Array, quietly, total
+from glmkit.errors import DataError, DataWarning, NotAvailableError, listing, warn
 from glmkit.formula import impute
 from glmkit.formula.evaluate import Bindings, Evaluator
+from glmkit.formula.groups import Grouping, cluster_ways
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula
 from glmkit.formula.transforms import TransformState
 from glmkit.formula.values import Factor, Matrix, Value, as_number, cells, is_missing, take
+from glmkit.lazy import cached_property
 
 # In `gaps`, a key with this ending counts the rows whose value lies outside the breaks of a `cut`.
 OUTSIDE = " outside the breaks"
@@ -56,16 +58,33 @@ class Request:
     missing: str = "drop"
     bindings: Bindings = field(default_factory=Bindings)
     impute_from: tuple[Node, ...] | None = None
+    sampling_weights: Node | None = None
+    strata: Node | None = None
+    fpc: Node | None = None
+    time: Node | None = None
+    subset: Node | None = None
 
     @property
     def offsets(self) -> tuple[Node, ...]:
         return self.formula.offsets + ((self.offset,) if self.offset else ())
 
-    def nodes(self) -> list[Node]:
-        """Every expression, once."""
+    @property
+    def all_weights(self) -> dict[str, Node]:
+        """Each kind of weights that is given, by its argument."""
+        given = self.weights, self.frequencies, self.sampling_weights
+        names = "weights", "freq_weights", "sampling_weights"
+        return {name: node for name, node in zip(names, given, strict=True) if node}
+
+    def variables(self) -> list[Node]:
+        """Every expression that has a value in the frame, once."""
         listed = (self.formula.response, *self.formula.variables.values(), *self.offsets, *self.complete)
-        by_text = {n.text: n for n in (*listed, self.weights, self.frequencies, self.cluster) if n}
-        return list(by_text.values())
+        clusters = (node for way in cluster_ways(self.cluster) for node in way)
+        design = (*self.all_weights.values(), *clusters, self.strata, self.fpc, self.time)
+        return list({node.text: node for node in (*listed, *design) if node}.values())
+
+    def nodes(self) -> list[Node]:
+        """Every expression, with the one that chooses the rows."""
+        return self.variables() + ([self.subset] if self.subset else [])
 
     def for_new_rows(self, response: bool = False) -> "Request":
         """Only what a prediction needs; with the response, what scoring one needs."""
@@ -74,7 +93,8 @@ class Request:
         if not response:
             return slim
         scored = replace(formula, response=self.formula.response)
-        return replace(slim, formula=scored, weights=self.weights, frequencies=self.frequencies)
+        slim = replace(slim, weights=self.weights, sampling_weights=self.sampling_weights)
+        return replace(slim, formula=scored, frequencies=self.frequencies)
 
 
 @dataclass(frozen=True)
@@ -83,7 +103,8 @@ class FrameSummary:
 
     `size` counts the rows kept and `count` their frequency weights. `gaps` and `filled` count
     missing and imputed values by variable. `kinds` holds each variable without its rows, and
-    `used` which of a factor's levels occur.
+    `used` which of a factor's levels occur. Where there are weights, `weight` is their sum, and `fractions`
+    counts the weights and the responses that are not whole.
     """
 
     size: int
@@ -93,6 +114,8 @@ class FrameSummary:
     filled: Counter[str]
     kinds: dict[str, Value]
     used: dict[str, Array]
+    weight: float
+    fractions: Array
 
     def check_rows(self, missing: str) -> None:
         """Refuse a frame without rows, or one with gaps if those are not to be dropped."""
@@ -100,7 +123,9 @@ class FrameSummary:
             return
         if not self.dropped:
             names = listing(self.kinds)
-            raise DataError(f"The data are empty: there are 0 rows of {names} with a positive weight.")
+            raise DataError(
+                f"The data are empty: there are 0 rows of {names} with a positive weight, within any subset."
+            )
         if lost_to(self.gaps) != set(self.gaps):
             reasons = describe_gaps(self.gaps)
             raise DataError(f"{self.dropped} rows would be lost to {reasons}. Widen the breaks.")
@@ -156,7 +181,24 @@ class Frame:
         count = self.size if frequencies is None else float(frequencies.sum())
         kinds = {name: take(value, slice(0)) for name, value in values.items()}
         used = {name: value.used() for name, value in values.items() if isinstance(value, Factor)}
-        return FrameSummary(self.size, count, self.dropped, self.gaps, self.filled, kinds, used)
+        weight, fractions = 0.0, np.zeros(2, dtype=int)
+        if (weights := self.numbers(self.request.sampling_weights or self.request.weights)) is not None:
+            weight = float(total(weights, frequencies))
+            fractions += [_fractions(weights), _fractions(cells(values[names[-1]]))]
+        counts = self.size, count, self.dropped, self.gaps, self.filled
+        return FrameSummary(*counts, kinds, used, weight, fractions)
+
+    @cached_property
+    def grouping(self) -> Grouping:
+        request = self.request
+        ways = [[self.values[node.text] for node in way] for way in cluster_ways(request.cluster)]
+        stratum, time = (self.values[node.text] if node else None for node in (request.strata, request.time))
+        return Grouping(self.size, ways, stratum, time)
+
+
+def _fractions(values: Array) -> bool:
+    """Whether any value is further from a whole number than arithmetic on counts would leave it."""
+    return any(np.abs(part - np.rint(part)).max(initial=0) > 1e-7 for part in (values[..., :100], values))
 
 
 def row_name(data: Snapshot, position: int) -> str:
@@ -244,20 +286,39 @@ def _check_finite(node: Node, value: Value, kept: Array, lacking: Array, evaluat
         )
 
 
-def _without_weightless_rows(request: Request, evaluator: Evaluator) -> tuple[Evaluator, Array | None]:
-    """A row of weight 0 is absent, so it must not shape knots or levels either."""
+def subset_mask(node: Node, evaluator: Evaluator) -> Array:
+    """Which rows `subset=` chooses. What it learns, such as a median, is not the formula's."""
+    own = TransformState()
+    value = replace(evaluator, transforms=own).variable(node)
+    if own.state and not evaluator.transforms.sees_all_rows:
+        raise NotAvailableError(
+            f"On Dask, subset= cannot compute {next(iter(own.state))}. Compute it first, and write the number."
+        )
+    if isinstance(value, Factor | Matrix) or not np.isin(np.nan_to_num(cells(value)), (0, 1)).all():
+        raise DataError(
+            f"{_called(node, 'subset')} must be true or false in each row, as in subset='age >= 18'. "
+            "For row labels, use data.index.isin(...)."
+        )
+    return np.asarray(cells(value) == 1)
+
+
+def _present_rows(request: Request, evaluator: Evaluator) -> tuple[Evaluator, Array | None]:
+    """A row outside the subset, or of weight 0, is absent, so it must not shape knots or levels either."""
+    chosen = None
+    if request.subset is not None and not (mask := subset_mask(request.subset, evaluator)).all():
+        evaluator = replace(evaluator, data=evaluator.data.take(chosen := np.flatnonzero(mask)))
     present = None
-    for node, role in ((request.weights, "weights"), (request.frequencies, "freq_weights")):
-        if node is not None:
-            weights = _weights(node, role, evaluator)
-            present = weights != 0 if present is None else present & (weights != 0)
-            if role == "freq_weights":
-                evaluator = replace(evaluator, counts=np.nan_to_num(weights))
+    for role, node in request.all_weights.items():
+        weights = _weights(node, role, evaluator)
+        present = weights != 0 if present is None else present & (weights != 0)
+        if role == "freq_weights":
+            evaluator = replace(evaluator, counts=np.nan_to_num(weights))
     if present is None or present.all():
-        return evaluator, None
+        return evaluator, chosen
     rows = np.flatnonzero(present)
     counts = None if evaluator.counts is None else evaluator.counts[rows]
-    return replace(evaluator, data=evaluator.data.take(rows), counts=counts), rows
+    evaluator = replace(evaluator, data=evaluator.data.take(rows), counts=counts)
+    return evaluator, rows if chosen is None else chosen[rows]
 
 
 @quietly
@@ -265,18 +326,20 @@ def build_frame(
     request: Request, data: Snapshot, transforms: TransformState, complete: bool = False
 ) -> Frame:
     """Evaluate on all rows, as R does, and then drop the incomplete ones, unless all are known to be `complete`."""
-    evaluator, rows = _without_weightless_rows(request, Evaluator(data, request.bindings, transforms))
+    evaluator, rows = _present_rows(request, Evaluator(data, request.bindings, transforms))
     filled: dict[str, int] = {}
     if request.impute:
         formula, basis = request.formula, request.impute_from
         columns, filled = impute.fill(formula, request.complete, request.impute, evaluator, basis)
         evaluator = replace(evaluator, data=evaluator.data.with_columns(columns), unfilled=evaluator.data)
-    nodes, size = request.nodes(), len(evaluator.data)
+    nodes, size = request.variables(), len(evaluator.data)
     needed = {node.text for node in (request.formula.response, *request.formula.predictors.values()) if node}
     evaluated = transforms.gather(lambda node: evaluator.variable(node, node.text not in needed), nodes)
     values = {node.text: value for node, value in zip(nodes, evaluated, strict=True)}
     for node in request.offsets:
         _numeric(node, "offset", values[node.text])
+    if request.fpc is not None:
+        _numeric(request.fpc, "fpc", values[request.fpc.text])
     needed.update(node.text for node in request.offsets)
 
     doubts = [False] * len(nodes) if complete else threads.each(_has_gaps, evaluated, parallel=size > 10_000)

@@ -22,6 +22,7 @@ class TransformState:
 
     state: dict[str, Any] = field(default_factory=dict)
     learning: bool = True
+    sees_all_rows = True
 
     def recall(self, key: str, compute: Callable[[], Any]) -> Any:
         """The state under a key, computed from all the rows at once."""

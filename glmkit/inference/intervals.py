@@ -12,7 +12,7 @@ from glmkit.report.progress import progress
 
 
 def default_method(record: Record) -> str:
-    """The likelihood knows nothing of a sandwich covariance."""
+    """As in R's survey package, a robust fit takes Wald's intervals."""
     return "wald" if record.recipe.robust else "profile"
 
 
@@ -26,7 +26,9 @@ def interval_bounds(record: Record, level: float = 0.95, method: str | None = No
     reach = critical_value(level, covariance.df_of())
     likelihood, solution = record.likelihood, record.solution
     quadratic = (likelihood.constant_information and likelihood.canonical) or record.exact
-    if (method or default_method(record)) == "wald" or (quadratic and not covariance.robust):
+    if method == "profile":
+        record.require("a likelihood", "confint() by profile")
+    if (method or default_method(record)) == "wald" or quadratic:
         return np.asarray(
             (record.estimates[:, None] + np.outer(record.errors * reach, [-1, 1]))[record.shown]
         )
@@ -35,12 +37,18 @@ def interval_bounds(record: Record, level: float = 0.95, method: str | None = No
         raise NotAvailableError(
             "The fit did not converge, so it has no profile. Raise max_iter, or simplify the model."
         )
-    bounds, which = np.full((len(solution.params), 2), np.nan), np.flatnonzero(solution.estimated)
-    if len(which) and record.dispersion > 0:
+    # Under a sandwich, each coefficient's design effect takes the place of the dispersion.
+    scale = (
+        record.errors**2 / np.vecdot(solution.root, solution.root) if covariance.robust else record.dispersion
+    )
+    rises = reach**2 * scale
+    bounds, which = (
+        np.full((len(solution.params), 2), np.nan),
+        np.flatnonzero(solution.estimated & (rises > 0)),
+    )
+    if len(which):
         with progress("confint"):
-            bounds[which] = profile_bounds(
-                record.problem, solution, which, float(reach[0]) ** 2 * record.dispersion
-            )
+            bounds[which] = profile_bounds(record.problem, solution, which, rises[which])
     return np.asarray(bounds[record.shown])
 
 

@@ -8,6 +8,8 @@ from glmkit.fitting.model import Model
 from glmkit.models.elastic_net.fit import ElasticNetFit
 from glmkit.models.elastic_net.model import ElasticNetModel
 from glmkit.models.firth.model import Firth
+from glmkit.models.gee.fit import GeeFit
+from glmkit.models.gee.model import Gee
 from glmkit.models.glm.fit import GlmFit
 from glmkit.models.glm.model import Glm
 from glmkit.models.lm.fit import LmFit
@@ -23,6 +25,7 @@ from glmkit.results.fit import Fit
 BUILT_IN: dict[type[Model], type[Fit]] = {
     **dict.fromkeys((Glm, Firth, EstimatedTheta), GlmFit),
     Lm: LmFit,
+    Gee: GeeFit,
     Multinomial: MultinomialFit,
     Ordinal: OrdinalFit,
     ElasticNetModel: ElasticNetFit,

@@ -120,7 +120,7 @@ def _coefficients(numbers: list[list[float]], digits: int, test_digits: int) -> 
     decimals = max(1, digits - 1 - math.floor(math.log10(smallest)))
     texts = _together(estimates, digits, decimals)
     _reveal_small(estimates, texts, max(1, digits - 1))
-    return texts + _together(statistics, digits, test_digits)
+    return texts + [_together([column], digits, test_digits)[0] for column in statistics]
 
 
 def _anova(headings: list[str], numbers: list[list[float]], digits: int, test_digits: int) -> list[list[str]]:

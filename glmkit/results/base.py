@@ -42,7 +42,7 @@ class FitBase(Printed):
     def __repr__(self) -> str:
         printout = printout_of(self._record)
         with np.errstate(all="ignore"):
-            return "\n".join([*printout.overview(), *printout.warnings()])
+            return "\n".join([*printout.overview(), *printout.robust_notes(), *printout.warnings()])
 
     @classmethod
     def _fitted(cls, instructions: recipe.Recipe, data: Snapshot) -> Self:

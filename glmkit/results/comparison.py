@@ -89,4 +89,4 @@ def anova(*fits: Fit, test: str | None = None) -> Table:
             raise GlmkitError(f"anova() takes glmkit's fits, not {type(fit).__name__}.")
     if len(fits) == 1:
         return fits[0].anova(test=test)
-    return anova_between([fit._record.require("a likelihood", "anova()") for fit in fits], test)
+    return anova_between([fit._record.require("standard errors", "anova()") for fit in fits], test)

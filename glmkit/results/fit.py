@@ -17,6 +17,7 @@ from glmkit.results.scoring import ScoringVerbs
 # Where to find what only some fits have.
 _ELSEWHERE = {
     "fits of gk.lm. glance() has this fit's pseudo-R²": ("rsquared", "rsquared_adj"),
+    "fits of gk.gee": ("working_correlation",),
     "fits of gk.elastic_net, which have a penalty": (
         *("penalty", "l1_ratio", "penalty_min", "penalty_1se"),
         *("path", "path_scores", "plot_path", "plot_validation"),

@@ -37,18 +37,24 @@ class LikelihoodVerbs(FitBase):
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided p-values: from z, from t where the dispersion is estimated, or from Firth's tests."""
+        """Two-sided p-values: from z or t on `test_df`, or from Firth's tests."""
         return self._by_coefficient(self._with_errors("pvalues").pvalues)
+
+    @property
+    def test_df(self) -> pd.Series:
+        """The degrees of freedom of each coefficient's test: inf for z, and NaN where there is no test."""
+        record = self._with_errors("test_df")
+        return self._by_coefficient(np.where(np.isnan(record.errors), np.nan, record.covariance.df_of()))
 
     @property
     def df_resid(self) -> float:
         """The residual degrees of freedom."""
-        return self._with_likelihood("df_resid").df_resid
+        return self._with_errors("df_resid").df_resid
 
     @property
     def df_null(self) -> float:
         """The null model's residual degrees of freedom."""
-        return self._with_likelihood("df_null").df_null
+        return self._with_errors("df_null").df_null
 
     @property
     def llf(self) -> float:
@@ -62,23 +68,23 @@ class LikelihoodVerbs(FitBase):
 
     @property
     def aic(self) -> float:
-        """Akaike's information criterion."""
+        """Akaike's information criterion; of a robust fit, Lumley and Scott's design-based one."""
         return self._with_likelihood("aic").information_criterion(2)
 
     @property
     def bic(self) -> float:
-        """Schwarz's information criterion."""
+        """Schwarz's information criterion: the AIC with log n in the place of 2."""
         return self._with_likelihood("bic").information_criterion(math.log(self.nobs))
 
     @property
     def dispersion(self) -> float:
         """1, or Pearson's χ² over the residual degrees of freedom."""
-        return self._with_likelihood("dispersion").dispersion
+        return self._with_errors("dispersion").dispersion
 
     @property
     def iterations(self) -> int:
         """The number of iterations."""
-        return self._with_likelihood("iterations").solution.iterations
+        return self._with_errors("iterations").solution.iterations
 
     @property
     def theta(self) -> float | None:
@@ -115,8 +121,9 @@ class LikelihoodVerbs(FitBase):
         ----------
         type : {1, 2, 3}
             Each term after those before it; after all that do not contain it; or after all others.
-        test : {"Chisq", "LRT", "F", "Rao", "none"}, optional
-            Left out, Chisq where the dispersion is fixed and F where it is estimated.
+        test : {"Chisq", "LRT", "F", "Rao", "Wald", "none"}, optional
+            Left out, Chisq where the dispersion is fixed, F where it is estimated, and Wald on a robust
+            fit. There "LRT" is Rao and Scott's adjusted test.
 
         Examples
         --------
@@ -143,8 +150,9 @@ class LikelihoodVerbs(FitBase):
         ----------
         scope : str or list of str, optional
             The terms to try. Left out, all that no other term contains.
-        test : {"Chisq", "LRT", "F", "Rao", "none"}, optional
-            Left out, Chisq where the dispersion is fixed and F where it is estimated.
+        test : {"Chisq", "LRT", "F", "Rao", "Wald", "none"}, optional
+            Left out, Chisq where the dispersion is fixed, F where it is estimated, and Wald on a robust
+            fit. There "LRT" is Rao and Scott's adjusted test.
         k : float or "bic"
             What a parameter costs in the AIC column.
 
@@ -249,7 +257,8 @@ class LikelihoodVerbs(FitBase):
         ----------
         level : float
         method : {"profile", "wald"}, optional
-            Left out, the exact roots of the profile likelihood, or Wald's under a sandwich covariance.
+            Left out, the exact roots of the profile likelihood, or Wald's on a robust fit. There
+            a profile is scaled by each coefficient's design effect.
 
         Examples
         --------

@@ -46,7 +46,8 @@ def cross_validate(
     repeats : int
         How often to deal the folds afresh.
     groups : str, Series or array, optional
-        Rows with the same label are held out together.
+        Rows with the same label are held out together. Left out, the fits' own clusters are, and there
+        are no more folds than clusters.
     threshold : float
         With two classes, the event is predicted where its probability is above this.
     seed : int, optional

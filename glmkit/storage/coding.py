@@ -120,9 +120,8 @@ def _response(recipe: Recipe, saved: schema.Response) -> Response:
     assert recipe.formula.response is not None
     values = tuple(read_label(value) for _, value in saved.classes)
     weights = None if saved.class_weights is None else tuple(saved.class_weights)
-    return Response(
-        recipe.formula.response.text, labels, values, saved.coded, weights, recipe.model.response_kind
-    )
+    name, kind = recipe.formula.response.text, recipe.model.response_kind
+    return Response(name, labels, values, saved.coded, weights, kind, saved.sampled, saved.binary)
 
 
 def _learnt(node: Node, saved: schema.Learnt) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from glmkit.formula.syntax import parse
 from glmkit.storage.values import Damaged, write_number
 
 
@@ -50,9 +51,12 @@ def _from_likelihood(model: dict[str, Any], old: dict[str, Any], method: str) ->
             "root": old["sandwich_root"],
             "df": "Inf" if old["dispersion"] == 1 else numbers["nobs"] - rank,
             "kind": call["cov_type"].replace("model", "HC1" if call["model"] == "lm" else "HC0"),
-            "cluster": cluster and cluster.get("text", "(cluster)"),
-            "cluster_count": old.get("clusters"),
         }
+        if cluster:
+            name = cluster.get("text", "(cluster)")
+            model["covariance"]["detail"] = f", clustered by {name} ({old['clusters']} clusters)"
+            if cluster["kind"] == "expression" and parse(name).kind != "call":  # it was arithmetic
+                cluster["text"] = f"I({name})"
     if search := old.get("search"):
         model["selection"] = search | {
             "searches": [[search["direction"], k.lower() if isinstance(k := search["k"], str) else k]]

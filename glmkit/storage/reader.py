@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmkit.arrays import Array
 from glmkit.covariance.covariance import Covariance
 from glmkit.engine.separation import Divergence
 from glmkit.engine.solve import Solution
@@ -88,6 +89,20 @@ def _check_covariance(record: Record) -> None:
     require(rank == len(own) and variances[record.finite].all(), "the covariance is singular")
 
 
+def _covariance(saved: dict[str, Any], bread: Array) -> Covariance:
+    covariance, (count, width) = Covariance(**read_fields(Covariance, saved), bread=bread), bread.shape
+    require(
+        covariance.kind in ("HC0", "HC1", "HC2", "HC3", "CR2", "survey"), "its covariance is of no known kind"
+    )
+    if covariance.unreplicated is not None:
+        shaped(covariance.unreplicated, "the unreplicated directions", width, None)
+    if covariance.coefficient_df is not None:
+        shaped(covariance.coefficient_df, "the degrees of freedom", count, finite=False)
+    if covariance.quartic is not None:
+        shaped(covariance.quartic, "the degrees of freedom", *[width * (width + 1) // 2] * 2)
+    return covariance
+
+
 def _selection(recipe: Recipe, saved: schema.Selection) -> Selection:
     """A file holds no scopes, since repeating a search would look up the names in them."""
     columns: dict[str, Any] = {"Step": saved.steps}
@@ -102,6 +117,8 @@ def _selection(recipe: Recipe, saved: schema.Selection) -> Selection:
 def read(saved: schema.Model, functions: Mapping[str, Any], built_in: Iterable[type[Model]]) -> Record:
     model, rows, names = _model(saved, functions, built_in), saved.rows, saved.estimates.names
     recipe = read_recipe(saved.call, model.unfitted(), functions)
+    require(recipe.request.weights or not saved.coding.response.sampled, "it has no weights to be sampled")
+    recipe = replace(recipe, sampled=saved.coding.response.sampled)
     recipe = replace(recipe, selection=_selection(recipe, saved.selection) if saved.selection else None)
     coding = read_coding(recipe, saved)
     width, parts, likelihood = coding.layout.width, model.parts(coding), model.likelihood(coding)
@@ -116,7 +133,7 @@ def read(saved: schema.Model, functions: Mapping[str, Any], built_in: Iterable[t
     _read_statistics(record, saved.statistics)
     require((saved.covariance is not None) == recipe.robust, "its covariance does not suit its call")
     if saved.covariance is not None:
-        vars(record)["covariance"] = Covariance(**read_fields(Covariance, saved.covariance))
+        vars(record)["covariance"] = _covariance(saved.covariance, solution.root)
     if "standard errors" not in model.lacks:
         _check_covariance(record)
     return record

@@ -15,6 +15,9 @@ Count = Annotated[int, Meta(ge=0, le=2**53)]
 Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
 Direction = Literal["both", "backward", "forward"]
+Argument = Literal[
+    "weights", "freq_weights", "sampling_weights", "offset", "cluster", "strata", "fpc", "time", "subset"
+]
 Strategy = Literal["mean", "median", "mode", "level", "regression"]
 
 
@@ -107,7 +110,7 @@ class Call(Part):
     formula: str
     dot: list[str]
     family: Family
-    roles: dict[Literal["weights", "freq_weights", "offset", "cluster"], Role]
+    roles: dict[Argument, Role]
     missing: Literal["drop", "raise"]
     impute: Strategy | dict[str, Strategy] | None
     contrasts: dict[str, Contrast]
@@ -129,11 +132,16 @@ class Variable(Part):
 
 
 class Response(Part):
-    """`classes` pairs each printed label with the user's own value. It is `coded` if the data hold labels."""
+    """`classes` pairs each printed label with the user's own value. It is `coded` if the data hold labels.
+
+    It is `sampled` if `weights=` were taken as sampling weights, and `binary` if it is known to be 0 or 1.
+    """
 
     classes: list[tuple[str, Label]]
     coded: bool
     class_weights: list[Positive] | None = None
+    sampled: bool = False
+    binary: bool = False
 
 
 class LearntNumbers(Part, tag="numbers"):

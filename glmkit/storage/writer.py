@@ -117,6 +117,8 @@ def _coding(record: Record) -> schema.SavedCoding:
             list(zip(response.labels, map(write_label, response.values), strict=True)),
             response.coded,
             None if response.class_weights is None else list(response.class_weights),
+            response.sampled,
+            response.binary,
         ),
         learnt={node.text: _learnt(record, node) for node in used if node.text in state},
         imputation={

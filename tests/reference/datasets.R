@@ -8,6 +8,7 @@ unordered <- function(d) {
   d[] <- lapply(d, function(x) if (is.ordered(x)) factor(x, levels(droplevels(x)), ordered = FALSE) else x)
   d
 }
+data(api, package = "survey")
 sets <- list(
   titanic = blank_to_missing(titanic::titanic_train),
   titanic_test = blank_to_missing(titanic::titanic_test),
@@ -17,7 +18,9 @@ sets <- list(
   birthwt = MASS::birthwt,
   quine = MASS::quine,
   insurance = MASS::Insurance,
-  housing = MASS::housing
+  housing = MASS::housing,
+  ohio = geepack::ohio,
+  apistrat = apistrat[c("stype", "dnum", "api00", "sch.wide", "ell", "meals", "mobility", "enroll", "pw", "fpc")]
 )
 for (name in names(sets)) {
   d <- sets[[name]]

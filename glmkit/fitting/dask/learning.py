@@ -97,6 +97,7 @@ class PartitionedTransforms(TransformState):
 
     levels: dict[str, _Levels] = field(default_factory=dict)
     digests: dict[str, _Values | _Levels] = field(default_factory=dict)
+    sees_all_rows = False
 
     def for_partition(self) -> "PartitionedTransforms":
         return PartitionedTransforms(dict(self.state), levels=self.levels)
@@ -190,7 +191,7 @@ def _joined(first: FrameSummary, second: FrameSummary) -> FrameSummary:
             used[name] = np.array([level in both.used for level in both.pooled.levels], bool)
     counts = {
         name: getattr(first, name) + getattr(second, name)
-        for name in ("size", "count", "dropped", "gaps", "filled")
+        for name in ("size", "count", "dropped", "gaps", "filled", "weight", "fractions")
     }
     return FrameSummary(**counts, kinds=kinds, used=used)
 

@@ -6,7 +6,7 @@ from glmkit.arrays import quietly
 from glmkit.errors import check_choice, listing, warn
 from glmkit.fitting.record import Record
 from glmkit.inference.comparison.nested import Parent
-from glmkit.inference.comparison.tests import tests_for
+from glmkit.inference.comparison.robust import tests_for
 from glmkit.report.progress import progress
 from glmkit.report.table import Table
 
@@ -45,6 +45,6 @@ def anova(record: Record, kind: int | str = 1, test: str | None = None) -> Table
             return tests.sequential(parent, tests.compare(parent, masks[:-1], masks[1:]), labels, title)
         if order == 3:
             _warn_of_reference_levels(record)
-        pairs = tests.compare(parent, *parent.partial_models(record.formula, marginality=order == 2))
+        pairs = tests.compare_within(parent, *parent.partial_models(record.formula, marginality=order == 2))
         title = [f"{tests.partial_title} (Type {'I' * order} tests)", "", response]
         return tests.partial(parent, pairs, labels, title, order)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from glmkit.arrays import Array, quietly, total
+from glmkit.covariance.sandwich import REPAIRED
 from glmkit.engine.rows import Rows, Source
 from glmkit.errors import GlmkitError, listing
 from glmkit.fitting.record import Record
 from glmkit.formula.frame import lost_to
 from glmkit.inference.comparison.joined import Joined
-from glmkit.inference.comparison.tests import tests_for
+from glmkit.inference.comparison.robust import tests_for
 from glmkit.report.table import Table
 from glmkit.report.text import code_lines
 
@@ -44,6 +45,10 @@ def difference_in_data(first: Record, second: Record) -> str | None:
     return None
 
 
+def _covariance_name(record: Record) -> str:
+    return record.covariance.name.removesuffix(REPAIRED)
+
+
 @quietly
 def anova_between(records: Sequence[Record], test: str | None) -> Table:
     """Each fit against the one before it."""
@@ -54,6 +59,8 @@ def anova_between(records: Sequence[Record], test: str | None) -> Table:
             raise GlmkitError(f"{subject} {reason}")
         if first.model.kind != second.model.kind:
             raise GlmkitError(f"{subject} {first.model.kind} is not nested in {second.model.kind}. {remedy}")
+        if (names := [_covariance_name(own) for own in (first, second)])[0] != names[1]:
+            raise GlmkitError(f"{subject} their covariances are {' and '.join(names)}. Give both the same.")
         pairs.append(pair := Joined(*sorted((first, second), key=lambda record: record.solution.rank)))
         if not pair.nested:
             raise GlmkitError(

@@ -14,6 +14,7 @@ from glmkit.fitting.prepare import prepare
 from glmkit.fitting.record import Record
 from glmkit.formula.design import Design
 from glmkit.formula.layout import CodedTerm, Layout, Variable
+from glmkit.inference.comparison.hypotheses import without_columns
 from glmkit.inference.comparison.nested import Parent, score_statistics
 from glmkit.lazy import cached_property
 
@@ -45,7 +46,9 @@ def _side_by_side(first: Record, second: Record) -> Source:
         variables["offsets"] = Variable("offsets", "number")
         arrays["offsets"] = (offsets[0] - offsets[1])[None]
         terms.append(CodedTerm(("offsets",), (False,)))
-    return Rows(Design(Layout(variables, tuple(terms), intercept), arrays, two.size), two.outcome)
+    return Rows(
+        Design(Layout(variables, tuple(terms), intercept), arrays, two.size), two.outcome, two.grouping
+    )
 
 
 def _plainly_nested(smaller: Record, larger: Record) -> bool:
@@ -88,6 +91,19 @@ class Joined:
             return True
         own = self.larger.likelihood.columns(self.larger.solution.estimated).sum()
         return bool(analyse_rank(self.problem).estimable.sum() == own)
+
+    def constraints(self) -> tuple[Array, Array]:
+        """L and c, such that the smaller model is the larger one with Lβ = c, over the larger's columns."""
+        layout, solution = self.larger.layout, self.larger.solution
+        if _plainly_nested(self.smaller, self.larger):
+            dropped = np.full(layout.width, not self.smaller.layout.intercept)
+            for term, span in zip(layout.terms, layout.spans, strict=True):
+                dropped[span] = term not in self.smaller.layout.terms
+            rows = without_columns(dropped, solution.null_vectors, solution.lengths)
+            return rows, np.zeros(len(rows))
+        rank = analyse_rank(self.problem)
+        rows = without_columns(~self._columns(0), rank.null_vectors, rank.lengths)
+        return rows[:, self._columns(1)], rows[:, -1] * ("offsets" in self.problem.source.layout.variables)
 
     def score(self) -> float:
         """Rao's statistic, at the smaller fit."""

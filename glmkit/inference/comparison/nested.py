@@ -35,10 +35,11 @@ class Parent:
 
     @classmethod
     def of(cls, record: Record, verb: str) -> "Parent":
-        likelihood, solution = record.model.nested(record.require("a likelihood", verb))
+        likelihood, solution = record.model.nested(record.require("standard errors", verb))
         problem = Problem.of(record.trained(verb).source, likelihood)
         # Candidates are fitted to the end, so a fit that max_iter cut short would lose to them unfairly.
-        return cls.solved(problem, solution if solution.converged else maximise(problem))
+        finished = solution.converged or "a likelihood" in record.model.lacks
+        return cls.solved(problem, solution if finished else maximise(problem))
 
     @property
     def layout(self) -> Layout:
@@ -132,10 +133,11 @@ class NestedPairs:
     rank: Array
     score: Array
 
-    @classmethod
-    def joined(cls, parts: Iterable["NestedPairs"]) -> "NestedPairs":
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(*(np.concatenate(column, axis=-1) for column in columns))
+    @staticmethod
+    def joined(parts: Iterable["NestedPairs"]) -> "NestedPairs":
+        listed = list(parts)
+        columns = zip(*(vars(part).values() for part in listed), strict=True)
+        return type(listed[0])(*(np.concatenate(column, axis=-1) for column in columns))
 
     @property
     def df(self) -> Array:

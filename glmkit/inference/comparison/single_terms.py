@@ -9,7 +9,7 @@ from glmkit.errors import FormulaError
 from glmkit.fitting.record import Record
 from glmkit.inference.comparison import scope as scopes
 from glmkit.inference.comparison.nested import NestedPairs, Parent, in_batches
-from glmkit.inference.comparison.tests import tests_for
+from glmkit.inference.comparison.robust import tests_for
 from glmkit.report.progress import progress
 from glmkit.report.table import Table
 from glmkit.report.text import code_lines
@@ -29,7 +29,7 @@ def _table(
     title.append(code_lines(record.formula.text))
     cost = tests.cost(k)
     with progress("add1" if adding else "drop1"):
-        pairs = NestedPairs.joined(tests.compare(*group) for group in groups)
+        pairs = NestedPairs.joined(tests.compare_candidates(*group) for group in groups)
     return tests.single_terms(groups[0][0], pairs, labels, title, adding, cost)
 
 
@@ -47,7 +47,7 @@ def drop1(record: Record, scope: Any = None, test: str | None = None, k: float |
 @quietly
 def add1(record: Record, scope: Any, test: str | None = None, k: float | str = 2) -> Table:
     """Add each term of the scope whose margins are in the model."""
-    upper = scopes.read_scope(record.require("a likelihood", "add1()").formula, scope)
+    upper = scopes.read_scope(record.require("standard errors", "add1()").formula, scope)
     if not (additions := scopes.addable(record.formula, upper)):
         raise FormulaError(
             f"The scope {scope!r} has no term that the model lacks. Widen it, as in '~ . + x' or '~ .^2'."

@@ -21,7 +21,8 @@ from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula, Term
 from glmkit.inference.comparison import scope as scopes
 from glmkit.inference.comparison.nested import Parent, in_batches
-from glmkit.inference.comparison.tests import EXACT, Tests, after_gap, tests_for
+from glmkit.inference.comparison.robust import tests_for
+from glmkit.inference.comparison.tests import EXACT, Tests, after_gap
 from glmkit.report.numbers import format_number
 from glmkit.report.progress import progress
 from glmkit.report.table import Table
@@ -55,12 +56,13 @@ class _Walk:
     cost: float
     trace: bool
 
-    def criterion(self, deviance: Any, rank: Any) -> Any:
-        return self.tests.criterion(deviance, rank, self.cost)
+    def criterion(self, model: Parent) -> float:
+        free, deviance = model.problem.free[None], np.array([model.deviance])
+        return float(self.tests.criteria(model, free, deviance, model.rank, self.cost)[0])
 
     def hopeless(self, ranks: Array, best: float, group: slice, low: Array, high: Array) -> Array:
         """Which candidates cannot win, given bounds on their deviances."""
-        bounds = self.criterion(np.concatenate([low, high]), np.tile(ranks[group], 2)).reshape(2, -1)
+        bounds = self.tests.criterion(np.r_[low, high], np.tile(ranks[group], 2), self.cost).reshape(2, -1)
         return np.asarray(bounds[0] > np.nanmin(bounds[1], initial=best) + 1e-3)
 
     def moves(self, formula: Formula, parent: Parent, current: float) -> list[_Move]:
@@ -74,9 +76,10 @@ class _Walk:
             changes = [("-", formula.terms[i]) for i in drops] + [("+", term) for term in batch]
             masks = np.concatenate([wide.padded(parent.stack(parent.without([i]) for i in drops)), masks])
             best = min([current, *(move.criterion for move in moves if not np.isnan(move.criterion))])
-            refits = wide.fit(masks, None if self.trace else partial(self.hopeless, masks.sum(1), best))
+            prunes = self.tests.bounds_criterion and not self.trace
+            refits = wide.fit(masks, partial(self.hopeless, masks.sum(1), best) if prunes else None)
             deviances = np.where(refits.converged, refits.deviance, np.nan)
-            criteria = self.criterion(deviances, refits.rank)
+            criteria = self.tests.criteria(wide, masks, deviances, refits.rank, self.cost)
             for i, (sign, term) in enumerate(changes):
                 params = refits.params[i] if refits.regular[i] else None
                 moves.append(
@@ -101,7 +104,8 @@ class _Walk:
         return formula, Parent(problem, params, move.deviance, move.rank, warm=True)
 
     def show(self, heading: str, formula: Formula, current: float) -> None:
-        print(f"{heading}:  AIC={format_number(round(current, 2))}\n{code_lines(formula.text)}\n")
+        value = f"{self.tests.criterion_name}={format_number(round(current, 2))}"
+        print(f"{heading}:  {value}\n{code_lines(formula.text)}\n")
 
     def show_moves(self, parent: Parent, current: float, moves: list[_Move]) -> None:
         df = after_gap([abs(move.rank - parent.rank) for move in moves])
@@ -124,7 +128,8 @@ def _path_table(tests: Tests, path: list[tuple[str, float, int, float]], failed:
         tests.path_names[1]: deviance,
         "AIC": criterion,
     }
-    notes = [f"Not ranked, because their models did not converge: {listing(failed)}."] if failed else []
+    notes = [f"Not ranked, because their models {tests.unranked}: {listing(failed)}."] if failed else []
+    notes += [f"AIC is the {tests.criterion_name}."] * (tests.criterion_name != "AIC")
     return Table(pd.DataFrame(columns, range(1, len(path) + 1)), notes=notes)
 
 
@@ -133,7 +138,7 @@ def _search(
     record: Record, search: Search, upper: Formula, lower: Formula | None, trace: bool = False
 ) -> tuple[Record, Table]:
     """The model that a search from `record` ends at, and the path to it."""
-    if np.isnan(record.require("an AIC", "step()").llf):
+    if np.isnan(record.require("an AIC", "step()").llf) and not record.recipe.robust:
         raise NotAvailableError(
             f"step() needs an AIC, and the {record.family.name} family has none. Use drop1() and add1()."
         )
@@ -148,7 +153,7 @@ def _search(
     tests = tests_for(record)
     walk = _Walk(tests, search.direction, upper, lower, variables, tests.cost(search.k), trace)
     formula, parent = record.formula, Parent.of(record, "step()")
-    path = [("", parent.deviance, parent.rank, float(walk.criterion(parent.deviance, parent.rank)))]
+    path = [("", parent.deviance, parent.rank, walk.criterion(parent))]
     failed: dict[str, None] = {}
     with progress("step"):
         while True:
@@ -156,7 +161,7 @@ def _search(
             if trace:
                 walk.show("Step" if len(path) > 1 else "Start", formula, current)
             moves = walk.moves(formula, parent, current)
-            failed |= {move.label: None for move in moves if np.isnan(move.deviance)}
+            failed |= {move.label: None for move in moves if np.isnan(move.criterion)}
             # As in R, a term that is wholly aliased goes first, and none such is added.
             if idle := [move for move in moves if move.rank == parent.rank and move.sign == "-"]:
                 best = idle[-1]
@@ -169,14 +174,14 @@ def _search(
                 least = min(move.criterion for move in better)
                 best = next(move for move in better if move.criterion <= least + 1e-9)
             following, child = walk.after(formula, parent, best)
-            reached = float(walk.criterion(child.deviance, child.rank))
+            reached = walk.criterion(child)
             if not reached < current + 1e-7 or len(path) > 1000:  # coded afresh, the model may be no better
                 break
             formula, parent = following, child
             path.append((best.label, parent.deviance, parent.rank, reached))
     if failed:
         warn(
-            f"step() left out {listing(failed)}, whose models did not converge. Simplify the scope.",
+            f"step() left out {listing(failed)}, whose models {tests.unranked}. Simplify the scope.",
             ConvergenceWarning,
         )
     recipe = replace(record.recipe.with_request(formula=formula), start=None)

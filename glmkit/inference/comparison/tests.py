@@ -11,12 +11,14 @@ import scipy
 from glmkit.arrays import Array, quietly
 from glmkit.errors import ConvergenceWarning, NotAvailableError, check_choice, check_number, listing, warn
 from glmkit.fitting.record import Record
+from glmkit.fitting.robust import basis_notes
 from glmkit.inference.comparison.joined import Joined
 from glmkit.inference.comparison.nested import NestedPairs, Parent, fit_pairs
 from glmkit.report.table import Table
 
 EXACT = "The fit is exact: its residuals are only rounding error, so tests mean nothing."
 Columns = dict[str, Array]
+TESTS = (None, "Chisq", "LRT", "F", "Rao", "Wald", "none")
 
 
 @quietly
@@ -39,11 +41,6 @@ def after_gap(values: Any) -> Array:
     return np.concatenate([[np.nan], values])
 
 
-def tests_for(record: Record, test: str | None = None) -> "Tests":
-    """The model's own way of testing."""
-    return (record.model.tests or Tests)(record, test)
-
-
 class Tests:
     """Likelihood-ratio and score tests, as R's tables for a GLM show them. A model changes what differs for it."""
 
@@ -57,10 +54,12 @@ class Tests:
         "F": "needs a dispersion, and this model has none to estimate. Use 'Chisq'."
     }
     notes: tuple[str, ...] = ()
+    # For a search: what its criterion is called, why a model can lack one, and whether the deviance bounds it.
+    criterion_name, unranked, bounds_criterion = "AIC", "did not converge", True
 
     def __init__(self, record: Record, test: str | None = None) -> None:
         """Left out, the test follows from whether the dispersion is estimated."""
-        check_choice("test", test, (None, "Chisq", "LRT", "F", "Rao", "none"))
+
         self.record, self.fixed = record, record.likelihood.fixed_dispersion
         if test and test in self.refused:
             raise NotAvailableError(f"test={test!r} {self.refused[test]}")
@@ -73,6 +72,14 @@ class Tests:
     def compare(self, parent: Parent, smaller: Array, larger: Array) -> NestedPairs:
         """Fit the models with these free parameters, row by row a smaller and a larger one."""
         return fit_pairs(parent, smaller, larger, self.test == "Rao")
+
+    def compare_within(self, parent: Parent, smaller: Array, larger: Array) -> NestedPairs:
+        """The same for type II and type III tests."""
+        return self.compare(parent, smaller, larger)
+
+    def compare_candidates(self, parent: Parent, smaller: Array, larger: Array) -> NestedPairs:
+        """The same for `drop1` and `add1`."""
+        return self.compare(parent, smaller, larger)
 
     def cost(self, k: float | str) -> float:
         """What a parameter costs in an information criterion."""
@@ -87,6 +94,10 @@ class Tests:
         return np.asarray(
             -2 * self.record.model.loglik(self.record, deviance) + cost * (rank + (not self.fixed))
         )
+
+    def criteria(self, parent: Parent, free: Array, deviance: Any, rank: Any, cost: float) -> Array:
+        """The criterion of the models with these free parameters, which have these deviances and ranks."""
+        return self.criterion(deviance, rank, cost)
 
     def residual_df(self, rank: Any) -> Any:
         return self.record.nobs - rank + self.record.model.nuisance_count
@@ -168,10 +179,15 @@ class Tests:
         return self.table(models | changes | tests, labels, title, failed)
 
     def table(
-        self, columns: Columns, labels: list[str], title: list[str], failed: Sequence[str] = ()
+        self,
+        columns: Columns,
+        labels: list[str],
+        title: list[str],
+        failed: Sequence[str] = (),
+        remarks: Sequence[str] = (),
     ) -> Table:
         """A table in R's layout. `failed` names the rows whose model did not converge."""
-        record, notes = self.record, []
+        record, notes = self.record, list(remarks)
         if failed:
             notes.append(
                 f"No result for {listing(failed)}: that model did not converge. Simplify it or change its link."
@@ -181,13 +197,9 @@ class Tests:
             notes.append("The fit did not converge, so these tests are unreliable.")
         if record.df_resid and record.exact:
             notes.append(EXACT)
-        if record.recipe.robust:
-            notes.append(
-                "These tests rest on the likelihood, not on the sandwich covariance. wald_test() uses that."
-            )
         numbers = np.array(list(columns.values()), dtype=float).reshape(len(columns), -1).T
         frame = pd.DataFrame(numbers, labels, list(columns))
-        return Table(frame, title=title, notes=[*notes, *self.notes], style="anova")
+        return Table(frame, title=title, notes=[*self.notes, *notes, *basis_notes(record)], style="anova")
 
 
 class SeparateTests(Tests):

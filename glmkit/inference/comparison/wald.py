@@ -10,11 +10,14 @@ import scipy
 from glmkit.arrays import Array, quietly
 from glmkit.errors import FormulaError, GlmkitError, listing
 from glmkit.fitting.record import Record
+from glmkit.fitting.robust import basis_notes
 from glmkit.formula import terms
 from glmkit.formula.constraints import read_constraints
-from glmkit.inference.comparison.tests import EXACT, f_test
+from glmkit.inference.comparison.hypotheses import wald
+from glmkit.inference.comparison.tests import EXACT
 from glmkit.report.numbers import format_number, format_pvalues
 from glmkit.report.table import Printed
+from glmkit.report.text import wrapped
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +37,7 @@ class WaldTest(Printed):
     df_resid: float
     hypothesis: str
     cov_type: str
+    _basis: str = ""
     _doubt: str = ""
 
     def __repr__(self) -> str:
@@ -43,8 +47,10 @@ class WaldTest(Printed):
             result = f"Chi-squared test:\nX2 = {value}, df = {self.df}, P(> X2) {p}"
         else:
             result = f"F test:\nW = {value}, df1 = {self.df}, df2 = {self.df_resid:g}, P(> W) {p}"
-        covariance = "" if self.cov_type == "model" else f"\nCovariance: {self.cov_type}"
-        return f"Wald test:\n----------\n\nHypothesis: {self.hypothesis}{covariance}\n\n{result}{self._doubt}"
+
+        return (
+            f"Wald test:\n----------\n\nHypothesis: {self.hypothesis}{self._basis}\n\n{result}{self._doubt}"
+        )
 
 
 def _term_positions(record: Record, text: str) -> list[int] | None:
@@ -78,7 +84,9 @@ def _doubt(record: Record) -> str:
     if not record.solution.converged:
         return "\nThe fit did not converge, so this test is unreliable."
     if record.solution.on_boundary:
-        return "\nThe maximum lies on the boundary, so this test is unreliable. Use drop1()."
+        return "\nThe maximum lies on the boundary, so this test is unreliable." + " Use drop1()." * (
+            not record.recipe.robust
+        )
     return f"\n{EXACT}" if record.exact else ""
 
 
@@ -96,27 +104,21 @@ def wald_test(record: Record, what: Any) -> WaldTest:
             f"{listing(np.array(record.names)[lacking])} has no finite estimate "
             "(it is aliased or separated), so it has no Wald test. Use drop1() or anova()."
         )
-    spread, distance = matrix @ covariance.root, matrix @ record.solution.params - target
-    statistic, kept = np.nan, np.arange(len(matrix))
-    df = len(kept)
-    if np.isfinite(spread).all():
-        # Repeated constraints count once, so the test goes through the model's own, full-rank root.
-        lengths = np.linalg.norm(plain := matrix @ record.solution.root, axis=1)
-        _, triangle, order = scipy.linalg.qr((plain / lengths[:, None]).T, mode="economic", pivoting=True)
-        kept = order[: (df := int((np.abs(triangle.diagonal()) > 1e-10).sum()))]
-        solved = np.linalg.lstsq(plain / lengths[:, None], distance / lengths, rcond=1e-10)[0]
-        if df < len(matrix) and not np.allclose(plain @ solved / lengths, distance / lengths, atol=1e-6):
-            raise GlmkitError(f"The constraints {listing(items)} contradict each other. Remove one.")
-        rcond = 1e-7 if covariance.robust and not record.solution.ill_conditioned else 1e-13
-        solved, _, rank, _ = np.linalg.lstsq((spread.T / lengths).T[kept], (distance / lengths)[kept], rcond)
-        if rank < df and covariance.robust:
-            raise GlmkitError(
-                f"The sandwich covariance cannot support {df} constraints at once. "
-                "Test fewer, or use more clusters."
-            )
-        statistic = float(solved @ solved)
-    ratio, df_resid = covariance.joint_test(statistic, matrix[kept])
-    pvalue = float(f_test(np.array(ratio * df), np.array(df), 1.0, df_resid)[1])
-    kind = covariance.kind + (", clustered" if covariance.cluster else "")
-    shown = statistic if np.isinf(df_resid) else ratio
-    return WaldTest(shown, df, pvalue, df_resid, "; ".join(wordings), kind, _doubt(record))
+    distance = matrix @ record.solution.params - target
+    # Repeated constraints count once.
+    lengths = np.linalg.norm(plain := matrix @ record.solution.root, axis=1)
+    _, triangle, order = scipy.linalg.qr((plain / lengths[:, None]).T, mode="economic", pivoting=True)
+    kept = order[: (df := int((np.abs(triangle.diagonal()) > 1e-10).sum()))]
+    solved = np.linalg.lstsq(plain / lengths[:, None], distance / lengths, rcond=1e-10)[0]
+    if df < len(matrix) and not np.allclose(plain @ solved / lengths, distance / lengths, atol=1e-6):
+        raise GlmkitError(f"The constraints {listing(items)} contradict each other. Remove one.")
+    result = wald(record, matrix[kept], distance[kept], unconverged=True)
+    if result.obstacle:
+        raise GlmkitError(
+            f"The sandwich covariance cannot support a test of {listing(items)}: {result.obstacle}. "
+            "Test fewer coefficients, or use more clusters."
+        )
+    notes = "".join(f"\n{wrapped(line)}" for line in basis_notes(record))
+    numbers = result.statistic, df, result.pvalue, result.den_df
+    kind = covariance.kind + ", clustered" * bool(record.recipe.request.cluster)
+    return WaldTest(*numbers, "; ".join(wordings), kind, notes, _doubt(record))

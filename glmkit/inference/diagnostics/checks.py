@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import ConvergenceWarning, GlmkitWarning, SeparationWarning, listing
+from glmkit.errors import ConvergenceWarning, DataWarning, GlmkitWarning, SeparationWarning, listing
 from glmkit.fitting.estimate import caveats
 from glmkit.fitting.record import Record
+from glmkit.fitting.robust import robust_caveats
 from glmkit.formula.frame import describe_gaps, lost_to
+from glmkit.formula.groups import cluster_ways
 from glmkit.inference.diagnostics.collinearity import aliased_names, data_columns, log_inflation
 from glmkit.inference.diagnostics.counts import few_events, has_events, sparse_cells
 from glmkit.inference.diagnostics.curvature import curvature, straight_terms
@@ -19,6 +21,8 @@ from glmkit.report.progress import progress
 from glmkit.report.text import counted
 
 _INFLATION = 10
+# Below these degrees of freedom CR2 loses its level, and so does a sandwich without a correction.
+_FEWEST_DF, _FEWEST_CLUSTERS = 4, 20
 
 
 def _from_caveats(
@@ -47,6 +51,28 @@ def _aliasing(record: Record) -> Finding | None:
         f"{'them' if len(names) > 1 else 'it'} exactly, and absorb the effect.",
         "Drop the redundant term, or merge levels so that every combination occurs.",
     )
+
+
+def _sandwich(record: Record) -> Finding | None:
+    """Coefficients without an error, and errors that rest on too few units to be trusted."""
+    covariance, names = record.covariance, np.array(record.names)
+    if robust_caveats(record):
+        return _from_caveats(
+            record, "sandwich", DataWarning, names[~covariance.supports()[record.shown]].tolist()
+        )
+    corrected = covariance.coefficient_df is not None
+    df = np.where(record.finite & ~record.null_parameters, covariance.df_of(), np.inf)[record.shown]
+    ways = cluster_ways(record.recipe.request.cluster)
+    if not ways or not (few := df < (_FEWEST_DF if corrected else _FEWEST_CLUSTERS)).any():
+        return None
+    evidence = f"The tests of {listing(names[few], 5)} have as few as {df.min():.3g} degrees of freedom, "
+    if corrected:
+        evidence += "so a few clusters decide them, and their p-values are rough."
+    else:
+        evidence += "and with so few clusters this sandwich tends to be too small."
+    usable = "HC2" in record.model.covariances and covariance.kind != "CR2" and len(ways) == 1
+    remedy = "Use cov_type='HC2'." if usable else "Treat them with caution, and get more clusters if you can."
+    return Finding("sandwich", tuple(names[few].tolist()), evidence, remedy)
 
 
 def _collinearity(record: Record) -> Finding | None:
@@ -124,19 +150,24 @@ class Checks:
     def of_rows(self) -> Iterator[Check]:
         return iter(())
 
+    def curvature(self) -> Finding | None:
+        return curvature(self.record, self.inflation)
+
     def __iter__(self) -> Iterator[Check]:
         record, diverges = self.record, self.record.solution.divergence is not None
         yield "convergence", partial(_from_caveats, record, "convergence", ConvergenceWarning, []), None
         if has_events(record) or diverges:
             yield "separation", partial(_separation, record), None if diverges else self.unconverged
         yield "aliased columns", partial(_aliasing, record), None
+        if record.recipe.robust:
+            yield "sandwich", partial(_sandwich, record), self.unconverged
         yield from self.of_counts()
         yield from self.of_distribution()
         obstacle = self.unconverged or (self.on_edge and self.no_rows)
         yield "collinearity", partial(_collinearity, record), obstacle
         yield from self.of_rows()
         if straight_terms(record):
-            yield "curvature", lambda: curvature(record, self.inflation), self.no_residuals or self.on_edge
+            yield "curvature", self.curvature, self.no_residuals or self.on_edge
         yield "dropped rows", partial(_dropped_rows, record), None
 
 
@@ -144,7 +175,7 @@ class Checks:
 def check(record: Record) -> Audit:
     """Run every check that applies to the model."""
     with progress("check"):
-        checks = list((record.model.checks or Checks)(record.require("a likelihood", "check()")))
+        checks = list((record.model.checks or Checks)(record.require("standard errors", "check()")))
         results = {name: test() for name, test, obstacle in checks if not obstacle}
     skipped = {name: obstacle for name, _, obstacle in checks if obstacle}
     passed = tuple(name for name, finding in results.items() if not finding)

@@ -28,7 +28,7 @@ def has_events(record: Record) -> bool:
 
 
 def _tallies(kind: str, classes: int, reweighted: bool, outcome: Outcome, cells: Array, size: int) -> Array:
-    """As (outcomes, cells): how often each outcome is seen. Class weights add no observations."""
+    """As (outcomes, cells): how often each outcome is seen. Class and sampling weights add no observations."""
     y, weights = outcome.y, outcome.weights
     if reweighted or kind == "rows":
         weights = outcome.frequencies if outcome.trials is None else outcome.trials * outcome.counts
@@ -41,7 +41,7 @@ def _tallies(kind: str, classes: int, reweighted: bool, outcome: Outcome, cells:
 def _tally_of(record: Record) -> "functools.partial[Array]":
     labels = record.response.labels
     kind = "binomial" if labels else "count" if is_count(record) else "rows"
-    reweighted = record.recipe.class_weight is not None
+    reweighted = record.recipe.survey
     kind = "classes" if record.response.by_class else kind
     return functools.partial(_tallies, kind, len(labels), reweighted)
 
@@ -92,7 +92,7 @@ def sparse_cells(record: Record) -> Finding | None:
         "sparse cells",
         tuple(dict.fromkeys(term for _, term, _ in found)),
         f"Some groups hold too little for a stable estimate: {listing((text for *_, text in found), 4)}.",
-        f"Merge rare levels or drop the term{record.model.sparse_remedy}.",
+        f"Merge rare levels or drop the term{record.sparse_remedy}.",
     )
 
 
@@ -114,5 +114,5 @@ def few_events(record: Record) -> Finding | None:
         (response.name,),
         f"There are {events:,.0f} {what} for {counted(slopes, 'coefficient', ',')}, or {events / slopes:.1f} each. "
         f"Below about {_EVENTS_PER_COEFFICIENT}, estimates tend to be too large and Wald tests unreliable.",
-        f"Use fewer terms, chosen without looking at the response{record.model.sparse_remedy}.",
+        f"Use fewer terms, chosen without looking at the response{record.sparse_remedy}.",
     )

@@ -95,9 +95,10 @@ def _sandwich_pvalue(record: Record, bends: _Bends, params: Array, directions: A
             return likelihood.row_scores(wide, params, params).along(wide, directions)
 
         shares = rows.per_row(on_block)
-        if rows.clusters is None:
+        if not rows.grouping.ways:
             return np.asarray((shares / rows.outcome.counts) @ shares.T)
-        totals = np.array([np.bincount(rows.clusters.codes, share) for share in shares])
+        codes = min(rows.grouping.clusters, key=len).codes
+        totals = np.array([np.bincount(codes, share) for share in shares])
         return np.asarray(totals @ totals.T)
 
     meat = record.source.over_partitions(on_rows)

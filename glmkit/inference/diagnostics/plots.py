@@ -87,7 +87,7 @@ def plot_coefficients(
     scale = scale_name(record, exponentiate)
     label = f"{scale.capitalize() if '(' not in scale else scale}, with {intervals}"
     if covariance.robust:
-        label += f" ({'clustered ' * bool(covariance.cluster)}{covariance.kind})"
+        label += f" ({'clustered ' * bool(record.recipe.request.cluster)}{covariance.kind})"
     if len(chosen) > most:
         strength = np.where(np.isinf(estimates), np.inf, np.abs(record.tvalues[record.shown]))
         label += f"\nThe {most} of {len(chosen)} coefficients with the largest test statistics"

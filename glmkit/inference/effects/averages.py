@@ -66,21 +66,25 @@ class Averager:
         """Each task's average."""
 
         def work(block: Block) -> tuple[Averages, ...]:
-            piece = Piece(self, block, columns.take(block.rows))
+            piece = Piece(
+                self, block, columns.take(block.rows), None if counts is None else counts[block.rows]
+            )
             return tuple(task(piece) for task in tasks)
 
-        columns, count = self.population.columns, self.record.nobs
+        columns, counts = self.population.columns, self.population.counts
+        count = columns.size if counts is None else counts.sum()
         sums = self.population.rows.reduce(work)
         return [Averages(own.value / count, own.gradient / count, own.estimability) for own in sums]
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A block, with the data's columns on its rows."""
+    """A block, with the data's columns on its rows, and what each row counts for."""
 
     averager: Averager
     block: Block
     columns: Columns
+    counts: Array | None
 
     @cached_property
     def observed(self) -> Array:
@@ -104,10 +108,10 @@ class Piece:
         return part.design(own | dict(changed), size).block(slice(0, size))
 
     def counted(self, values: Array) -> Array:
-        return weighted(values, self.block.outcome.frequencies)
+        return weighted(values, self.counts)
 
     def total(self, values: Array) -> Array:
-        return np.asarray(total(values, self.block.outcome.frequencies))
+        return np.asarray(total(values, self.counts))
 
 
 Task = Callable[[Piece], Averages]

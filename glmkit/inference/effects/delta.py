@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array
+from glmkit.covariance.covariance import NEGLIGIBLE
 from glmkit.errors import ConvergenceWarning
 from glmkit.fitting.estimate import caveats
 from glmkit.fitting.record import Record
+from glmkit.fitting.robust import basis_notes
 from glmkit.lazy import cached_property
 
 LEVEL = 0.95
@@ -21,6 +23,7 @@ _ZERO = 1e-9
 class Estimability(IntEnum):
     """How far the data determine an estimate, from best to worst. A combination of estimates takes the worst."""
 
+    UNREPLICATED = -1  # of a finished estimate only
     FULL = 0
     LIMIT = 1
     DIVERGES = 2
@@ -29,6 +32,7 @@ class Estimability(IntEnum):
 
 
 _REASONS = {
+    Estimability.UNREPLICATED: "An estimate that rests on one row or cluster has no sandwich error.",
     Estimability.LIMIT: "An estimate without a standard error is a limit under separation.",
     Estimability.DIVERGES: "NA: under separation the data give no finite estimate.",
     Estimability.ALIASED: "NA: not estimable, since it depends on an aliased coefficient, such as an empty cell's.",
@@ -57,8 +61,11 @@ class Averages:
         aliased = np.linalg.norm(shift, axis=-1) > allowed
         status = np.maximum(self.estimability, Estimability.ALIASED * aliased)
         status[~np.isfinite(self.value) & (status <= Estimability.LIMIT)] = Estimability.UNDEFINED
-        errors = np.where(status, np.nan, np.linalg.norm(self.gradient @ record.covariance.root, axis=-1))
+        errors = np.where(status, np.nan, record.covariance.errors(self.gradient, NEGLIGIBLE))
         values = np.where(status > Estimability.LIMIT, np.nan, self.value)
+        status[(status == 0) & ~record.covariance.supports(self.gradient, NEGLIGIBLE)] = (
+            Estimability.UNREPLICATED
+        )
         return values, errors, record.covariance.df_of(self.gradient), status
 
 
@@ -124,14 +131,11 @@ def class_labels(record: Record, repeats: int) -> dict[str, Any]:
 
 def inference_notes(record: Record, estimability: Array) -> list[str]:
     """How the errors were found, and why any number is missing."""
-    covariance = record.covariance
-    source = (
-        f" from the {'clustered ' * bool(covariance.cluster)}sandwich covariance ({covariance.kind})"
-        * covariance.robust
-    )
-    reference = "z" if np.isinf(covariance.df) else f"t on {covariance.df:.0f} degrees of freedom"
+    basis = basis_notes(record)
+    method = "." if record.recipe.robust else f"; inference by {record.covariance.reference}."
     return [
-        f"Delta-method standard errors{source}; inference by {reference}.",
+        f"Delta-method standard errors{method}",
+        *basis,
         *(reason for kind, reason in _REASONS.items() if (estimability == kind).any()),
         *(f"Warning: {message}" for message, kind in caveats(record) if kind is ConvergenceWarning),
     ]

@@ -15,6 +15,7 @@ from glmkit.inference.effects import delta
 from glmkit.inference.effects.averages import Averager, Change, Slope, Task
 from glmkit.inference.effects.delta import LEVEL, Averages, Estimability
 from glmkit.inference.effects.population import Population
+from glmkit.inference.tables.printout import gives_risks
 from glmkit.report.progress import progress
 from glmkit.report.table import Table
 
@@ -104,10 +105,13 @@ def _step_notes(population: Population, slopes: list[tuple[Slope, Averages]]) ->
 def outcome_name(population: Population) -> str:
     """What the model's predictions are, in words."""
     response, y = population.record.response, population.rows.outcome.y
+    what = "probability" if response.class_weights is None else "class-weighted score"
     if response.by_class:
-        return f"probability of each class of {response.name}"
+        return f"{what} of each class of {response.name}"
     if response.labels and population.rows.outcome.trials is not None:
-        return f"probability of {response.labels[-1]}"
+        return f"{what} of {response.labels[-1]}"
     if response.labels and ((y == 0) | (y == 1)).all():
-        return f"probability of {response.name} = {response.labels[-1]}"
-    return f"mean of {response.name}"
+        return f"{what} of {response.name} = {response.labels[-1]}"
+    if gives_risks(population.record):
+        return f"risk of {response.name}"
+    return f"{'mean' if response.class_weights is None else what} of {response.name}"

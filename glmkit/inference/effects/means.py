@@ -166,9 +166,10 @@ def marginal_means(record: Record, by: Any, at: Any, averaged_over: str) -> Marg
     response, outcome = record.response, outcome_name(population)
     classes = Axis(response.name, list(response.labels), False) if record.response.by_class else None
     drawn = np.array([estimate, low, high]).reshape(3, -1, *shape)
+    shown_as = outcome.partition(" of each class")[0] if classes else outcome
     return MarginalMeans(
         delta.estimate_frame(columns),
         [f"Marginal means: the {outcome}, with 95% intervals", ""],
         ["", *notes, *delta.inference_notes(record, estimability)],
-        Dependence(drawn, axes, classes, "Probability" if classes else outcome[0].upper() + outcome[1:]),
+        Dependence(drawn, axes, classes, shown_as[0].upper() + shown_as[1:]),
     )

@@ -48,10 +48,12 @@ def _differences(record: Record, gradient: Array, offset: Array, first: Array, s
         estimability[_distances(shift) > np.minimum(allowed[first] + allowed[second], 1e50)] = kind
     estimability[undefined[first] | undefined[second]] = Estimability.UNDEFINED
     values, errors = gradient @ record.solution.params + offset, _distances(gradient @ record.covariance.root)
-    df = np.concatenate(
-        [record.covariance.df_of(gradient[i + 1 :] - gradient[i]) for i in range(len(gradient))]
+    covariance, later = record.covariance, (gradient[i + 1 :] - gradient[i] for i in range(len(gradient)))
+    df, supported = np.hstack([[covariance.df_of(own), covariance.supports(own)] for own in later])
+    numbers = np.where(
+        estimability, np.nan, [values[first] - values[second], np.where(supported, errors, np.nan)]
     )
-    numbers = np.where(estimability, np.nan, [values[first] - values[second], errors])
+    estimability[(estimability == 0) & (supported == 0)] = Estimability.UNREPLICATED
     return [*numbers, df, estimability]
 
 
@@ -59,7 +61,7 @@ def _adjusted(statistic: Array, df: Array, adjust: str, count: int) -> Array:
     """The p-values of a family of differences between `count` means. Missing ones do not count."""
     pvalues, known = two_sided(statistic, df), np.isfinite(statistic)
     if adjust == "tukey" and count > 2:
-        for own in np.unique(df[known]):
+        for own in np.unique(df[known & (df > 0)]):
             pvalues[df == own] = studentised_range_tail(
                 math.sqrt(2) * np.abs(statistic[df == own]), count, own
             )

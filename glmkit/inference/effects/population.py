@@ -10,6 +10,7 @@ import pandas as pd
 from glmkit.arrays import Array
 from glmkit.errors import DataError, GlmkitError, listing, suggestion
 from glmkit.fitting.record import Record
+from glmkit.fitting.weights import observation_weights
 from glmkit.formula import impute
 from glmkit.formula.design import Design
 from glmkit.formula.evaluate import Evaluator
@@ -115,7 +116,7 @@ class Population:
             for node in (*self.variables.values(), *request.offsets)
         }
         self.names = list(dict.fromkeys(name for names in self.inputs.values() for name in names))
-        self.counts = self.rows.outcome.frequencies
+        self.counts = observation_weights(record, verb)
 
     @cached_property
     def columns(self) -> Columns:
@@ -268,8 +269,10 @@ class Population:
     def description(self) -> str:
         """Which rows an average is taken over."""
         text = f"the {self.rows.size} rows used in the fit"
-        if self.counts is not None:
-            text += f", counted as {self.record.nobs} observations"
+        if self.record.response.mean_weight is not None:
+            text += ", by their sampling weights"
+        elif self.counts is not None:
+            text += f", counted as {self.counts.sum():.10g} observations"
         elif self.rows.outcome.weights is not None:
             text += ", each counted once whatever its weight"
         return text + (", with imputed values filled in" if self.record.counts.filled else "")

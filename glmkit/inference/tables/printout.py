@@ -11,6 +11,7 @@ from glmkit.errors import check_number, listing
 from glmkit.fitting.estimate import caveats
 from glmkit.fitting.recipe import ROLES
 from glmkit.fitting.record import Record
+from glmkit.fitting.robust import basis_notes
 from glmkit.formula.frame import describe_gaps, lost_to
 from glmkit.formula.impute import state_key
 from glmkit.inference.comparison.tests import EXACT
@@ -23,6 +24,12 @@ from glmkit.report.text import code_lines, missingness_lines, wrapped
 def printout_of(record: Record) -> "Printout":
     """The model's own way of printing."""
     return (record.model.printout or Printout)(record)
+
+
+def gives_risks(record: Record) -> bool:
+    """Whether a log-linear model's mean is the risk of a 0/1 response, as in the modified Poisson regression."""
+    binary = record.response.binary and not record.recipe.request.offsets
+    return binary and record.recipe.robust and record.model.link_name == "log"
 
 
 def count_text(number: float) -> str:
@@ -66,13 +73,14 @@ def _polynomial_note(record: Record) -> list[str]:
 class Printout:
     """The sections of what a fit prints, as R prints a GLM. A model changes those that differ for it."""
 
-    iteration_name = "Newton"
+    iteration_name, error_name = "Newton", "Std. Error"
     # The heading of the likelihood's extra parameters.
     extras_name = "Other parameters"
 
     def __init__(self, record: Record) -> None:
         self.record = record
         self.dropped = missingness_lines(record.counts.dropped, "  ")
+        self.aic_name = "Design-based AIC" if record.recipe.robust else "AIC"
         self.slope_count = len(record.shown) - record.likelihood.extras
 
     def arguments(self, roles: dict[str, str]) -> dict[str, str]:
@@ -102,13 +110,18 @@ class Printout:
         """Why a table of several models shows no AIC for this one, if it does not."""
         if not self.record.solution.converged:
             return "No AIC without convergence."
-        return None if math.isfinite(self.record.llf) else "No AIC, since this fit has no finite likelihood."
+        if self.record.recipe.robust and math.isnan(self.record.information_criterion(2)):
+            return "No design-based AIC, since an estimate rests on one row or cluster."
+        finite = math.isfinite(self.record.information_criterion(2))
+        return None if finite else "No AIC, since this fit has no finite likelihood."
 
     def response_notes(self) -> list[str]:
         """What the model's predictions are about."""
         record, labels = self.record, self.record.response.labels
         if len(labels) != 2:
-            return []
+            return [f"{record.response.name} is 0 or 1, so exp(coefficient) is a risk ratio"] * gives_risks(
+                record
+            )
         counted = record.formula.response is not None and record.formula.response.is_call("cbind")
         return [f"Event: {'' if counted else f'{record.response.name} = '}{labels[1]} (against {labels[0]})"]
 
@@ -119,7 +132,7 @@ class Printout:
     def notes(self, of_method: bool = True) -> list[str]:
         """What R's summary leaves unsaid: the event, the rows lost and filled, the covariance, and any caveat."""
         record, lines = self.record, self.response_notes()
-        response, counts, tested = record.response, record.counts, "standard errors" not in record.model.lacks
+        counts, tested = record.counts, "standard errors" not in record.model.lacks
         if lost_to(counts.gaps) != set(counts.gaps):
             lines.append(f"Rows lost to {describe_gaps(counts.gaps)}")
         elif counts.dropped:
@@ -129,13 +142,7 @@ class Printout:
         if counts.filled:
             lines.append("Imputed: " + ", ".join(_imputed(record, *item) for item in counts.filled.items()))
         lines += _polynomial_note(record)
-        if tested and (covariance := record.covariance).robust:
-            by = f", clustered by {covariance.cluster} ({covariance.cluster_count} clusters)"
-            lines.append(f"Standard errors: sandwich ({covariance.kind}){by if covariance.cluster else ''}")
-        if response.class_weights is not None:
-            pairs = zip(response.labels, response.class_weights, strict=True)
-            weights = ", ".join(f"{label}: {format_number(weight, 4)}" for label, weight in pairs)
-            lines.append(f"Class weights ({weights}): the fitted probabilities are no longer calibrated.")
+        lines += basis_notes(record)
         lines += self.method_notes() if of_method else []
         if (selection := record.recipe.selection) is not None:
             rule = ", then ".join(_criterion_name(search.k) for search in selection.searches)
@@ -150,13 +157,25 @@ class Printout:
             lines.append(EXACT)
         return [*map(wrapped, lines), *self.warnings()]
 
+    def robust_notes(self) -> list[str]:
+        """What the fit itself prints of its weights and covariance."""
+        return list(map(wrapped, basis_notes(self.record))) if self.record.recipe.robust else []
+
     def warnings(self) -> list[str]:
         return [wrapped(f"Warning: {message}") for message, _ in caveats(self.record)]
+
+    def df_column(self) -> dict[str, Array]:
+        """Each parameter's degrees of freedom, if they differ."""
+        own = self.record.covariance.coefficient_df
+        return {} if own is None else {"df": np.where(self.record.finite, own, np.nan)}
 
     def test_columns(self) -> dict[str, Array]:
         """The statistic and the p-value of each parameter."""
         letter = "z" if np.isinf(self.record.covariance.df) else "t"
-        return {f"{letter} value": self.record.tvalues, f"Pr(>|{letter}|)": self.record.pvalues}
+        return self.df_column() | {
+            f"{letter} value": self.record.tvalues,
+            f"Pr(>|{letter}|)": self.record.pvalues,
+        }
 
     def residuals(self) -> list[str]:
         return []
@@ -177,13 +196,13 @@ class Printout:
             f"{name} deviance: {deviance[-width:]}  on {df:>{max(map(len, dfs))}}  degrees of freedom"
             for name, deviance, df in zip(("    Null", "Residual"), deviances, dfs, strict=True)
         ]
-        aic = f"AIC: {format_number(record.information_criterion(2), 5)}"
+        aic = f"{self.aic_name}: {format_number(record.information_criterion(2), 5)}"
         return [*self.before_deviances(), *lines, *self.dropped, aic, "", *self.after_deviances()]
 
     @quietly
     def summary(self) -> Report:
         record, slopes = self.record, self.slope_count
-        columns = {"Estimate": record.estimates, "Std. Error": record.errors} | self.test_columns()
+        columns = {"Estimate": record.estimates, self.error_name: record.errors} | self.test_columns()
         frame = pd.DataFrame(
             np.column_stack(list(columns.values()))[record.shown], list(record.names), list(columns)
         )
@@ -205,7 +224,7 @@ class Printout:
 
     def overview(self) -> list[str]:
         """What R prints for the fit itself."""
-        record = self.record
+        record, aic = self.record, signif(self.record.information_criterion(2))
         return [
             f"Call:  {code_lines(self.call())}",
             "",
@@ -215,7 +234,7 @@ class Printout:
             f"{count_text(record.df_resid)} Residual",
             *self.dropped,
             f"Null Deviance:\t    {signif(record.null_deviance)}",
-            f"Residual Deviance: {signif(record.deviance)} \tAIC: {signif(record.information_criterion(2))}",
+            f"Residual Deviance: {signif(record.deviance)} \t{self.aic_name}: {aic}",
         ]
 
     @quietly

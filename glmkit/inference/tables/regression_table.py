@@ -15,7 +15,7 @@ from glmkit.fitting.record import Record
 from glmkit.formula.layout import INTERCEPT, CodedTerm, Layout
 from glmkit.inference.comparison.anova_models import difference_in_data
 from glmkit.inference.intervals import default_method, interval_bounds
-from glmkit.inference.tables.printout import printout_of
+from glmkit.inference.tables.printout import gives_risks, printout_of
 from glmkit.report.cells import Column, Grid
 from glmkit.report.table import Table
 
@@ -30,7 +30,7 @@ def scale_name(record: Record, exponentiate: bool) -> str:
         return "coefficient"
     if link == "logit":
         return "odds ratio"
-    if link == "log" and isinstance(family, Binomial):
+    if link == "log" and (isinstance(family, Binomial) or gives_risks(record)):
         return "risk ratio"
     if link == "log":
         return "rate ratio" if isinstance(family, Poisson | NegativeBinomial) else "ratio of means"
@@ -119,6 +119,10 @@ def _incomparable(records: Mapping[str, Record]) -> str | None:
     for other, second in others:
         if reason := difference_in_data(first, second):
             return f"{name} and {other} do not compare, since {reason}"
+        if first.recipe.robust != second.recipe.robust:
+            return f"of {name} and {other}, only one has a design-based AIC. Give both the same covariance."
+        if first.recipe.robust and math.isnan(first.llf) != math.isnan(second.llf):
+            return f"of {name} and {other}, one has only a quasi-likelihood."
         if first.family.fixed_dispersion != second.family.fixed_dispersion:
             return (
                 f"of {name} and {other}, one gives probabilities and the other a density. "
@@ -154,7 +158,8 @@ def _remarks(record: Record, exponentiate: bool, intervals: str) -> list[str]:
         f"{printout.description()} model of {record.response.name}; {scale} with {intervals}{covariance}."
     ]
     remarks += [" ".join(note.split()) for note in printout.notes(of_method=False)]
-    return [*remarks, *filter(None, [printout_of(record).without_aic()])]
+    based = "AIC and BIC are design-based." * record.recipe.robust
+    return [*remarks, *filter(None, [printout.without_aic() or based])]
 
 
 def _footnotes(remarks: Mapping[str, list[str]]) -> list[str]:

@@ -16,7 +16,7 @@ class ClassPrintout(Printout):
         """As R's `multinom` and `polr` print."""
         deviance = format_number(self.record.deviance)
         aic = format_number(self.record.information_criterion(2))
-        footer = [f"Residual Deviance: {deviance}", f"AIC: {aic}", *self.dropped]
+        footer = [f"Residual Deviance: {deviance}", f"{self.aic_name}: {aic}", *self.dropped]
         return ["Call:", code_lines(self.call()), "", *self.estimate_lines(), "", *footer]
 
 

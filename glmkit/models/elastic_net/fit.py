@@ -25,10 +25,13 @@ def elastic_net(
     rule: str = "min",
     weights: Any = None,
     freq_weights: Any = None,
+    sampling_weights: Any = None,
+    subset: Any = None,
     offset: Any = None,
     missing: str = "drop",
     impute: str | dict[str, str] | None = None,
     contrasts: dict[str, Any] | None = None,
+    cluster: Any = None,
     class_weight: str | dict[Any, float] | None = None,
 ) -> "ElasticNetFit":
     """Fit a lasso, a ridge regression or a mixture of the two, as R's glmnet does.
@@ -38,8 +41,10 @@ def elastic_net(
 
     Parameters
     ----------
-    formula, data, weights, freq_weights, offset, missing, impute, contrasts, class_weight
+    formula, data, weights, freq_weights, sampling_weights, subset, offset, missing, impute, contrasts, class_weight
         As for `glm`.
+    cluster : str or values, optional
+        Groups that every fold keeps whole.
     family : {"gaussian", "binomial", "poisson"}
     l1_ratio : float
         glmnet's `alpha`: 1 for the lasso, 0 for ridge regression.

@@ -11,6 +11,7 @@ from glmkit.arrays import Array, total
 from glmkit.engine.rows import Block
 from glmkit.engine.solve import Solution
 from glmkit.errors import Caveat, ConvergenceWarning, DataError, check_choice, check_number
+from glmkit.evaluation.folds import whole_clusters
 from glmkit.evaluation.split import random_generator, shuffled_by_stratum
 from glmkit.families import Binomial
 from glmkit.fitting.model import Model, Need
@@ -19,6 +20,7 @@ from glmkit.fitting.recipe import Recipe, role_node
 from glmkit.fitting.record import Record
 from glmkit.fitting.statistics import OF_ANY_FIT, Statistic
 from glmkit.formula import terms
+from glmkit.formula.groups import way_names
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.values import as_factor, take
 from glmkit.models.elastic_net.path import ElasticNet, PenaltyPath, PenaltySearch
@@ -127,6 +129,9 @@ class ElasticNetModel(Glm):
                 row = frame.row_name(int(codes.argmin()))
                 raise DataError(f"folds is missing in row {row}. Give it a fold.")
             return codes
+        if clusters := dict(zip(way_names(frame.request.cluster), rows.grouping.clusters, strict=True)):
+            codes = whole_clusters(clusters)
+            return np.asarray(random_generator(self.seed).permutation(codes.max() + 1)[codes] % folds)
         y = rows.outcome.y
         # Zeros are dealt out evenly too, so that no fold holds every one of a few positive counts.
         strata = y > 0.5 if isinstance(self.family, Binomial) else y != 0

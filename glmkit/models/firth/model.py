@@ -43,7 +43,8 @@ class Firth(Glm):
             )
         if recipe.robust:
             raise GlmkitError(
-                "method='firth' has its own tests. Leave out cov_type, cluster and class_weight."
+                "method='firth' has its own tests, which assume independent, equally likely rows. Use method='ml' "
+                "with cov_type, clusters, strata, and class, sampling or fractional weights."
             )
         return recipe, data
 

@@ -75,11 +75,14 @@ def _count_sums(family: Family, params: Array, rows: Rows) -> Array:
 
 
 def count_sums(record: Record) -> CountSums | None:
-    """None unless the family fixes the spread of a count. Single trials cannot be over-dispersed."""
+    """None unless the family fixes the spread of a count. Single trials cannot be over-dispersed.
+
+    A robust fit claims no more than its mean, so the rest of the distribution is not tested.
+    """
     family = record.family
     if not ((record.response.labels or is_count(record)) and family.fixed_dispersion):
         return None
-    if record.recipe.class_weight is not None or record.response.coded:
+    if record.recipe.robust or record.response.coded:
         return None
     work = functools.partial(_count_sums, family, record.solution.params)
     sums = CountSums(*record.source.over_partitions(work))
@@ -134,12 +137,12 @@ def _influential_rows(record: Record, inflation: float) -> Finding | None:
     if not (rank and record.deviance > 1e-20 * record.null_deviance):
         return None
     measures, recipe = row_measures(record, "check()"), record.recipe
-    if recipe.robust and (recipe.request.weights or recipe.class_weight) and record.finite.any():
-        # Sampling and class weights say nothing of precision, so the sandwich sets the scale.
+    if recipe.robust and (known := np.isfinite(record.errors)).any():
+        # The distance is in standard errors, and those are the sandwich's.
         ratios = record.errors**2 / (
             record.dispersion * np.vecdot(record.solution.root, record.solution.root)
         )
-        inflation = max(inflation, float(np.median(ratios[record.finite])))
+        inflation = max(inflation, float(np.median(ratios[known])))
     distance = measures.cooks_distance / inflation
     # In a small table every row has much leverage, so there a row must also fit badly.
     odd = (measures.std_pearson**2 > 4 * inflation) | ((measures.leverage > 0.9) & (record.nobs > 10 * rank))
@@ -171,8 +174,9 @@ class GlmChecks(Checks):
 
     def of_distribution(self) -> Iterator[Check]:
         record, sums = self.record, self.sums
-        if sums or (self.no_residuals and is_count(record) and record.family.fixed_dispersion):
-            if not (record.recipe.robust or isinstance(record.family, NegativeBinomial)):
+        claimed = is_count(record) and record.family.fixed_dispersion and not record.recipe.robust
+        if sums or (self.no_residuals and claimed):
+            if not isinstance(record.family, NegativeBinomial):
                 yield "over-dispersion", lambda: sums and over_dispersion(record, sums), self.no_residuals
             yield "excess zeros", lambda: sums and excess_zeros(record, sums), self.no_residuals
 

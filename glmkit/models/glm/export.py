@@ -119,6 +119,9 @@ def export(record: Record, least_squares: bool = False) -> Any:
     if record.recipe.robust:
         inner.cov_params_default = record.covariance_matrix()[np.ix_(kept, kept)]
         inner.cov_type = "cluster" if record.recipe.request.cluster else record.covariance.kind
+        # statsmodels has one df for all tests, so it gets the least.
+        if np.isfinite(df := np.fmin.reduce(record.covariance.df_of()[kept])):
+            inner.use_t, inner.df_resid_inference = True, float(df)
     portable = replace(record, training=None)
     for name in ("predict", "get_prediction", "get_distribution"):
         if method := getattr(inner, name, None):

@@ -18,12 +18,16 @@ def glm(
     link: Any = None,
     weights: Any = None,
     freq_weights: Any = None,
+    sampling_weights: Any = None,
+    subset: Any = None,
     offset: Any = None,
     missing: str = "drop",
     impute: str | dict[str, str] | None = None,
     contrasts: dict[str, Any] | None = None,
     cov_type: str = "model",
     cluster: Any = None,
+    strata: Any = None,
+    fpc: Any = None,
     class_weight: str | dict[Any, float] | None = None,
     method: str = "ml",
     start: Any = None,
@@ -47,6 +51,11 @@ def glm(
     weights, freq_weights, offset : str or values, optional
         R's prior weights; counts of repeated rows; a known part of the linear predictor. Each is a
         column name, an expression, a Series (matched by index) or an array. A row of weight 0 is absent.
+        Fractional `weights` on a 0/1 or whole-count response are taken as sampling weights.
+    sampling_weights : str or values, optional
+        Survey or propensity weights. Their scale changes nothing, and the errors are design-based.
+    subset : str or values, optional
+        Which rows to use, such as ``"age >= 18"``. In a survey design it is a domain.
     missing : {"drop", "raise"}
         What an incomplete row gets.
     impute : str or dict, optional
@@ -54,11 +63,15 @@ def glm(
     contrasts : dict, optional
         By variable: "treatment", "sum", "helmert", "poly" or a matrix.
     cov_type : {"model", "HC0", "HC1", "HC2", "HC3"}
-        The covariance, which every standard error, Wald test and interval then uses.
-    cluster : str or values, optional
-        The groups within which errors may be correlated.
+        The covariance, which every standard error, test and interval then uses. Left at "model", it
+        follows from the clusters and the weights.
+    cluster : str, list of str or values, optional
+        The groups within which errors may be correlated. ``"firm + year"`` is two-way, and
+        ``"region:year"`` gives cells. In a survey design, the first-stage units.
+    strata, fpc : str or values, optional
+        A survey's strata, and the population's count of first-stage units in each.
     class_weight : "balanced" or dict, optional
-        Weights by class. They imply sandwich errors.
+        Weights by class. They are treated as sampling weights.
     method : {"ml", "firth"}
         Maximum likelihood, or Firth's penalised logistic regression.
     start : values, optional

@@ -18,11 +18,14 @@ _ROUNDING = 1e-10
 
 
 @quietly
-def glm_row_measures(record: Record, verb: str) -> RowMeasures:
-    """The measures of a GLM's rows, from the model's own covariance even if the fit reports a sandwich."""
+def glm_row_measures(record: Record, verb: str, own_root: bool = True) -> RowMeasures:
+    """The measures of a GLM's rows, from the model's own covariance even if the fit reports a sandwich.
+
+    Without `own_root`, the solution's is not that of independent rows, and that is computed here.
+    """
     rows, family, solution = record.rows(verb)[1], record.family, record.solution
     root, likelihood = solution.root, record.likelihood.unpenalised()
-    if likelihood is not record.likelihood:  # the covariance counts the penalty's pseudo-observations too
+    if likelihood is not record.likelihood or not own_root:  # a penalty adds pseudo-observations
         root = invert(Problem.of(rows, likelihood).information(solution.params), solution.estimated).root
     form = QuadraticForm(root, solution.ill_conditioned)
 

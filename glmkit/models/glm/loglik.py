@@ -25,7 +25,8 @@ def deviance_about_the_mean(rows: Rows, family: Family) -> float:
 
 
 def _saturated(outcome: Outcome, family: Family, dispersion: Array) -> Array:
-    y, prior, counts = outcome.y, outcome.prior, outcome.counts
+    y, prior = outcome.y, outcome.precision
+    counts: Any = weighted(outcome.counts, outcome.sampling)
     if isinstance(family, Binomial) and outcome.binary:  # one certain trial stands for them all
         y, prior, counts = y[:1], 1.0, 1.0
     elif outcome.trials is not None:  # prior weights on counts of trials repeat the rows

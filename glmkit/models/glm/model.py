@@ -16,6 +16,7 @@ from glmkit.fitting.prepare import Coding
 from glmkit.fitting.record import Record
 from glmkit.fitting.statistics import OF_A_LIKELIHOOD, Statistic
 from glmkit.inference.comparison.tests import Tests
+from glmkit.inference.diagnostics.checks import Checks
 from glmkit.inference.diagnostics.influence import RowMeasures
 from glmkit.models.glm import loglik
 from glmkit.models.glm.checks import GlmChecks
@@ -49,7 +50,8 @@ class Glm(Model):
     takes_dask = batches_folds = True
     covariances = ("model", "HC0", "HC1", "HC2", "HC3")
     statistics = (*OF_A_LIKELIHOOD, residual_quartiles)
-    printout, checks = GlmPrintout, GlmChecks
+    printout = GlmPrintout
+    checks: ClassVar[type[Checks]] = GlmChecks
     tests: ClassVar[type[Tests]] = GlmTests
 
     @classmethod
@@ -127,7 +129,7 @@ class Glm(Model):
     def warn_of_data(self, record: Record) -> None:
         family, response = self.family, record.response
         counts = isinstance(family, Binomial | Poisson | NegativeBinomial) and family.fixed_dispersion
-        if not counts or response.coded or response.class_weights or record.source.whole:
+        if not counts or response.coded or record.recipe.robust or record.source.whole:
             return
         if fractions := record.source.over_outcomes(_first_fraction):
             remedy = "Use family='quasipoisson'"

@@ -42,7 +42,7 @@ def row_residuals(record: Record, kind: str, seed: int | None = None) -> Array:
 
     def bounds(block: Block) -> Array:
         outcome, mu = block.outcome, family.link.inverse(block.predictor(solution.params))
-        weights = outcome.prior if outcome.trials is None else outcome.trials
+        weights = outcome.precision if outcome.trials is None else outcome.trials
         found = family.probability_bounds(outcome.y, mu, weights, dispersion)
         if record.recipe.class_weight is not None or found is None:
             raise NotAvailableError(

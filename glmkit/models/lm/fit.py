@@ -16,18 +16,24 @@ def lm(
     *,
     weights: Any = None,
     freq_weights: Any = None,
+    sampling_weights: Any = None,
+    subset: Any = None,
     offset: Any = None,
     missing: str = "drop",
     impute: str | dict[str, str] | None = None,
     contrasts: dict[str, Any] | None = None,
     cov_type: str = "model",
     cluster: Any = None,
+    strata: Any = None,
+    fpc: Any = None,
 ) -> "LmFit":
     """Fit a linear model, with R's summary, sums of squares and prediction intervals.
 
     Parameters
     ----------
     formula, data, weights, freq_weights, offset, missing, impute, contrasts, cov_type, cluster
+        As for `glm`.
+    sampling_weights, subset, strata, fpc
         As for `glm`.
 
     Returns

@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import Array, quietly
+from glmkit.errors import GlmkitError
 from glmkit.fitting.record import Record
 from glmkit.inference.comparison.nested import NestedPairs, Parent
 from glmkit.inference.comparison.tests import Columns
@@ -30,18 +31,21 @@ def linear_fit(record: Record) -> dict[str, float]:
         total = math.nan
     explained = float(1 - np.divide(record.deviance, total)) if df else 0.0
     statistic = float(np.divide((total - record.deviance) / df, record.dispersion)) if df else math.nan
+    den_df = record.df_resid
     if df and record.recipe.robust:
         try:
-            statistic = wald_test(record, list(record.formula.labels)).statistic
-        except ValueError:  # too few clusters for so many coefficients
-            statistic = math.nan
+            test = wald_test(record, list(record.formula.labels))
+            statistic, den_df = test.statistic, test.df_resid
+        except GlmkitError:  # the sandwich cannot test so many coefficients
+            statistic = den_df = math.nan
     return {
         "r_squared": explained,
         "adj_r_squared": float(1 - (1 - explained) * np.divide(record.df_null, record.df_resid)),
         "sigma": math.sqrt(record.dispersion),
         "statistic": statistic,
-        "p_value": float(scipy.special.fdtrc(df, record.df_resid, statistic)),
+        "p_value": float(scipy.special.fdtrc(df, den_df, statistic)),
         "df": df,
+        "den_df": den_df,
     }
 
 
@@ -55,10 +59,11 @@ class LmPrintout(GlmPrintout):
         return "linear"
 
     def interval_name(self, method: str) -> str:
-        return "t" if method == "wald" or not self.record.recipe.robust else super().interval_name(method)
+        return "t"
 
     def residual_heading(self) -> str:
-        return f"{'Weighted ' * bool(self.record.recipe.request.weights)}Residuals:"
+        request = self.record.recipe.request
+        return f"{'Weighted ' * bool(request.weights or request.sampling_weights)}Residuals:"
 
     def listed_residuals(self) -> Array:
         return row_residuals(self.record, "deviance")
@@ -67,7 +72,9 @@ class LmPrintout(GlmPrintout):
         return ["Call:", code_lines(self.call()), "", *self.estimate_lines()]
 
     def glance(self) -> dict[str, Any]:
-        return linear_fit(self.record) | self.likelihood_numbers()
+        numbers = linear_fit(self.record) | self.likelihood_numbers()
+        del numbers["den_df"]
+        return numbers
 
     def footer(self) -> list[str]:
         record = self.record
@@ -79,11 +86,12 @@ class LmPrintout(GlmPrintout):
         )
         lines = [f"Residual standard error: {sigma} on {df_resid} degrees of freedom", *self.dropped]
         if numbers["df"]:
-            lines += [
-                f"Multiple R-squared:  {plain},\tAdjusted R-squared:  {adjusted}",
-                f"F-statistic: {statistic} on {count_text(numbers['df'])} and {df_resid} DF,  "
-                f"p-value: {format_pvalues([numbers['p_value']], 4)[0]}",
-            ]
+            lines.append(f"Multiple R-squared:  {plain},\tAdjusted R-squared:  {adjusted}")
+        if numbers["df"] and not math.isnan(numbers["den_df"]):
+            dfs = f"{count_text(numbers['df'])} and {count_text(round(numbers['den_df'], 2))}"
+            lines.append(
+                f"F-statistic: {statistic} on {dfs} DF,  p-value: {format_pvalues([numbers['p_value']], 4)[0]}"
+            )
         return lines
 
 

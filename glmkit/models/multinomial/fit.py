@@ -12,11 +12,15 @@ def multinomial(
     *,
     weights: Any = None,
     freq_weights: Any = None,
+    sampling_weights: Any = None,
+    subset: Any = None,
     missing: str = "drop",
     impute: str | dict[str, str] | None = None,
     contrasts: dict[str, Any] | None = None,
     cov_type: str = "model",
     cluster: Any = None,
+    strata: Any = None,
+    fpc: Any = None,
     class_weight: str | dict[Any, float] | None = None,
     start: Any = None,
     max_iter: int = 100,
@@ -27,8 +31,10 @@ def multinomial(
     ----------
     formula, data, freq_weights, missing, impute, contrasts, cluster, class_weight, start, max_iter
         As for `glm`.
+    sampling_weights, subset, strata, fpc
+        As for `glm`.
     weights : str or values, optional
-        As in R's nnet, they count cases.
+        As in R's nnet, whole numbers count cases. Fractions are sampling weights.
     cov_type : {"model", "HC0", "HC1"}
 
     Returns

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from glmkit.covariance.covariance import NOT_SAVED
 from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.solve import Solution, maximise
 from glmkit.errors import Caveat, ConvergenceWarning
 from glmkit.families import Family, NegativeBinomial, Poisson
-from glmkit.fitting.model import NOT_SAVED, Model
+from glmkit.fitting.model import Model
 from glmkit.fitting.prepare import Coding, Training
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record

@@ -13,12 +13,16 @@ def ordinal(
     link: str = "logit",
     weights: Any = None,
     freq_weights: Any = None,
+    sampling_weights: Any = None,
+    subset: Any = None,
     offset: Any = None,
     missing: str = "drop",
     impute: str | dict[str, str] | None = None,
     contrasts: dict[str, Any] | None = None,
     cov_type: str = "model",
     cluster: Any = None,
+    strata: Any = None,
+    fpc: Any = None,
     class_weight: str | dict[Any, float] | None = None,
     start: Any = None,
     max_iter: int = 100,
@@ -32,9 +36,11 @@ def ordinal(
         and neither has an unordered Categorical whose levels are alphabetical.
     link : {"logit", "probit", "cloglog", "cauchit"}
     weights : str or values, optional
-        As in R's polr, they count cases.
+        As in R's polr, whole numbers count cases. Fractions are sampling weights.
     cov_type : {"model", "HC0", "HC1"}
     data, freq_weights, offset, missing, impute, contrasts, cluster, class_weight, start, max_iter
+        As for `glm`.
+    sampling_weights, subset, strata, fpc
         As for `glm`.
 
     Returns

@@ -1,0 +1,113 @@
+"""Clusters, strata and visits: how the rows are grouped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Array
+from glmkit.errors import DataError, FormulaError
+from glmkit.formula import limits
+from glmkit.formula.syntax import Node
+from glmkit.formula.values import Factor, Matrix, Value, cells, take
+from glmkit.lazy import cached_property
+
+MOST_WAYS = 4
+
+
+def _operands(node: Node, *operators: str) -> list[Node]:
+    if node.kind == "group":
+        return _operands(node.parts[0], *operators)
+    if node.kind == "chain" and set(node.labels) <= set(operators):
+        return [leaf for part in node.parts for leaf in _operands(part, *operators)]
+    return [node]
+
+
+def cluster_ways(cluster: Node | None) -> list[list[Node]]:
+    """For each way of clustering, the variables whose cells are its clusters: `a + b:c` is [[a], [b, c]]."""
+    if cluster is None:
+        return []
+    crossed = [_operands(way, ":", "^") for way in _operands(cluster, "+")]
+    if any(node.kind not in ("name", "call") for way in crossed for node in way):
+        raise FormulaError(
+            f"cluster={cluster.text!r} is not arithmetic. Write 'a + b' to cluster two ways, 'a:b' for cells, "
+            "the outer variable alone for nested groups, or I(...) to compute a label."
+        )
+    ways = list({frozenset(node.text for node in way): way for way in crossed}.values())
+    limits.check_limit(len(ways), MOST_WAYS, "cluster has", "ways", "Keep those with few clusters.")
+    return ways
+
+
+def way_names(cluster: Node | None) -> list[str]:
+    return [":".join(node.text for node in way) for way in cluster_ways(cluster)]
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Each row's group as a code from 0. Every group occurs, and has a label with a level for each variable."""
+
+    codes: Array
+    labels: pd.MultiIndex
+
+    @classmethod
+    def of(cls, value: Value, sort: bool = False) -> "Groups":
+        if isinstance(value, Matrix):
+            raise DataError("Groups need one label for each row. For several columns, give their names.")
+        codes, distinct = pd.factorize(cells(value), sort=sort)
+        names = np.array(value.levels, dtype=object)[distinct] if isinstance(value, Factor) else distinct
+        return cls(codes, pd.MultiIndex([names], [np.arange(len(names))], verify_integrity=False))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def crossed(self, other: "Groups") -> "Groups":
+        """The cells of two groupings."""
+        codes, joint = pd.factorize(self.codes * len(other) + other.codes)
+        places = zip((self.labels, other.labels), np.divmod(joint, len(other)), strict=True)
+        own = [level[at] for labels, at in places for level in labels.codes]
+        levels = [*self.labels.levels, *other.labels.levels]
+        return Groups(codes, pd.MultiIndex(levels, own, verify_integrity=False))
+
+    def order(self) -> Array:
+        """The rows, group by group. Small integers sort fastest."""
+        return np.argsort(self.codes.astype(np.min_scalar_type(len(self))), kind="stable")
+
+    def members(self) -> list[Array]:
+        """The rows of each group."""
+        return np.split(self.order(), np.cumsum(np.bincount(self.codes))[:-1])
+
+
+def cells_of(groups: Sequence[Groups]) -> Groups:
+    return reduce(Groups.crossed, groups)
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """The values that group some rows. They are coded only when a covariance asks for them."""
+
+    size: int
+    ways: Sequence[Sequence[Value]] = ()
+    stratum: Value | None = None
+    time: Value | None = None
+
+    @cached_property
+    def strata(self) -> Groups:
+        """Without a variable, all the rows are one stratum."""
+        if self.stratum is None:
+            return Groups(np.zeros(self.size, np.intp), pd.MultiIndex([[""]], [[0]], verify_integrity=False))
+        return Groups.of(self.stratum)
+
+    @cached_property
+    def clusters(self) -> list[Groups]:
+        """The clusters of each way. Where there are strata, they lie within them, and their labels start so."""
+        within = [] if self.stratum is None else [self.strata]
+        return [cells_of([*within, *map(Groups.of, way)]) for way in self.ways]
+
+    def reordered(self, order: Array) -> "Grouping":
+        """The same rows in another order, with the clusters coded as they are."""
+        ways = [[take(value, order) for value in way] for way in self.ways]
+        other = Grouping(self.size, ways, None if self.stratum is None else take(self.stratum, order))
+        vars(other)["clusters"] = [Groups(own.codes[order], own.labels) for own in self.clusters]
+        return other

@@ -1,0 +1,144 @@
+"""Solves the estimating equations by Fisher scoring on the whitened rows, from the fit under independence."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.engine.problem import Problem
+from glmkit.engine.rank import invert
+from glmkit.engine.rows import Outcome, Rows
+from glmkit.engine.solve import Solution
+from glmkit.errors import DataError
+from glmkit.families import Family, Gaussian
+from glmkit.formula import limits
+from glmkit.formula.design import Design
+from glmkit.formula.frame import Frame
+from glmkit.formula.groups import Groups
+from glmkit.formula.layout import CodedTerm, Layout, Variable
+from glmkit.formula.values import label
+from glmkit.models.gee.correlation import STRUCTURES, Independence
+from glmkit.models.glm.likelihood import GlmLikelihood
+
+_MOST_CELLS = 250_000_000
+
+
+@dataclass(frozen=True)
+class Step:
+    """The equations at some estimates. `white` holds the whitened design, and then the whitened residuals."""
+
+    white: Array
+    deviance: float
+    scale: float
+    alpha: Array
+    held_in: bool
+
+
+def visit_order(frame: Frame) -> tuple[Array, Groups | None]:
+    """The rows in the order of cluster and visit, and the visits if `time` names them."""
+    (clusters,), request = frame.grouping.clusters, frame.request
+    if frame.grouping.time is None:
+        return clusters.order(), None
+    visits = Groups.of(frame.grouping.time, sort=True)
+    keys = clusters.codes * len(visits) + visits.codes
+    order = np.argsort(keys)
+    if (repeated := np.diff(keys[order]) == 0).any():
+        first, second = np.sort(order[repeated.argmax() :][:2])
+        cluster = ":".join(map(label, clusters.labels[clusters.codes[first]]))
+        assert request.time is not None and request.cluster is not None
+        raise DataError(
+            f"{request.time.text} is {label(visits.labels[visits.codes[first]][0])} twice where "
+            f"{request.cluster.text} is {cluster}, in rows {frame.row_name(first)} and {frame.row_name(second)}. "
+            "Each visit needs its own time: drop or renumber one."
+        )
+    return order, visits
+
+
+class Equations:
+    """The rows in the order of their clusters, on a basis in which the information is near the identity."""
+
+    def __init__(self, frame: Frame, rows: Rows, family: Family, correlation: str, start: Solution) -> None:
+        cells, remedy = rows.size * start.root.shape[1], "Use gk.glm with cluster=."
+        limits.check_limit(cells, _MOST_CELLS, "The model matrix of gee() has", "cells", remedy)
+        self.likelihood, self.start = GlmLikelihood(family), start
+        self.order, self.visits = visit_order(frame)
+        self.grouping = rows.grouping.reordered(self.order)
+        vectors = np.vstack([start.root.T, start.params])
+        columns = rows.per_row(lambda block: block.x.times(vectors)).take(self.order, axis=1)
+        self.outcome = rows.outcome.take(self.order)
+        self.x, self.eta = (
+            columns[:-1],
+            columns[-1] + (0 if rows.outcome.offset is None else self.outcome.offset),
+        )
+        self.clusters = self.grouping.clusters[0].codes
+        first = np.r_[True, np.diff(self.clusters) != 0]
+        self.sampling = np.ones(rows.size) if self.outcome.sampling is None else self.outcome.sampling
+        weights = self.sampling[first]
+        if first.all():  # no two rows share a cluster
+            correlation = "independence"
+        uneven = self.outcome.sampling is not None and ~np.isclose(
+            self.sampling, weights[self.clusters], atol=0
+        )
+        if correlation != "independence" and np.any(uneven):
+            raise DataError(
+                f"The sampling weights vary within the cluster of row {frame.row_name(self.order[np.argmax(uneven)])}. "
+                "A working correlation would then bias the estimates: use correlation='independence'."
+            )
+        codes = np.zeros(0, dtype=int) if self.visits is None else self.visits.codes[self.order]
+        self.structure = STRUCTURES[correlation](self.clusters, codes, weights)
+
+    def at(self, shift: Array) -> Step | None:
+        """The equations once the estimates have moved by `shift`, or None if a mean then leaves its range."""
+        eta = self.eta + shift @ self.x
+        derivatives = self.likelihood.derivatives(self.outcome, eta)
+        deviance, score, weights = self.likelihood.within_edges(eta, *derivatives)
+        if not np.isfinite(deviance + score.sum()):
+            return None
+        white, roots = np.empty((len(self.x) + 1, len(eta))), np.sqrt(weights)
+        np.multiply(self.x, roots, out=white[:-1])
+        white[-1] = np.divide(score, roots, out=np.zeros(len(eta)), where=roots > 0)
+        scale = float(white[-1] @ white[-1] / self.sampling.sum())
+        alpha, held_in = self.structure.estimate(white[-1] / np.sqrt((scale or 1) * self.sampling))
+        return Step(self.structure.whiten(white, alpha), float(deviance), scale, alpha, held_in)
+
+    def solve(self, tolerance: float, budget: int) -> tuple[Solution, Step]:
+        """The estimates, and the equations there. A step's square, in standard errors, falls below `tolerance`."""
+        start, free = self.start, np.ones(len(self.x), dtype=bool)
+        shift, converged, steps, damping = np.zeros(len(free)), False, 0, 1.0
+        if (now := self.at(shift)) is None:
+            raise DataError("Some fitted means lie at the end of their range. Use the family's default link.")
+        last = np.zeros(len(free))
+        while True:
+            sums = now.white @ now.white.T
+            inverse = invert(sums[:-1, :-1], free)
+            step = inverse.solve(sums[-1, :-1])
+            exact = now.scale <= 1e-24 * float(np.abs(self.eta).max()) ** 2 / len(self.eta)
+            converged = step @ sums[-1, :-1] <= tolerance * now.scale / 100 or exact
+            if converged or steps >= budget or isinstance(self.structure, Independence):
+                break
+            # The equations maximise nothing, so a step is damped only if it turns back or leaves the range.
+            damping = damping / 2 if step @ last < -0.5 * (last @ last) else min(1.0, 1.5 * damping)
+            trials = ((damping * 0.5**cut, self.at(shift + damping * 0.5**cut * step)) for cut in range(30))
+            if (found := next((trial for trial in trials if trial[1] is not None), None)) is None:
+                break
+            shift, now, last, steps = shift + found[0] * step, found[1], step, steps + 1
+            assert now is not None
+        converged = start.converged and (converged or isinstance(self.structure, Independence))
+        params = start.params + start.root @ shift
+        solution = replace(start, params=params, weights_at=params, root=start.root @ inverse.root)
+        steps += start.iterations
+        now.white[:-1] = inverse.root.T @ now.white[:-1]
+        return replace(solution, deviance=now.deviance, iterations=steps, converged=bool(converged)), now
+
+    def working_fit(self, white: Array) -> tuple[Problem, Solution]:
+        """The linear model of the whitened rows, whose information is the identity and whose estimates are 0."""
+        width, size = len(white) - 1, white.shape[1]
+        variable = Variable("x", "number", suffixes=tuple(map(str, range(width))))
+        layout = (
+            Layout({"x": variable}, (CodedTerm(("x",), (False,)),), False) if width else Layout({}, (), False)
+        )
+        rows = Rows(Design(layout, {"x": white[:-1]}, size), Outcome(white[-1]), self.grouping)
+        zeros, free = np.zeros(width), np.ones(width, dtype=bool)
+        return Problem(rows, GlmLikelihood(Gaussian()), free), Solution(
+            zeros, free, np.eye(width), zeros, 0.0, 0, True
+        )
