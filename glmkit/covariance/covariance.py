@@ -1,7 +1,7 @@
 """What every standard error, test and interval is computed from."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,15 @@ class Covariance:
         """Whether it is a sandwich, which does not rest on the likelihood's own variance."""
         return self.kind != "model"
 
+    def portable(self) -> "Covariance":
+        """The same covariance, with the quartic form in the place of the leverages if it is small enough."""
+        if self.leverages is None or self.leverages.quartic is None:
+            return self
+        return replace(self, quartic=self.leverages.quartic, leverages=None)
+
+    def _hotelling_df(self, bases: Array) -> Array:
+        return hotelling_df(bases, self.portable().quartic, self.leverages)
+
     @property
     def name(self) -> str:
         """The covariance in a few words."""
@@ -88,14 +97,14 @@ class Covariance:
             return self.coefficient_df
         white = gradients.reshape(-1, 1, len(self.bread)) @ self.bread
         white /= np.linalg.norm(white, axis=-1, keepdims=True)
-        return hotelling_df(white, self.quartic, self.leverages).reshape(gradients.shape[:-1])
+        return self._hotelling_df(white).reshape(gradients.shape[:-1])
 
     def joint_test(self, statistic: float, constraints: Array) -> tuple[float, float]:
         """Wald's χ² for some independent constraints as an F statistic, and that F's denominator df."""
         count, df, shrink = len(constraints), self.df, 1.0
         if self.coefficient_df is not None:  # Pustejovsky and Tipton's HTZ
             basis = np.linalg.qr((constraints @ self.bread).T)[0].T
-            whole = float(hotelling_df(basis[None], self.quartic, self.leverages)[0])
+            whole = float(self._hotelling_df(basis[None])[0])
             df, shrink = whole - count + 1, (whole - count + 1) / whole
         return (shrink * statistic / count, df) if df > 0 else (math.nan, math.nan)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from glmkit import threads
 from glmkit.arrays import Array, lower_root
 from glmkit.covariance.satterthwaite import REMEDY, Leverages
 from glmkit.engine.problem import Problem
@@ -13,6 +14,7 @@ from glmkit.engine.rank import conditioning_basis
 from glmkit.engine.rows import Block, Rows
 from glmkit.engine.solve import Solution
 from glmkit.formula import limits
+from glmkit.formula.blocks import DesignBlock
 
 # A direction that two units share keeps far more of its information than this, in all but rare draws.
 _UNSHARED = 1e-7
@@ -37,9 +39,9 @@ class Information:
         block = block if self.basis is None else self.basis.apply(block)
         return np.asarray(self.likelihood.evaluate(block, self.params, "expected")[2])
 
-    def factor(self, rows: Rows) -> Array:
-        """A narrow F, such that FFᵀ is the whitened information in these rows."""
-        matrix = rows.reduce(self.of)
+    def factor(self, x: DesignBlock, weights: Array) -> Array:
+        """A narrow F, such that FFᵀ is the whitened information in rows with these working weights."""
+        matrix = (x if self.basis is None else self.basis.columns(x)).gram(weights)
         if not len(used := np.flatnonzero(matrix.diagonal() > 0)):
             return np.zeros((self.root.shape[1], 0))
         lengths = np.sqrt(matrix.diagonal()[used])
@@ -50,12 +52,19 @@ class Information:
 
 def cluster_leverages(problem: Problem, solution: Solution, labels: pd.Index) -> Leverages:
     """Each cluster's share of the information, in the order of the labels."""
-    information = Information(problem, solution)
+    information, likelihood, params = Information(problem, solution), problem.likelihood, solution.weights_at
     limits.check_limit(len(labels) * len(solution.params) ** 2, _MOST_WORK, "CR2 needs", "products", REMEDY)
 
     def on_rows(rows: Rows) -> dict[object, Array]:
         (clusters,) = rows.grouping.clusters
-        factors = (information.factor(rows.take(own)) for own in clusters.members())
+        order = clusters.order()
+        weights = rows.per_row(lambda block: likelihood.working_weights(block, params))[order]
+        design = rows.design.take(order)
+
+        def factor(span: slice) -> Array:
+            return information.factor(design.block(span), weights[span])
+
+        factors = threads.each(factor, clusters.spans(), parallel=rows.size > 5000 * len(clusters))
         return dict(zip(clusters.labels, factors, strict=True))
 
     def pooled(left: dict[object, Array], right: dict[object, Array]) -> dict[object, Array]:

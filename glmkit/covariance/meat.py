@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,12 @@ def by_row(
     return np.asarray(meat if careful else root.T @ meat @ root)
 
 
+def merged(codes: Array, sums: Any, count: int) -> Any:
+    """The sum of the rows that share each code."""
+    size = len(codes)
+    return scipy.sparse.csc_array((np.ones(size), codes, np.arange(size + 1)), (count, size)) @ sums
+
+
 @dataclass(frozen=True, eq=False)
 class Totals:
     """The sum of the scores in each group, as the rows of a dense or a sparse matrix. Partitions add up."""
@@ -70,9 +77,9 @@ class Totals:
     def __add__(self, other: "Totals") -> "Totals":
         both = self.labels.append(other.labels)
         labels = both.unique()
-        merge = scipy.sparse.csr_array((np.ones(len(both)), (labels.get_indexer(both), np.arange(len(both)))))
+
         sums = scipy.sparse.vstack([scipy.sparse.csr_array(side.sums) for side in (self, other)])
-        return Totals(labels, merge @ sums)
+        return Totals(labels, merged(labels.get_indexer(both), sums, len(labels)))
 
     def squares(self, solution: Solution, weights: Array | None = None) -> Array:
         """The whitened, weighted sum of their outer products."""
@@ -82,7 +89,7 @@ class Totals:
 
 
 def group_totals(problem: Problem, solution: Solution, choices: list[Choice]) -> tuple[Totals, ...]:
-    """The totals under each of several groupings, in one pass."""
+    """The totals under each of several groupings, in one pass. The last must divide all the others."""
     likelihood = problem.likelihood
 
     def stacked(block: Block) -> Array:
@@ -94,11 +101,18 @@ def group_totals(problem: Problem, solution: Solution, choices: list[Choice]) ->
         parts = [rows.design.cluster_totals(codes, count, row) for row in scores[: likelihood.predictors]]
         parts += [np.bincount(codes, row, count)[:, None] for row in scores[likelihood.predictors :]]
         dense = isinstance(parts[0], np.ndarray)
-        return Totals(groups.labels, np.hstack(parts) if dense else scipy.sparse.hstack(parts, format="csr"))
+        stack = np.hstack if dense else partial(scipy.sparse.hstack, format="csr")
+        return Totals(groups.labels, parts[0] if dense and len(parts) == 1 else stack(parts))
 
     def on_rows(rows: Rows) -> tuple[Totals, ...]:
-        scores = rows.per_row(stacked)
-        return tuple(summed(rows, scores, choose(rows.grouping)) for choose in choices)
+        *coarse, finest = (choose(rows.grouping) for choose in choices)
+        totals, member = summed(rows, rows.per_row(stacked), finest), np.empty(len(finest), dtype=np.intp)
+        if coarse:
+            member[finest.codes] = np.arange(rows.size)
+        return (
+            *(Totals(own.labels, merged(own.codes[member], totals.sums, len(own))) for own in coarse),
+            totals,
+        )
 
     return problem.source.over_partitions(on_rows)
 
@@ -122,7 +136,8 @@ def corrected_scores(
         lambda block: np.array(likelihood.working(block, solution.params, solution.weights_at))
     )
     pulls = residuals * weights**2 / counts
-    for score, own in zip(white, choose(rows.grouping).members(), strict=True):
+    order = (groups := choose(rows.grouping)).order()
+    for score, own in zip(white, map(order.__getitem__, groups.spans()), strict=True):
         whitened = solution.root.T @ rows.design.take(own).matrix()
         axes, lengths, _ = np.linalg.svd(whitened * np.sqrt(weights[own]), full_matrices=False)
         shares = np.maximum(lengths**2, 1e-100)

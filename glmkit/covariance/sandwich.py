@@ -12,7 +12,7 @@ from glmkit.covariance import meat as meats
 from glmkit.covariance.covariance import Covariance
 from glmkit.covariance.information import cluster_leverages, unreplicated
 from glmkit.covariance.meat import POWERS, Totals
-from glmkit.covariance.satterthwaite import Leverages
+from glmkit.covariance.satterthwaite import Leverages, hotelling_df
 from glmkit.covariance.survey import SurveyDesign
 from glmkit.engine.problem import Problem
 from glmkit.engine.solve import Solution
@@ -63,15 +63,18 @@ def _combinations(count: int) -> list[tuple[int, ...]]:
     return [own for size in range(count) for own in itertools.combinations(range(count), size + 1)]
 
 
-def _of_survey(problem: Problem, solution: Solution, design: SurveyDesign, totals: Totals) -> Array:
+def _of_survey(
+    problem: Problem, solution: Solution, design: SurveyDesign, groups: tuple[Totals, ...]
+) -> Array:
     """Units are centred within strata. Those outside the domain have a total of 0, and still count."""
-    strata = design.stratum_of(totals.labels)
+    if not groups:  # the scores of a lone stratum already sum to 0
+        return meats.by_row(problem, solution, design=design)
+    strata = design.stratum_of((totals := groups[0]).labels)
     if design.units is None:
         squares = meats.by_row(problem, solution, design=design)
     else:
         squares = totals.squares(solution, design.multipliers[strata])
-    sums = np.zeros((len(design.strata), solution.root.shape[1]))
-    np.add.at(sums, strata, totals.sums @ solution.root)
+    sums = meats.merged(strata, totals.sums, len(design.strata)) @ solution.root
     # A fold of cross-validation may leave a stratum one unit, which is then centred on the grand mean.
     return np.asarray(squares - (sums.T * (design.sampled > 1) * design.multipliers / design.sampled) @ sums)
 
@@ -97,7 +100,7 @@ def _of_clusters(problem: Problem, solution: Solution, plan: Plan, totals: tuple
 
 def _meat(problem: Problem, solution: Solution, plan: Plan, totals: tuple[Totals, ...]) -> _Meat:
     if plan.design is not None and plan.kind is None:
-        matrix = _of_survey(problem, solution, plan.design, totals[0])
+        matrix = _of_survey(problem, solution, plan.design, totals)
         return _Meat("survey", matrix, [matrix])
     if plan.ways:
         meat = _of_clusters(problem, solution, plan, totals)
@@ -142,7 +145,7 @@ def _df_and_detail(problem: Problem, rank: int, plan: Plan, totals: tuple[Totals
         named = (f"{name} ({count} clusters)" for name, count in zip(plan.ways, counts, strict=True))
         df, detail = min(counts) - 1.0, f", clustered by {listing(named)}"
     if (design := plan.design) is not None:
-        strata = len(np.unique(design.stratum_of(totals[0].labels)))
+        strata = len(np.unique(design.stratum_of(totals[0].labels))) if totals else 1
         df = (df + 1 if plan.ways else problem.source.totals[0]) - strata + 1 - rank
         detail += f", in {strata} strata" * (len(design.strata) > 1)
         detail += ", with a finite population correction" * (design.fpc is not None)
@@ -154,7 +157,7 @@ def _df_and_detail(problem: Problem, rank: int, plan: Plan, totals: tuple[Totals
 def sandwich(problem: Problem, solution: Solution, bread: Array, plan: Plan) -> Covariance:
     """The sandwich of a problem's scores. `bread` is its solution's root, in the basis of the reported parameters."""
     choices: list[meats.Choice] = [partial(_cells, ways) for ways in _combinations(len(plan.ways))]
-    if plan.design is not None and not choices:
+    if plan.design is not None and not choices and len(plan.design.strata) > 1:
         choices = [lambda grouping: grouping.strata]
     totals = meats.group_totals(problem, solution, choices) if choices else ()
     for name, own in zip(plan.ways, totals, strict=False):
@@ -171,10 +174,8 @@ def sandwich(problem: Problem, solution: Solution, bread: Array, plan: Plan) -> 
     covariance = Covariance(root, df, meat.kind, detail, directions, floor, bread=bread)
     if meat.leverages is None or plan.design is not None or not bread.size:
         return covariance
-    own_df = np.full(len(root), np.nan)
-    covariance = replace(
-        covariance, coefficient_df=own_df, quartic=meat.leverages.quartic(), leverages=meat.leverages
-    )
-    tested = covariance.supports() & bread.any(1)
-    own_df[tested] = covariance.df_of(np.eye(len(root))[tested])
-    return covariance
+    own_df, tested = np.full(len(root), np.nan), covariance.supports() & bread.any(1)
+    if tested.any():
+        white = bread[tested] / np.linalg.norm(bread[tested], axis=1, keepdims=True)
+        own_df[tested] = hotelling_df(white[:, None], None, meat.leverages)
+    return replace(covariance, coefficient_df=own_df, leverages=meat.leverages)

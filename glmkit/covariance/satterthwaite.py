@@ -14,6 +14,7 @@ import numpy as np
 from glmkit.arrays import Array
 from glmkit.errors import NotAvailableError
 from glmkit.formula import limits
+from glmkit.lazy import cached_property
 
 # A cluster whose share of a direction is this close to 1 determines it alone.
 WHOLE_SHARE = 1 - 1e-7
@@ -77,6 +78,7 @@ class Leverages:
         between = (traces**2).reshape(sets, -1).sum(1) + np.einsum("bgsht,bgths->b", pairs, pairs)
         return np.asarray(_wishart_variance(own) + between - _wishart_variance(moved @ moved.mT))
 
+    @cached_property
     def quartic(self) -> Array | None:
         """K such that `variance` is πᵀKπ, where π is the upper triangle of the projection on the rows."""
         if (width := self.axes.shape[1]) > _MOST_FOR_QUARTIC:

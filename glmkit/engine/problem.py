@@ -44,7 +44,10 @@ class BasisChange:
         return matrix
 
     def apply(self, block: Block) -> Block:
-        return replace(block, x=_RebasedBlock(block.x, self.places, block.x.times(self.combinations)))
+        return replace(block, x=self.columns(block.x))
+
+    def columns(self, x: DesignBlock) -> DesignBlock:
+        return _RebasedBlock(x, self.places, x.times(self.combinations))
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,7 @@ class Rows:
 
     @property
     def whole(self) -> bool:
-        return not np.count_nonzero(self.outcome.y != np.floor(self.outcome.y))
+        return all((part == np.floor(part)).all() for part in (self.outcome.y[:100], self.outcome.y))
 
     @cached_property
     def totals(self) -> tuple[float, float]:

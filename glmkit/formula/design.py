@@ -1,15 +1,16 @@
 """A layout on some rows. It gathers blocks from the data's own columns, and never needs the whole matrix."""
 
 import functools
-import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy
 
+from glmkit import threads
 from glmkit.arrays import Array, weighted
 from glmkit.formula import limits
 from glmkit.formula.blocks import CodedBlock, CodedGroup, DenseBlock, DesignBlock, InterceptBlock
@@ -46,8 +47,9 @@ class Design:
         return {"layout": self.layout, "arrays": self.arrays, "size": self.size}
 
     def take(self, rows: Array) -> "Design":
-        arrays = {name: self.arrays[name].take(rows, axis=-1) for name in self.layout.variables}
-        return Design(self.layout, arrays, len(rows))
+        names = list(self.layout.variables)
+        taken = threads.each(lambda name: self.arrays[name].take(rows, axis=-1), names, len(rows) > 200_000)
+        return Design(self.layout, dict(zip(names, taken, strict=True)), len(rows))
 
     def matrix(self) -> Array:
         """All columns, as the rows of one array."""
@@ -85,22 +87,43 @@ class Design:
         return self.size * (len(places) + len(groups))
 
     def cluster_totals(self, clusters: Array, count: int, values: Array) -> Any:
-        """Σ value · x within each cluster, as (clusters, columns); sparse if factors are kept as codes."""
+        """Σ value · x within each cluster, as (clusters, columns); sparse if that saves much room."""
         terms, places, groups = self._plan
-        everything = slice(0, self.size)
-        ones = np.ones((int(self.layout.intercept), 1))
-        pieces = itertools.chain([ones], (self._term(term, everything) for term in terms))
-        totals = [np.bincount(clusters, values * row, count) for piece in pieces for row in piece]
-        dense = np.reshape(totals, (len(places), count)).T
-        if not groups:
-            return dense
-        parts = [scipy.sparse.csr_array(dense)]
-        for group in groups:
-            entries = (weighted(values, group.multiplier), (clusters, group.codes))
-            by_cell = scipy.sparse.csr_array(entries, (count, group.table.shape[0]))
-            parts.append(by_cell @ scipy.sparse.csr_array(group.table))
-        order = np.concatenate([places, *(group.columns for group in groups)])
-        return scipy.sparse.hstack(parts, format="csc")[:, np.argsort(order)]
+        pieces = (self._term(term, slice(0, self.size)) for term in terms)
+        room = 4 * self.size
+        is_dense = all(count * max(group.table.shape) <= 2 * room for group in groups)
+
+        def of_column(column: Array | None) -> Array:
+            return np.bincount(clusters, weighted(values, column), count)
+
+        def of_group(group: CodedGroup) -> Any:
+            cells, own = group.table.shape[0], weighted(values, group.multiplier)
+            if is_dense:
+                by_cell = np.bincount(clusters * cells + group.codes, own, count * cells).reshape(
+                    count, cells
+                )
+                return by_cell @ group.table
+            by_cell = scipy.sparse.csr_array((own, (clusters, group.codes)), (count, cells))
+            return by_cell @ scipy.sparse.csr_array(group.table)
+
+        columns = [None] * self.layout.intercept + [row for piece in pieces for row in piece]
+        work = [
+            *(partial(of_group, group) for group in groups),
+            *(partial(of_column, own) for own in columns),
+        ]
+        results = threads.each(lambda task: task(), work, parallel=self.size > 100_000)
+        coded, dense = results[: len(groups)], results[len(groups) :]
+        if not is_dense:
+            parts = [scipy.sparse.csr_array(np.reshape(dense, (len(places), count)).T), *coded]
+            order = np.concatenate([places, *(group.columns for group in groups)])
+            return scipy.sparse.hstack(parts, format="csc")[:, np.argsort(order)]
+        totals = np.empty((self.layout.width, count))
+        for place, own in (
+            *zip(places, dense, strict=True),
+            *((g.columns, t.T) for g, t in zip(groups, coded, strict=True)),
+        ):
+            totals[place] = own
+        return totals.T
 
     def _factors(self, term: CodedTerm) -> tuple[str, ...]:
         return tuple(name for name in term.names if self.layout.variables[name].kind != "number")

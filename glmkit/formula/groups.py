@@ -44,19 +44,34 @@ def way_names(cluster: Node | None) -> list[str]:
     return [":".join(node.text for node in way) for way in cluster_ways(cluster)]
 
 
+def _coded(values: Array) -> tuple[Array, Array]:
+    """Each value's place among the distinct ones, and those in order. Close integers need no hashing."""
+    if values.dtype.kind == "i" and len(values):
+        low, high = int(values.min()), int(values.max())
+        if high - low <= 4 * len(values):
+            shifted, used = np.subtract(values, low, dtype=np.intp), np.zeros(high - low + 1, dtype=bool)
+            used[shifted] = True
+            return shifted if used.all() else (np.cumsum(used) - 1)[shifted], np.flatnonzero(used) + low
+    codes, distinct = pd.factorize(values, sort=True)
+    return codes, distinct
+
+
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """Each row's group as a code from 0. Every group occurs, and has a label with a level for each variable."""
+    """Each row's group as a code from 0, in the order of the values.
+
+    Every group occurs, and has a label with a level for each variable.
+    """
 
     codes: Array
     labels: pd.MultiIndex
 
     @classmethod
-    def of(cls, value: Value, sort: bool = False) -> "Groups":
+    def of(cls, value: Value) -> "Groups":
         if isinstance(value, Matrix):
             raise DataError("Groups need one label for each row. For several columns, give their names.")
-        codes, distinct = pd.factorize(cells(value), sort=sort)
-        names = np.array(value.levels, dtype=object)[distinct] if isinstance(value, Factor) else distinct
+        codes, distinct = _coded(cells(value))
+        names = pd.Index(value.levels, dtype=object)[distinct] if isinstance(value, Factor) else distinct
         return cls(codes, pd.MultiIndex([names], [np.arange(len(names))], verify_integrity=False))
 
     def __len__(self) -> int:
@@ -64,7 +79,7 @@ class Groups:
 
     def crossed(self, other: "Groups") -> "Groups":
         """The cells of two groupings."""
-        codes, joint = pd.factorize(self.codes * len(other) + other.codes)
+        codes, joint = _coded(self.codes * len(other) + other.codes)
         places = zip((self.labels, other.labels), np.divmod(joint, len(other)), strict=True)
         own = [level[at] for labels, at in places for level in labels.codes]
         levels = [*self.labels.levels, *other.labels.levels]
@@ -74,9 +89,10 @@ class Groups:
         """The rows, group by group. Small integers sort fastest."""
         return np.argsort(self.codes.astype(np.min_scalar_type(len(self))), kind="stable")
 
-    def members(self) -> list[Array]:
-        """The rows of each group."""
-        return np.split(self.order(), np.cumsum(np.bincount(self.codes))[:-1])
+    def spans(self) -> list[slice]:
+        """Where each group lies in that order."""
+        ends = np.cumsum(np.bincount(self.codes)).tolist()
+        return list(map(slice, [0, *ends], ends))
 
 
 def cells_of(groups: Sequence[Groups]) -> Groups:

@@ -110,7 +110,7 @@ def read_column(column: pd.Series, name: str) -> Value:
 
 def _read_categorical(column: pd.Categorical) -> Factor:
     originals = tuple(_listed(column.categories))
-    levels = tuple(map(label, originals))
+    levels = tuple(map(str if column.categories.dtype.kind == "i" else label, originals))
     is_enum = column.categories.name == arrow.ENUM
     if len(set(levels)) < len(levels):  # such as 1 and "1"
         distinct = tuple(dict.fromkeys(levels))

@@ -139,7 +139,7 @@ def trimmed(text: str) -> str:
 
 def from_labels(codes: Array, labels: Sequence[str]) -> Factor:
     """Plain text, from codes into labels that may repeat, be unsorted, be blank or have spaces around."""
-    tidy = list(map(trimmed, labels))
+    tidy = list(map(str.strip if "".join(labels).isascii() else trimmed, labels))
     distinct = set(tidy) - {""}
     if len(distinct) == len(tidy) > limits.SEQUENCE:  # identifiers, which would take seconds to sort
         return Factor(codes, tuple(tidy), declared=False)

@@ -51,7 +51,9 @@ def _from_likelihood(model: dict[str, Any], old: dict[str, Any], method: str) ->
             "root": old["sandwich_root"],
             "df": "Inf" if old["dispersion"] == 1 else numbers["nobs"] - rank,
             "kind": call["cov_type"].replace("model", "HC1" if call["model"] == "lm" else "HC0"),
-        }
+            "detail": "",
+            "floor": 0,
+        } | dict.fromkeys(("unreplicated", "coefficient_df", "quartic"))
         if cluster:
             name = cluster.get("text", "(cluster)")
             model["covariance"]["detail"] = f", clustered by {name} ({old['clusters']} clusters)"

@@ -182,6 +182,6 @@ def write(record: Record) -> schema.Model:
             for own in model.statistics
         },
         state=values.write_fields(model),
-        covariance=values.write_fields(record.covariance) if record.recipe.robust else None,
+        covariance=values.write_fields(record.covariance.portable()) if record.recipe.robust else None,
         selection=_selection(record),
     )

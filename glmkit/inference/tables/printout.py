@@ -119,9 +119,7 @@ class Printout:
         """What the model's predictions are about."""
         record, labels = self.record, self.record.response.labels
         if len(labels) != 2:
-            return [f"{record.response.name} is 0 or 1, so exp(coefficient) is a risk ratio"] * gives_risks(
-                record
-            )
+            return ["The response is 0 or 1, so exp(coefficient) is a risk ratio"] * gives_risks(record)
         counted = record.formula.response is not None and record.formula.response.is_call("cbind")
         return [f"Event: {'' if counted else f'{record.response.name} = '}{labels[1]} (against {labels[0]})"]
 

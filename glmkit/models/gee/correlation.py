@@ -32,6 +32,11 @@ class Correlation(ABC):
     def whiten(self, values: Array, alpha: Array) -> Array:
         """The values times an inverse root of each cluster's correlation matrix. They may be overwritten."""
 
+    def gram(self, values: Array, alpha: Array) -> Array:
+        """The cross-products of the whitened values."""
+        white = self.whiten(values.copy(), alpha)
+        return np.asarray(white @ white.T)
+
     @staticmethod
     @abstractmethod
     def matrix(alpha: Array, size: int) -> Array:
@@ -51,8 +56,17 @@ class Independence(Correlation):
 
 
 class Exchangeable(Correlation):
+    def _sums(self, values: Array) -> Array:
+        return np.array([np.bincount(self.clusters, row) for row in values])
+
+    def gram(self, values: Array, alpha: Array) -> Array:
+        sums = self._sums(values)
+        return np.asarray(
+            (values @ values.T - sums * (alpha / (1 + (self.sizes - 1) * alpha)) @ sums.T) / (1 - alpha)
+        )
+
     def estimate(self, residuals: Array) -> tuple[Array, bool]:
-        sums, squares = np.add.reduceat([residuals, residuals**2], self.starts, axis=1)
+        sums, squares = self._sums(np.array([residuals, residuals**2]))
         alpha = self.weights @ (sums**2 - squares) / (self.weights @ (self.sizes * (self.sizes - 1.0)))
         valid = np.clip(alpha, (_LEAST_EIGENVALUE - 1) / (self.sizes.max() - 1), 1 - _LEAST_EIGENVALUE)
         return np.array([valid]), bool(valid != alpha)

@@ -25,9 +25,9 @@ _MOST_CELLS = 250_000_000
 
 @dataclass(frozen=True)
 class Step:
-    """The equations at some estimates. `white` holds the whitened design, and then the whitened residuals."""
+    """The equations at some estimates. `rows` holds the design and then the residuals, in Pearson's scale."""
 
-    white: Array
+    rows: Array
     deviance: float
     scale: float
     alpha: Array
@@ -39,7 +39,7 @@ def visit_order(frame: Frame) -> tuple[Array, Groups | None]:
     (clusters,), request = frame.grouping.clusters, frame.request
     if frame.grouping.time is None:
         return clusters.order(), None
-    visits = Groups.of(frame.grouping.time, sort=True)
+    visits = Groups.of(frame.grouping.time)
     keys = clusters.codes * len(visits) + visits.codes
     order = np.argsort(keys)
     if (repeated := np.diff(keys[order]) == 0).any():
@@ -94,12 +94,12 @@ class Equations:
         deviance, score, weights = self.likelihood.within_edges(eta, *derivatives)
         if not np.isfinite(deviance + score.sum()):
             return None
-        white, roots = np.empty((len(self.x) + 1, len(eta))), np.sqrt(weights)
-        np.multiply(self.x, roots, out=white[:-1])
-        white[-1] = np.divide(score, roots, out=np.zeros(len(eta)), where=roots > 0)
-        scale = float(white[-1] @ white[-1] / self.sampling.sum())
-        alpha, held_in = self.structure.estimate(white[-1] / np.sqrt((scale or 1) * self.sampling))
-        return Step(self.structure.whiten(white, alpha), float(deviance), scale, alpha, held_in)
+        rows, roots = np.empty((len(self.x) + 1, len(eta))), np.sqrt(weights)
+        np.multiply(self.x, roots, out=rows[:-1])
+        rows[-1] = np.divide(score, roots, out=np.zeros(len(eta)), where=roots > 0)
+        scale = float(rows[-1] @ rows[-1] / self.sampling.sum())
+        alpha, held_in = self.structure.estimate(rows[-1] / np.sqrt((scale or 1) * self.sampling))
+        return Step(rows, float(deviance), scale, alpha, held_in)
 
     def solve(self, tolerance: float, budget: int) -> tuple[Solution, Step]:
         """The estimates, and the equations there. A step's square, in standard errors, falls below `tolerance`."""
@@ -109,11 +109,11 @@ class Equations:
             raise DataError("Some fitted means lie at the end of their range. Use the family's default link.")
         last = np.zeros(len(free))
         while True:
-            sums = now.white @ now.white.T
+            sums = self.structure.gram(now.rows, now.alpha)
             inverse = invert(sums[:-1, :-1], free)
             step = inverse.solve(sums[-1, :-1])
             exact = now.scale <= 1e-24 * float(np.abs(self.eta).max()) ** 2 / len(self.eta)
-            converged = step @ sums[-1, :-1] <= tolerance * now.scale / 100 or exact
+            converged = bool(step @ sums[-1, :-1] <= tolerance * now.scale / 100 or exact)
             if converged or steps >= budget or isinstance(self.structure, Independence):
                 break
             # The equations maximise nothing, so a step is damped only if it turns back or leaves the range.
@@ -127,11 +127,12 @@ class Equations:
         params = start.params + start.root @ shift
         solution = replace(start, params=params, weights_at=params, root=start.root @ inverse.root)
         steps += start.iterations
-        now.white[:-1] = inverse.root.T @ now.white[:-1]
-        return replace(solution, deviance=now.deviance, iterations=steps, converged=bool(converged)), now
+        now.rows[:-1] = inverse.root.T @ now.rows[:-1]
+        return replace(solution, deviance=now.deviance, iterations=steps, converged=converged), now
 
-    def working_fit(self, white: Array) -> tuple[Problem, Solution]:
+    def working_fit(self, last: Step) -> tuple[Problem, Solution]:
         """The linear model of the whitened rows, whose information is the identity and whose estimates are 0."""
+        white = self.structure.whiten(last.rows, last.alpha)
         width, size = len(white) - 1, white.shape[1]
         variable = Variable("x", "number", suffixes=tuple(map(str, range(width))))
         layout = (

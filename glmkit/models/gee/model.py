@@ -105,7 +105,7 @@ class Gee(Glm):
         if sizes.max() == 1 and self.correlation != "independence":
             alpha = np.full(math.comb(len(visits), 2) if self.correlation == "unstructured" else 1, np.nan)
         estimated = Estimated(alpha, last.held_in, last.scale, visits, len(sizes), int(sizes.max()))
-        return replace(self, estimated=estimated, working=equations.working_fit(last.white)), solution
+        return replace(self, estimated=estimated, working=equations.working_fit(last)), solution
 
     def working_fit(self, record: Record) -> tuple[Problem, Solution]:
         assert self.working is not None
