@@ -30,7 +30,7 @@ def names() -> list[str]:
     --------
     >>> import glmkit as gk
     >>> gk.datasets.names()
-    ['attrition', 'birthwt', 'housing', 'insurance', 'mtcars', 'quine', 'titanic', ...]
+    ['apistrat', 'attrition', 'birthwt', 'housing', 'insurance', 'mtcars', 'ohio', 'quine', ...]
     """
     return sorted(_catalogue())
 

@@ -67,8 +67,11 @@ class Covariance:
         """The distribution of a test statistic, in a few words."""
         if self.coefficient_df is not None:
             return "t on Satterthwaite's degrees of freedom"
+        if not self.df > 0:
+            return "no test, for want of degrees of freedom"
         return "z" if math.isinf(self.df) else f"t on {self.df:.0f} degrees of freedom"
 
+    @quietly
     def supports(self, gradients: Array | None = None, tolerance: float = STRICT) -> Array:
         """Whether the data show the sampling error of each linear function (the last axis), or parameter."""
         if self.bread is None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import scipy
 
 from glmkit import threads
 from glmkit.arrays import Array, quietly
@@ -25,6 +26,7 @@ FEW_CLUSTERS = 50
 # Only a direction with less than this share of the usual meat can rest on one unit.
 _SUSPECT = 1e-4
 _ROUNDING = 1e-12
+_MOST_INFLATION = 2.0
 REPAIRED = ", with negative eigenvalues set to 0"
 
 
@@ -128,14 +130,24 @@ def _unreplicated(problem: Problem, solution: Solution, plan: Plan, meat: _Meat)
     return directions
 
 
-def _root(meat: _Meat, bread: Array) -> tuple[Array, bool]:
-    """A root of the covariance, and whether a multi-way sum had negative eigenvalues."""
+def _root(meat: _Meat, bread: Array, directions: Array | None) -> tuple[Array, bool]:
+    """A root of the covariance, and whether a multi-way sum had negative eigenvalues.
+
+    As in `vcovCL`, the covariance's own are set to 0. That depends on the predictors' units, so if it
+    strays far from doing the same in whitened coordinates, which does not, the latter is taken.
+    """
     values, vectors = np.linalg.eigh(meat.matrix)
+    root = bread @ (vectors * np.sqrt(values.clip(min=0)))
     if len(meat.singles) == 1 or values.min(initial=0) >= -1e-9 * np.abs(values).max(initial=0):
-        return bread @ (vectors * np.sqrt(values.clip(min=0))), False
-    # As in vcovCL, it is the covariance's own eigenvalues that are set to 0.
-    values, vectors = np.linalg.eigh(bread @ meat.matrix @ bread.T)
-    return vectors * np.sqrt(values.clip(min=0)) * bread.any(1, keepdims=True), True
+        return root, False
+    # With the largest variances first, the smallest keep their digits.
+    order, own = np.argsort(-np.vecdot(bread, bread)), np.zeros((len(bread), len(bread)))
+    values, vectors = scipy.linalg.eigh(bread[order] @ meat.matrix @ bread[order].T, driver="ev")
+    own[order] = vectors * np.sqrt(values.clip(min=0))
+    own *= bread.any(1, keepdims=True)
+    tested = Covariance(root, unreplicated=directions, bread=bread).supports()
+    inflated = np.vecdot(own, own) > _MOST_INFLATION * np.vecdot(root, root)
+    return root if inflated[tested].any() else own, True
 
 
 def _df_and_detail(problem: Problem, rank: int, plan: Plan, totals: tuple[Totals, ...]) -> tuple[float, str]:
@@ -147,7 +159,8 @@ def _df_and_detail(problem: Problem, rank: int, plan: Plan, totals: tuple[Totals
     if (design := plan.design) is not None:
         strata = len(np.unique(design.stratum_of(totals[0].labels))) if totals else 1
         df = (df + 1 if plan.ways else problem.source.totals[0]) - strata + 1 - rank
-        detail += f", in {strata} strata" * (len(design.strata) > 1)
+        unused = ", which set only the degrees of freedom" * (plan.kind is not None)
+        detail += f", in {strata} strata{unused}" * (len(design.strata) > 1)
         detail += ", with a finite population correction" * (design.fpc is not None)
     return df, detail
 
@@ -168,9 +181,11 @@ def sandwich(problem: Problem, solution: Solution, bread: Array, plan: Plan) -> 
     df, detail = _df_and_detail(problem, solution.rank, plan, totals)
     if problem.source.totals[0] <= solution.rank or not np.isfinite(meat.matrix).all():
         return Covariance(bread * np.nan, df, meat.kind, detail, bread=bread)  # an exact fit shows no error
-    root, repaired = _root(meat, bread)
-    detail += REPAIRED * repaired
+    if plan.design is not None and not plan.design.multipliers.any():  # a census has no sampling error
+        return Covariance(0 * bread, df, meat.kind, detail, bread=bread)
     directions, floor = _unreplicated(problem, solution, plan, meat), _ROUNDING * plan.dispersion
+    root, repaired = _root(meat, bread, directions)
+    detail += REPAIRED * repaired
     covariance = Covariance(root, df, meat.kind, detail, directions, floor, bread=bread)
     if meat.leverages is None or plan.design is not None or not bread.size:
         return covariance

@@ -100,7 +100,9 @@ class Leverages:
 
 def hotelling_df(bases: Array, quartic: Array | None, leverages: Leverages | None) -> Array:
     """The degrees of freedom of Hotelling's T² on each set of q orthonormal rows. For q = 1, Satterthwaite's."""
-    _, count, width = bases.shape
+    sets, count, width = bases.shape
+    if not sets:
+        return np.zeros(0)
     first, second = np.triu_indices(width if quartic is not None else 0)
 
     def variance(batch: Array) -> Array:
@@ -115,5 +117,5 @@ def hotelling_df(bases: Array, quartic: Array | None, leverages: Leverages | Non
         return leverages.variance(batch)
 
     cells = count * width * (width if quartic is not None or leverages is None else len(leverages.axes))
-    batches = np.array_split(bases, min(len(bases), len(bases) * cells // _BATCH_CELLS + 1) or 1)
+    batches = np.array_split(bases, min(sets, sets * cells // _BATCH_CELLS + 1))
     return np.asarray(count * (count + 1) / np.concatenate([variance(batch) for batch in batches]))

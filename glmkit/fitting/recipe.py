@@ -146,8 +146,9 @@ def role_node(argument: str, given: Any, data: Snapshot) -> tuple[Node | None, S
     """An argument such as `weights=` as an expression. Values given outright join the data under its name."""
     if given is None:
         return None, data
-    if argument == "cluster" and _names_columns(given, data):
-        given = given[0] if len(given) == 1 else " + ".join(name_node(name).text for name in given)
+    if argument in ("cluster", "strata") and _names_columns(given, data):
+        operator = " + " if argument == "cluster" else ":"
+        given = given[0] if len(given) == 1 else operator.join(name_node(name).text for name in given)
     if isinstance(given, str):
         return (name_node(given) if given in data else parse(given.strip().removeprefix("~"))), data
     name = f"({argument})"

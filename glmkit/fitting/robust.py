@@ -31,6 +31,7 @@ def _design_of(frame: Frame) -> SurveyDesign:
 def _design_reader(record: "Record") -> tuple[Request, Callable[[Snapshot], SurveyDesign | None]]:
     """Every row with a place in the design counts, also outside the subset, or with a gap or a weight of 0."""
     own, state = record.recipe.request, record.coding.state
+    in_partitions = not record.source.in_memory
     weights = tuple(filter(None, (own.sampling_weights, own.weights)))
     blank = replace(own.formula, response=None, variables={}, terms=(), offsets=())
     request = Request(blank, None, own.frequencies, None, own.cluster, weights, bindings=own.bindings)
@@ -39,7 +40,7 @@ def _design_reader(record: "Record") -> tuple[Request, Callable[[Snapshot], Surv
     def read(data: Snapshot) -> SurveyDesign | None:
         with silenced(DataWarning):
             frame = build_frame(request, data, TransformState(dict(state), learning=False))
-        return _design_of(frame) if frame.size else None
+        return _design_of(replace(frame, is_partition=in_partitions)) if frame.size else None
 
     return request, read
 

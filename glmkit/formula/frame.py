@@ -13,7 +13,7 @@ from glmkit.arrays import Array, quietly, total
 from glmkit.errors import DataError, DataWarning, NotAvailableError, listing, warn
 from glmkit.formula import impute
 from glmkit.formula.evaluate import Bindings, Evaluator
-from glmkit.formula.groups import Grouping, cluster_ways
+from glmkit.formula.groups import Grouping, cluster_ways, strata_variables
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula
@@ -79,7 +79,7 @@ class Request:
         """Every expression that has a value in the frame, once."""
         listed = (self.formula.response, *self.formula.variables.values(), *self.offsets, *self.complete)
         clusters = (node for way in cluster_ways(self.cluster) for node in way)
-        design = (*self.all_weights.values(), *clusters, self.strata, self.fpc, self.time)
+        design = (*self.all_weights.values(), *clusters, *strata_variables(self.strata), self.fpc, self.time)
         return list({node.text: node for node in (*listed, *design) if node}.values())
 
     def nodes(self) -> list[Node]:
@@ -152,6 +152,7 @@ class Frame:
     dropped: int
     gaps: Counter[str]
     filled: Counter[str]
+    is_partition: bool = False
 
     def row_name(self, position: int) -> str:
         """The label in the user's index of one of the frame's rows."""
@@ -192,8 +193,9 @@ class Frame:
     def grouping(self) -> Grouping:
         request = self.request
         ways = [[self.values[node.text] for node in way] for way in cluster_ways(request.cluster)]
-        stratum, time = (self.values[node.text] if node else None for node in (request.strata, request.time))
-        return Grouping(self.size, ways, stratum, time)
+        stratifiers = [self.values[node.text] for node in strata_variables(request.strata)]
+        time = self.values[request.time.text] if request.time else None
+        return Grouping(self.size, ways, stratifiers, time, self.is_partition)
 
 
 def _fractions(values: Array) -> bool:
@@ -363,4 +365,6 @@ def build_frame(
             values, size = dict(zip(values, taken, strict=True)), len(chosen)
             rows = chosen if rows is None else rows[chosen]
     gaps = Counter({name: count for name, mask in masks.items() if (count := int(mask.sum()))})
-    return Frame(request, data, values, rows, size, dropped, gaps, Counter(filled))
+    return Frame(
+        request, data, values, rows, size, dropped, gaps, Counter(filled), not transforms.sees_all_rows
+    )

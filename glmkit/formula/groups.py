@@ -11,7 +11,7 @@ from glmkit.arrays import Array
 from glmkit.errors import DataError, FormulaError
 from glmkit.formula import limits
 from glmkit.formula.syntax import Node
-from glmkit.formula.values import Factor, Matrix, Value, cells, take
+from glmkit.formula.values import Factor, Matrix, Value, cells, label, take
 from glmkit.lazy import cached_property
 
 MOST_WAYS = 4
@@ -38,6 +38,17 @@ def cluster_ways(cluster: Node | None) -> list[list[Node]]:
     ways = list({frozenset(node.text for node in way): way for way in crossed}.values())
     limits.check_limit(len(ways), MOST_WAYS, "cluster has", "ways", "Keep those with few clusters.")
     return ways
+
+
+def strata_variables(strata: Node | None) -> list[Node]:
+    """The variables whose cells are the strata."""
+    nodes = [] if strata is None else _operands(strata, ":", "^")
+    if strata is not None and any(node.kind not in ("name", "call") for node in nodes):
+        raise FormulaError(
+            f"strata={strata.text!r} is not arithmetic. Write 'a:b' for cells, the first stage's variable "
+            "alone, or I(...) to compute a label."
+        )
+    return nodes
 
 
 def way_names(cluster: Node | None) -> list[str]:
@@ -67,11 +78,16 @@ class Groups:
     labels: pd.MultiIndex
 
     @classmethod
-    def of(cls, value: Value) -> "Groups":
+    def of(cls, value: Value, as_text: bool = False) -> "Groups":
+        """With `as_text`, a label is the same in every partition, whatever type its gaps gave it there."""
         if isinstance(value, Matrix):
             raise DataError("Groups need one label for each row. For several columns, give their names.")
         codes, distinct = _coded(cells(value))
         names = pd.Index(value.levels, dtype=object)[distinct] if isinstance(value, Factor) else distinct
+        if as_text and not isinstance(value, Factor):
+            names = pd.Index(
+                [str(int(own) if own % 1 == 0 else own) for own in distinct.tolist()], dtype=object
+            )
         return cls(codes, pd.MultiIndex([names], [np.arange(len(names))], verify_integrity=False))
 
     def __len__(self) -> int:
@@ -105,25 +121,32 @@ class Grouping:
 
     size: int
     ways: Sequence[Sequence[Value]] = ()
-    stratum: Value | None = None
+    stratifiers: Sequence[Value] = ()
     time: Value | None = None
+    is_partition: bool = False
+
+    def _cells(self, values: Sequence[Value]) -> Groups:
+        return cells_of([Groups.of(value, self.is_partition) for value in values])
 
     @cached_property
     def strata(self) -> Groups:
         """Without a variable, all the rows are one stratum."""
-        if self.stratum is None:
+        if not self.stratifiers:
             return Groups(np.zeros(self.size, np.intp), pd.MultiIndex([[""]], [[0]], verify_integrity=False))
-        return Groups.of(self.stratum)
+        if (found := self._cells(self.stratifiers)).labels.nlevels == 1:
+            return found
+        joined = tuple(":".join(map(label, parts)) for parts in found.labels)
+        return Groups.of(Factor(found.codes, joined))
 
     @cached_property
     def clusters(self) -> list[Groups]:
         """The clusters of each way. Where there are strata, they lie within them, and their labels start so."""
-        within = [] if self.stratum is None else [self.strata]
-        return [cells_of([*within, *map(Groups.of, way)]) for way in self.ways]
+        found = map(self._cells, self.ways)
+        return list(map(self.strata.crossed, found) if self.stratifiers else found)
 
     def reordered(self, order: Array) -> "Grouping":
         """The same rows in another order, with the clusters coded as they are."""
         ways = [[take(value, order) for value in way] for way in self.ways]
-        other = Grouping(self.size, ways, None if self.stratum is None else take(self.stratum, order))
+        other = Grouping(self.size, ways, [take(value, order) for value in self.stratifiers])
         vars(other)["clusters"] = [Groups(own.codes[order], own.labels) for own in self.clusters]
         return other

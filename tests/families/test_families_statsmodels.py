@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 import statsmodels.api as sm
 
 import glmkit as gk
@@ -57,7 +58,9 @@ def test_export_is_the_same_model(response, family, arguments):
     formula = f"{response} ~ x"
     fit = gk.lm(formula, DATA, **arguments) if family is None else gk.glm(formula, DATA, family, **arguments)
     results = fit.to_statsmodels()
-    for name in ("params", "bse", "pvalues", "df_resid", "fittedvalues"):
+    least = 2 * scipy.stats.t.sf(fit.tvalues.abs(), fit.test_df.min())  # statsmodels has one df for all
+    np.testing.assert_allclose(results.pvalues, least, 1e-6, 1e-12)
+    for name in ("params", "bse", "df_resid", "fittedvalues"):
         np.testing.assert_allclose(getattr(results, name), getattr(fit, name), 1e-6, 1e-12, err_msg=name)
     np.testing.assert_allclose(results.predict(), fit.predict(), 1e-6)
     np.testing.assert_allclose(results.conf_int().mean(axis=1), fit.params, 1e-6)

@@ -38,7 +38,11 @@ def lines(text):
     """Without the call, and without the lines that are blank."""
     text = text if isinstance(text, str) else "\n".join(text)
     text = re.sub(r"(?s)\s*Call:.*?\)\n\n", "", text, count=1)
-    return [line.rstrip() for line in text.split("\n") if line.strip()]
+    return [
+        line.rstrip()
+        for line in text.split("\n")
+        if line.strip() and not re.match("(Prior w|W)eights: ", line)
+    ]
 
 
 @each_fit
@@ -75,7 +79,7 @@ def test_numbers_residuals_and_predictions(case):
 @pytest.mark.filterwarnings("ignore:.*leverage 1")
 def test_sandwiches(case):
     for cluster, expected in ((None, case["hc"]), ("id", case["clustered"])):
-        for kind in expected:
+        for kind in expected.keys() - ({"HC2"} if cluster else set()):  # CR2 has a test of its own
             fit = fitted(case, cov_type=kind, cluster=cluster)
             close(fit.bse[fit.params.notna()], expected[kind], 1e-4, f"{kind} {cluster}")
 

@@ -87,7 +87,7 @@ case("titanic", glm(Survived ~ Sex * Age + factor(Pclass), binomial, filled, con
 case("insurance", glm(Claims ~ District + Group + Age + offset(log(Holders)), poisson, insurance, control = tight),
      options = list(family = "poisson"), means = list("Age", c("Group", "District")), factors = c("Age", "District"))
 case("insurance", glm(cbind(Claims, Holders - Claims) ~ Group + Age, binomial, insurance, control = tight),
-     options = binary, means = list("Age"), factors = "Group")
+     options = binary, means = list("Age"), factors = "Group", wts = insurance$Holders)
 case("quine", glm(Days ~ Eth * Age + Sex, quasipoisson, quine, control = tight),
      options = list(family = "quasipoisson"), factors = "Age")
 case("quine", MASS::glm.nb(Days ~ Eth * Age + Lrn, quine, control = tight),

@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
@@ -34,6 +35,7 @@ def simulated(size=160):
         "claim": amount * (rng.random(size) < 0.7),
         "grade": pd.cut(eta + rng.logistic(size=size), [-99, -0.5, 1, 99], labels=["low", "mid", "high"]),
         "w": rng.integers(1, 4, size),
+        "site": np.arange(size) % 20,
     }
     data = pd.DataFrame({"x": x, "z": z, "g": g, **columns}, [f"row {i}" for i in range(size)])
     return data.assign(x=data.x.mask(data.index == "row 3"))
@@ -62,6 +64,7 @@ MODELS = {
     "lm": (gk.lm, "normal", {}),
     "multinomial": (gk.multinomial, "grade", {}),
     "ordinal": (gk.ordinal, "grade", {}),
+    "gee": (gk.gee, "event", {"family": "binomial", "cluster": "site"}),
     "elastic_net": (gk.elastic_net, "event", {"family": "binomial", "penalty": 0.01}),
 }
 # Plain and weighted fits of every model are tried. The other forms share their code across families.
@@ -70,9 +73,17 @@ FORMS = {
     "plain": set(MODELS),
     "weighted": set(MODELS),
     "robust": EACH_KIND - {"firth", "elastic_net"},
+    "clustered": EACH_KIND - {"firth", "elastic_net"},
+    "survey": EACH_KIND - {"firth", "elastic_net"},
     "stepped": EACH_KIND - {"firth", "elastic_net"},
     "loaded": set(MODELS),
     "dask": {"binomial", "negative_binomial", "firth", "lm"},
+}
+ARGUMENTS = {
+    "weighted": {"weights": "w"},
+    "robust": {"cov_type": "HC1"},
+    "clustered": {"cluster": "site"},
+    "survey": {"sampling_weights": "w", "strata": "g", "cluster": "site"},
 }
 VERBS = {}
 
@@ -138,10 +149,17 @@ def tidy(fit):
 def errors(fit):
     assert_allclose(np.diag(fit.cov_params()), fit.bse**2)
     assert_allclose(fit.tidy()[ESTIMATES].T, [fit.params, fit.bse, fit.tvalues, fit.pvalues])
-    assert_allclose(fit.glance()[["log_lik", "aic", "bic"]].iloc[0], [fit.llf, fit.aic, fit.bic])
+
     assert fit.df_resid == fit.nobs - len(fit.params)
-    assert not fit.llf < fit.llnull
+
     assert_allclose(fit.confint(method="wald").mean(axis=1), fit.params)
+    assert is_firth(fit) or np.allclose(2 * scipy.stats.t.sf(fit.tvalues.abs(), fit.test_df), fit.pvalues)
+
+
+@verb("gee elastic_net")
+def likelihood(fit):
+    assert not fit.llf < fit.llnull
+    assert_allclose(fit.glance()[["log_lik", "aic", "bic"]].iloc[0], [fit.llf, fit.aic, fit.bic])
 
 
 @verb()
@@ -189,7 +207,7 @@ def influence(fit):
     assert_allclose(measures.leverage.sum(), len(fit.params), rtol=1e-6)
 
 
-@verb("firth multinomial ordinal elastic_net loaded dask")
+@verb("firth multinomial ordinal gee elastic_net loaded dask")
 def to_statsmodels(fit):
     assert_allclose(fit.to_statsmodels().params, fit.params, rtol=1e-4)
 
@@ -207,7 +225,7 @@ def anova_drop1_add1(fit):
         assert_allclose(added.AIC, [smaller.aic, fit.aic])
 
 
-@verb("quasibinomial quasipoisson tweedie firth elastic_net loaded")
+@verb("quasibinomial quasipoisson tweedie firth gee elastic_net loaded")
 def step(fit):
     chosen = fit.step()
     assert_allclose(exported(chosen.steps, "Step", "Df").AIC.iloc[[0, -1]], [fit.aic, chosen.aic])
@@ -221,7 +239,7 @@ def wald_test(fit):
     assert is_firth(fit) or result.pvalue == pytest.approx(fit.pvalues[name])
 
 
-@verb("elastic_net loaded")
+@verb("gee elastic_net loaded")
 def profile(fit):
     bounds = fit.confint(method="profile")
     assert bounds.columns.tolist() == ["2.5 %", "97.5 %"]
@@ -293,7 +311,7 @@ def build(tmp_path_factory):
             return gk.load(path)
         if form == "stepped":
             return fitted(model, "plain").step(lower="~ x + g")
-        extra = {"weighted": {"weights": "w"}, "robust": {"cov_type": "HC1"}}.get(form, {})
+        extra = ARGUMENTS.get(form, {})
         data = dd.from_pandas(DATA, npartitions=2, sort=False) if form == "dask" else DATA
         return function(f"{response} ~ x + z + g", data, **options, **extra)
 

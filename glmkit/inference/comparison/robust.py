@@ -128,7 +128,7 @@ class CovarianceTests(Tests):
         ).T
 
     def _tested(self, parent: Parent, smaller: Array, larger: Array) -> Result:
-        layout, columns = self._terms(parent, larger)
+        layout, columns = self._terms(parent, larger | smaller)  # an aliased column may have come free
         change = self.parts(parent, smaller, False)[0] if self.test == "LRT" else math.nan
         record = self._fitted(parent, layout)
         constraints = self._constraints(record, ~parent.problem.likelihood.columns(smaller)[columns])

@@ -70,7 +70,12 @@ def _sandwich(record: Record) -> Finding | None:
         evidence += "so a few clusters decide them, and their p-values are rough."
     else:
         evidence += "and with so few clusters this sandwich tends to be too small."
-    usable = "HC2" in record.model.covariances and covariance.kind != "CR2" and len(ways) == 1
+    usable = (
+        "HC2" in record.model.covariances
+        and covariance.kind != "CR2"
+        and not record.recipe.survey
+        and len(ways) == 1
+    )
     remedy = "Use cov_type='HC2'." if usable else "Treat them with caution, and get more clusters if you can."
     return Finding("sandwich", tuple(names[few].tolist()), evidence, remedy)
 

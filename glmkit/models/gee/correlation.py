@@ -68,7 +68,9 @@ class Exchangeable(Correlation):
     def estimate(self, residuals: Array) -> tuple[Array, bool]:
         sums, squares = self._sums(np.array([residuals, residuals**2]))
         alpha = self.weights @ (sums**2 - squares) / (self.weights @ (self.sizes * (self.sizes - 1.0)))
-        valid = np.clip(alpha, (_LEAST_EIGENVALUE - 1) / (self.sizes.max() - 1), 1 - _LEAST_EIGENVALUE)
+        # Near its lower bound, the largest cluster would outweigh all the smaller ones.
+        least = _LEAST_EIGENVALUE if self.sizes.min() == self.sizes.max() else 0.1
+        valid = np.clip(alpha, (least - 1) / (self.sizes.max() - 1), 1 - _LEAST_EIGENVALUE)
         return np.array([valid]), bool(valid != alpha)
 
     def whiten(self, values: Array, alpha: Array) -> Array:

@@ -117,7 +117,7 @@ class Gee(Glm):
 
     def caveats(self, record: Record) -> list[Caveat]:
         message = (
-            f"The estimated {self.correlation} correlations make no valid matrix, so they were shrunk until they do. "
+            f"The estimated {self.correlation} correlations make an invalid or nearly singular matrix, so they were shrunk. "
             "The estimates and their errors still hold. A simpler correlation may be more precise."
         )
         return super().caveats(record) + [(message, DataWarning)] * bool(

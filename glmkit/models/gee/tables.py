@@ -71,7 +71,11 @@ class GeePrintout(GlmPrintout):
     def glance(self) -> dict[str, Any]:
         own = self.estimated
         counts = {"nobs": self.record.nobs, "clusters": own.clusters, "max_cluster_size": own.largest}
-        return {"scale": own.scale, "df_residual": self.record.df_resid} | counts
+        return {
+            "scale": own.scale,
+            "deviance": self.record.deviance,
+            "df_residual": self.record.df_resid,
+        } | counts
 
 
 class GeeChecks(Checks):

@@ -69,7 +69,7 @@ def glm(
         The groups within which errors may be correlated. ``"firm + year"`` is two-way, and
         ``"region:year"`` gives cells. In a survey design, the first-stage units.
     strata, fpc : str or values, optional
-        A survey's strata, and the population's count of first-stage units in each.
+        A survey's strata (``"a:b"`` for cells), and the population's count of first-stage units in each.
     class_weight : "balanced" or dict, optional
         Weights by class. They are treated as sampling weights.
     method : {"ml", "firth"}

@@ -48,6 +48,8 @@ class NegativeBinomialPrintout(GlmPrintout):
         error = model.theta * model.log_theta_error
         places = max(2 - int(np.floor(np.log10(error))), 0) if 0 < error < np.inf else 3
         lines += ["", "", f"{'Theta':>19}:  {model.theta:.{places}f}"]
+        if self.record.recipe.robust:  # θ's error rests on the plain likelihood
+            return lines
         lines += [f"{'Std. Err.':>19}:  {error:.{places}f}"]
         return [*lines, "", f" 2 x log-likelihood:  {round(2 * self.record.llf, 3):.{max(places, 3)}f}"]
 
