@@ -106,20 +106,23 @@ def _mcnemar(tables: Array) -> Array:
 
 
 @quietly
-def table_metrics(tables: Array, positive: int = 1) -> dict[str, Array]:
+def table_metrics(tables: Array, positive: int = 1, independent: bool = True) -> dict[str, Array]:
     """Every metric of a stack of tables (..., k, k), whose counts may be weighted. NaN where undefined.
 
     With two classes the rates are those of the class at position `positive`. With more they are
     macro averages: see `ConfusionMatrix`.
     """
-    by_class = class_metrics(tables)
+    overall, by_class = overall_metrics(tables), class_metrics(tables)
+    if not independent:
+        tests = "accuracy_low", "accuracy_high", "accuracy_pvalue", "mcnemar_pvalue"
+        overall |= {name: overall[name] * np.nan for name in tests}
     if tables.shape[-1] == 2:
-        return overall_metrics(tables) | {name: rates[..., positive] for name, rates in by_class.items()}
+        return overall | {name: rates[..., positive] for name, rates in by_class.items()}
     occurs = by_class["prevalence"] > 0
     for name in ("precision", "f1"):  # leaving out a class that is never found would reward missing it
         by_class[name] = np.nan_to_num(by_class[name])
     means = {name: rates.sum(-1, where=occurs) / occurs.sum(-1) for name, rates in by_class.items()}
-    return overall_metrics(tables) | means
+    return overall | means
 
 
 class ConfusionMatrix(Exportable):
@@ -135,9 +138,19 @@ class ConfusionMatrix(Exportable):
         With two classes, the position of the positive one.
     dropped : int
         How many incomplete pairs were left out.
+    independent : bool
+        If the rows are not, the interval and the tests are NaN.
     """
 
-    def __init__(self, table: Array, classes: Sequence[Any], positive: int = 1, dropped: int = 0) -> None:
+    def __init__(
+        self,
+        table: Array,
+        classes: Sequence[Any],
+        positive: int = 1,
+        dropped: int = 0,
+        independent: bool = True,
+    ) -> None:
+        self._independent = independent
         self._table = table.astype(np.int64) if (table % 1 == 0).all() else table
         self._classes, self._positive, self._dropped = list(classes), positive, dropped
 
@@ -179,7 +192,8 @@ class ConfusionMatrix(Exportable):
 
     @cached_property
     def _metrics(self) -> dict[str, float]:
-        return {name: float(value) for name, value in table_metrics(self._table, self._positive).items()}
+        metrics = table_metrics(self._table, self._positive, self._independent)
+        return {name: float(value) for name, value in metrics.items()}
 
     def _statistics(self) -> list[tuple[str, str]]:
         """The printout's names and values, with blank pairs between their groups."""
@@ -200,6 +214,8 @@ class ConfusionMatrix(Exportable):
             gap,
             ("Mcnemar's Test P-Value", mcnemar),
         ]
+        if not self._independent:
+            lines = [lines[0], lines[2], gap, lines[5]]
         if len(self._classes) > 2:
             return lines
         rates = _rate_texts(self.metrics)

@@ -2,6 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -177,19 +178,21 @@ class Evaluation(Exportable):
     def confusion(self) -> ConfusionMatrix:
         """Predicted against actual classes."""
         classes, calls = self._classes("A confusion matrix"), self._forecast.classes(self._threshold)
-        return ConfusionMatrix(scores.confusion_tables(self._target, calls, self._one_fold)[0], classes)
+        table = scores.confusion_tables(self._target, calls, self._one_fold)[0]
+        return ConfusionMatrix(table, classes, independent=self._target.independent)
 
     @cached_property
     def roc(self) -> Roc | dict[Any, Roc]:
         """The ROC curve; for more than two classes, a dict of each class's curve against the rest."""
         y, weights = self._target.outcome.y, self._target.outcome.weights
         classes, ranks = self._classes("A ROC curve"), scores.ranking(self._forecast.values)
+        curve = partial(Roc, counts=weights, index=self._index, independent=self._target.independent)
         if len(classes) == 2:
-            return Roc(y, ranks[0], weights, classes=classes, index=self._index)
+            return curve(y, ranks[0], classes=classes)
         curves = {}
         for code, name in enumerate(classes):
             pair = (f"not {label(name)}", name)
-            curves[name] = Roc(y == code, ranks[code], weights, classes=pair, index=self._index)
+            curves[name] = curve(y == code, ranks[code], classes=pair)
         return curves
 
     @property
@@ -282,6 +285,8 @@ def evaluate(record: Record, data: Any = None, threshold: float = 0.5, offset: A
     if trained:
         which = "These are training rows" if trained == size else f"{trained} of these are training rows"
         notes.append(f"{which}, so the scores are optimistic. Use other rows, or gk.cross_validate.")
+    if target.classes and not target.independent:
+        notes.append("The rows are clustered or sampled, so the scores have no intervals or tests.")
     if scored.skipped:
         notes.append(_unscored_note(record, snapshot, offset, scored))
     for node in request.all_weights.values():

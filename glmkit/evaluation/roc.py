@@ -11,7 +11,7 @@ import scipy
 
 from glmkit import threads
 from glmkit.arrays import Array, quietly, total
-from glmkit.errors import DataError, DataWarning, GlmkitError, check_number, listing, warn
+from glmkit.errors import DataError, DataWarning, GlmkitError, NotAvailableError, check_number, listing, warn
 from glmkit.evaluation.labels import as_classes, find_level, read_pairs
 from glmkit.formula.values import Factor, as_number, label
 from glmkit.lazy import cached_property
@@ -136,6 +136,8 @@ class Roc(Printed):
         The rows' labels, by which `test` pairs two curves.
     dropped : sequence of int
         The positions of incomplete rows that were left out.
+    independent : bool
+        If the rows are not, DeLong's interval and test are refused.
     """
 
     def __init__(
@@ -147,8 +149,9 @@ class Roc(Printed):
         classes: Sequence[Any] = (0, 1),
         index: pd.Index | None = None,
         dropped: Sequence[int] | Array = (),
+        independent: bool = True,
     ) -> None:
-        self._score = score
+        self._score, self._independent = score, independent
         self._members = _members(outcome, counts)
         self._cases, self._controls = (_Group(score, members) for members in self._members)
         self._classes, self._index, self._dropped = classes, index, dropped
@@ -185,6 +188,7 @@ class Roc(Printed):
         [0.63, 1.0]
         """
         check_number("level", level, 0, 1)
+        self._require_independence()
         if self._std_error == 0:
             warn(
                 f"The AUC of {self.auc:g} has an estimated variance of 0, so its interval has no width. "
@@ -192,6 +196,13 @@ class Roc(Printed):
                 DataWarning,
             )
         return self._interval(level)
+
+    def _require_independence(self) -> None:
+        if not self._independent:
+            raise NotAvailableError(
+                "DeLong's method needs independent rows, and this fit's are clustered or sampled. "
+                "Compare the AUCs of gk.cross_validate."
+            )
 
     def _interval(self, level: float) -> tuple[float, float]:
         low, high = np.clip(_normal_interval(self.auc, self._std_error, level), 0, 1).tolist()
@@ -270,6 +281,8 @@ class Roc(Printed):
         0.318
         """
         paired = self._paired_scores(other)
+        self._require_independence()
+        other._require_independence()
         variance = 0.0
         sides = (self._cases, self._controls, other._controls), (self._controls, self._cases, other._cases)
         for group, mine, theirs in sides:
@@ -328,7 +341,7 @@ class Roc(Printed):
         controls = f"{self._controls.size:.10g} controls ({label(self._classes[0])})"
         cases = f"{self._cases.size:.10g} cases ({label(self.positive)})"
         auc, low, high = (format_number(value, 4) for value in (self.auc, *self._interval(0.95)))
-        area = f"Area under the curve: {auc}\n95% CI: {low}-{high} (DeLong)"
+        area = f"Area under the curve: {auc}" + f"\n95% CI: {low}-{high} (DeLong)" * self._independent
         return "\n".join([f"Data: {controls} < {cases}.", area, *missingness_lines(len(self._dropped))])
 
 

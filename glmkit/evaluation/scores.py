@@ -21,11 +21,15 @@ FLOOR = 1e-15
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """The observed response. With two classes `outcome.y` is the share of events, and with more a class code."""
+    """The observed response. With two classes `outcome.y` is the share of events, and with more a class code.
+
+    Rows that are clustered or sampled are not `independent`, so their scores have no intervals or tests.
+    """
 
     response: Response
     family: Family
     outcome: Outcome
+    independent: bool = True
 
     @classmethod
     def of(cls, record: Record, outcome: Outcome) -> "Target":
@@ -33,7 +37,9 @@ class Target:
         if len(response.labels) == 2:
             response = replace(response, kind="numbers")
             outcome = replace(outcome, y=outcome.y.astype(float, copy=False))
-        return cls(response, record.family, outcome)
+        request = record.recipe.request
+        design = request.cluster or request.strata or request.sampling_weights or response.sampled
+        return cls(response, record.family, outcome, not design)
 
     @classmethod
     def in_training(cls, record: Record, verb: str) -> "Target":
@@ -165,7 +171,9 @@ def fold_scores(target: Target, forecast: Forecast, threshold: float, folds: Arr
         errors = y - values[0]
         deviance = mean(row_losses(target, values))
         return {"rmse": np.sqrt(mean(errors**2)), "mae": mean(np.abs(errors)), "mean_deviance": deviance}
-    scores = table_metrics(confusion_tables(target, forecast.classes(threshold), folds))
+    scores = table_metrics(
+        confusion_tables(target, forecast.classes(threshold), folds), independent=target.independent
+    )
     scores["auc"] = _auc(target, values, folds)
     if forecast.calls is not None:
         return scores | {"log_loss": sizes * np.nan, "brier": sizes * np.nan}

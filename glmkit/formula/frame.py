@@ -18,7 +18,7 @@ from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula
 from glmkit.formula.transforms import TransformState
-from glmkit.formula.values import Factor, Matrix, Value, as_number, cells, is_missing, take
+from glmkit.formula.values import Factor, Matrix, Value, as_number, cells, is_missing, take, to_float
 from glmkit.lazy import cached_property
 
 # In `gaps`, a key with this ending counts the rows whose value lies outside the breaks of a `cut`.
@@ -214,8 +214,9 @@ def _called(node: Node, role: str) -> str:
 
 def _numeric(node: Node, role: str, value: Value) -> Array:
     if isinstance(value, Factor | Matrix):
-        subject = _called(node, role)
-        raise DataError(f"{subject} must be one column of numbers. Convert it with pd.to_numeric.")
+        subject, levels = _called(node, role), value.levels if isinstance(value, Factor) else ()
+        example = next((f", but holds {level!r}" for level in levels if math.isnan(to_float(level))), "")
+        raise DataError(f"{subject} must be one column of numbers{example}. Convert it with pd.to_numeric.")
     return as_number(value)
 
 

@@ -82,6 +82,10 @@ class Groups:
         """With `as_text`, a label is the same in every partition, whatever type its gaps gave it there."""
         if isinstance(value, Matrix):
             raise DataError("Groups need one label for each row. For several columns, give their names.")
+        if isinstance(value, Factor) and not "".join(value.levels).isascii():
+            # A label pasted with a non-breaking space names the same group.
+            places, levels = pd.factorize(np.array([" ".join(own.split()) for own in value.levels], object))
+            value = Factor(value.lookup(places, -1), tuple(levels))
         codes, distinct = _coded(cells(value))
         names = pd.Index(value.levels, dtype=object)[distinct] if isinstance(value, Factor) else distinct
         if as_text and not isinstance(value, Factor):

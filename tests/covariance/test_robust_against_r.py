@@ -49,7 +49,8 @@ def test_several_ways(case, data):
         return gk.glm(case["formula"], data, case["family"], tol=1e-12, **options)
 
     if data is not DATA and case["cov_type"] == "HC3":
-        pytest.raises(gk.NotAvailableError, fitted)
+        with pytest.raises(gk.NotAvailableError):
+            fitted()
         return
     fit = fitted()
     assert_allclose(fit.bse, case["bse"], rtol=1e-5)

@@ -120,7 +120,7 @@ def test_a_warning_names_the_coefficient_and_its_predictions_have_no_error():
         fit = gk.lm("y ~ g", data, cov_type="HC0")
     assert fit.predict(data.head(2), se_fit=True).se_fit.isna().tolist() == [True, False]
     assert fit.pairwise("g").to_frame().std_error.isna().sum() == 3
-    assert [finding.check for finding in fit.check()][0] == "sandwich"
+    assert fit.check().findings[0].check == "sandwich"
     with pytest.warns(gk.ConvergenceWarning, match="rests on one row"):
         assert fit.step().terms == ("g",)
 
@@ -365,3 +365,18 @@ def test_partitions_agree_on_ids_that_a_gap_retypes(start):
     for options in ({"cluster": "id"}, {"strata": "id"}):
         fits = [gk.lm("y ~ x", own, **options) for own in (data, dd.from_pandas(data, npartitions=5))]
         assert_allclose(*([fit.bse, fit.test_df] for fit in fits))
+
+
+def test_a_pasted_space_makes_no_new_cluster():
+    names = "site " + DATA.site.astype(str)
+    fit = gk.lm("y ~ x", DATA, cluster=names.mask(DATA.index < 9, names.str.replace(" ", "\xa0")))
+    assert_allclose(fit.bse, gk.lm("y ~ x", DATA, cluster="site").bse)
+
+
+@pytest.mark.parametrize("options", [{"cluster": "site"}, {"weights": "w"}])
+def test_scores_of_dependent_rows_have_no_intervals(options):
+    scored = gk.glm("b ~ x", DATA, "binomial", **options).evaluate()
+    assert scored.metrics.index[scored.metrics.isna()].str.contains("low|high|pvalue").sum() == 4
+    assert "95% CI" not in repr(scored) + repr(scored.confusion) + repr(scored.roc)
+    with pytest.raises(gk.NotAvailableError, match="independent rows"):
+        scored.roc.auc_interval()

@@ -79,7 +79,7 @@ def test_an_invalid_correlation_is_shrunk():
     [
         ({"correlation": "ar1"}, "needs time="),
         ({"correlation": "exch"}, "exchangeable"),
-        ({"time": "pmin(visit, 3)"}, r"pmin\(visit, 3\) is 3 twice where id is \d+, in rows"),
+        ({"time": "pmin(visit, 2)"}, r"pmin\(visit, 2\) is 2 twice where id is \d+, in rows"),
         ({"correlation": "ar1", "time": "week"}, "order of the visits"),
         ({"sampling_weights": "w"}, "vary within the cluster"),
         ({"cluster": "id + visit"}, "one way"),

@@ -3,6 +3,7 @@ import json
 import os
 import pickle
 import random
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -73,6 +74,15 @@ def test_version_1_files_predict_as_r_does(file):
     fit = gk.load(file)
     predicted = fit.predict(gk.datasets.load(case["data"]).iloc[case["rows"]])
     np.testing.assert_allclose(predicted, case["predicted"], rtol=1e-4, atol=1e-7)
+    assert "Call:" in repr(fit.summary())
+
+
+@pytest.mark.parametrize("file", sorted(SAVED.glob("v2-*.json")), ids=lambda file: file.stem)
+def test_version_2_files_keep_their_numbers(file):
+    name, fit = file.stem.removeprefix("v2-"), gk.load(file)
+    numbers = runpy.run_path(str(SAVED / "make_version_2.py"))["numbers"]
+    expected = json.loads((SAVED / "version-2-expected.json").read_text())[name]
+    np.testing.assert_allclose(numbers(name, fit), np.array(expected, dtype=float), rtol=1e-9)
     assert "Call:" in repr(fit.summary())
 
 

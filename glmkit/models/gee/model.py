@@ -117,8 +117,8 @@ class Gee(Glm):
 
     def caveats(self, record: Record) -> list[Caveat]:
         message = (
-            f"The estimated {self.correlation} correlations make an invalid or nearly singular matrix, so they were shrunk. "
-            "The estimates and their errors still hold. A simpler correlation may be more precise."
+            f"The estimated {self.correlation} correlations make an invalid or nearly singular matrix, "
+            "so they were shrunk. The estimates and their errors still hold. A simpler correlation may be more precise."
         )
         return super().caveats(record) + [(message, DataWarning)] * bool(
             self.estimated and self.estimated.held_in
