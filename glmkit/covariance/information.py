@@ -10,7 +10,7 @@ from glmkit import threads
 from glmkit.arrays import Array, lower_root
 from glmkit.covariance.satterthwaite import REMEDY, Leverages
 from glmkit.engine.problem import Problem
-from glmkit.engine.rank import conditioning_basis
+from glmkit.engine.rank import conditioning_basis, invert
 from glmkit.engine.rows import Block, Rows
 from glmkit.engine.solve import Solution
 from glmkit.formula import limits
@@ -100,7 +100,8 @@ def unreplicated(problem: Problem, solution: Solution, way: int | None) -> Array
     def lost(seed: int) -> Array:
         sums = problem.source.over_partitions(lambda rows: on_rows(rows, seed))
         whole, first, second = information.root.T @ sums @ information.root
-        return np.asarray(second - first @ np.linalg.solve(whole, first))
+        explained = first @ invert(whole, np.ones(len(whole), dtype=bool)).root
+        return np.asarray(second - explained @ explained.T)
 
     width = solution.root.shape[1]
     total, found = np.zeros((width, width)), np.zeros((width, width + 1))

@@ -46,7 +46,7 @@ def pvalues(data, family):
     }
 
 
-def main(fits=4000):
+def main(fits=2500):
     warnings.simplefilter("ignore", gk.GlmkitWarning)
     rows, rng = [], np.random.default_rng(2027)
     for clusters in (6, 10, 20):
@@ -56,7 +56,7 @@ def main(fits=4000):
             rows.append(
                 {"clusters": clusters, "family": family, **rates, "no test": found.isna().sum().sum()}
             )
-            print(rows[-1], file=sys.stderr)
+
     print(tabulate(rows, "keys", "github"))
 
 

@@ -90,3 +90,27 @@ def test_an_invalid_correlation_is_shrunk():
 def test_refusals(options, message):
     with pytest.raises(gk.GlmkitError, match=message):
         gk.gee("y ~ x", DATA.assign(week="week " + DATA.visit.astype(str)), **{"cluster": "id", **options})
+
+
+@pytest.mark.filterwarnings("ignore:The estimated exchangeable")
+def test_equations_without_a_solution_do_not_run_away():
+    """Among so many small trials, some have a correlation and a fit that drive each other off."""
+    fixed = 0
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        site = np.repeat(np.arange(6), rng.integers(5, 60, 6))
+        data = pd.DataFrame(
+            {"site": site, "t": site % 2, "x": rng.normal(size=len(site)) + rng.normal(size=6)[site]}
+        )
+        data["y"] = rng.poisson(np.exp(rng.normal(0.5, 0.8, 6))[site])
+        fit = gk.gee("y ~ t + x", data, "poisson", cluster="site")
+        fixed += "did not settle" in " ".join(repr(fit).split())
+        mean, total = fit.fittedvalues, 0
+        for _, own in data.groupby("site"):
+            root, matrix = np.sqrt(mean[own.index]), fit.working_correlation.iloc[: len(own), : len(own)]
+            total += (own.assign(one=1)[["one", "t", "x"]].T * root) @ np.linalg.solve(
+                matrix, own.y / root - root
+            )
+        assert_allclose(total, 0, atol=1e-2)
+        assert fit.params.abs().max() < 5
+    assert fixed

@@ -92,7 +92,9 @@ def plot_coefficients(
         strength = np.where(np.isinf(estimates), np.inf, np.abs(record.tvalues[record.shown]))
         label += f"\nThe {most} of {len(chosen)} coefficients with the largest test statistics"
         chosen = np.sort(chosen[np.argsort(-strength[chosen], kind="stable")[:most]])
-    names = [record.names[i] + " (no estimate)" * bool(np.isnan(estimates[i])) for i in chosen]
+    # A bare point would pass for a precise estimate.
+    gaps = np.select([np.isnan(estimates), np.isnan(bounds).all(1)], [" (no estimate)", " (no interval)"], "")
+    names = [record.names[i] + str(gaps[i]) for i in chosen]
     return forest(
         names, np.column_stack([estimates, bounds])[chosen], exponentiate, label, _title(record), ax
     )

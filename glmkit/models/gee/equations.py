@@ -8,7 +8,7 @@ from glmkit.arrays import Array
 from glmkit.engine.problem import Problem
 from glmkit.engine.rank import invert
 from glmkit.engine.rows import Outcome, Rows
-from glmkit.engine.solve import Solution
+from glmkit.engine.solve import Controls, Solution
 from glmkit.errors import DataError
 from glmkit.families import Family, Gaussian
 from glmkit.formula import limits
@@ -21,6 +21,8 @@ from glmkit.models.gee.correlation import STRUCTURES, Independence
 from glmkit.models.glm.likelihood import GlmLikelihood
 
 _MOST_CELLS = 250_000_000
+# Steps that multiply the scale by this much lead to no solution.
+_RUNAWAY = 1e4
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Step:
     scale: float
     alpha: Array
     held_in: bool
+    is_fixed: bool = False
 
 
 def visit_order(frame: Frame) -> tuple[Array, Groups | None]:
@@ -87,8 +90,11 @@ class Equations:
         codes = np.zeros(0, dtype=int) if self.visits is None else self.visits.codes[self.order]
         self.structure = STRUCTURES[correlation](self.clusters, codes, weights)
 
-    def at(self, shift: Array) -> Step | None:
-        """The equations once the estimates have moved by `shift`, or None if a mean then leaves its range."""
+    def at(self, shift: Array, fixed: Step | None = None) -> Step | None:
+        """The equations once the estimates have moved by `shift`, or None if a mean then leaves its range.
+
+        The correlation is estimated afresh, unless it is `fixed` at that of an earlier step.
+        """
         eta = self.eta + shift @ self.x
         derivatives = self.likelihood.derivatives(self.outcome, eta)
         deviance, score, weights = self.likelihood.within_edges(eta, *derivatives)
@@ -98,37 +104,51 @@ class Equations:
         np.multiply(self.x, roots, out=rows[:-1])
         rows[-1] = np.divide(score, roots, out=np.zeros(len(eta)), where=roots > 0)
         scale = float(rows[-1] @ rows[-1] / self.sampling.sum())
+        if fixed is not None:
+            return Step(rows, float(deviance), scale, fixed.alpha, fixed.held_in)
         alpha, held_in = self.structure.estimate(rows[-1] / np.sqrt((scale or 1) * self.sampling))
         return Step(rows, float(deviance), scale, alpha, held_in)
 
-    def solve(self, tolerance: float, budget: int) -> tuple[Solution, Step]:
-        """The estimates, and the equations there. A step's square, in standard errors, falls below `tolerance`."""
-        start, free = self.start, np.ones(len(self.x), dtype=bool)
-        shift, converged, steps, damping = np.zeros(len(free)), False, 0, 1.0
-        if (now := self.at(shift)) is None:
-            raise DataError("Some fitted means lie at the end of their range. Use the family's default link.")
-        last = np.zeros(len(free))
+    def _iterate(self, first: Step, tolerance: float, budget: int, fix: bool) -> tuple[Solution, Step]:
+        start, now, free = self.start, first, np.ones(len(self.x), dtype=bool)
+        shift, last, steps, damping = np.zeros(len(free)), np.zeros(len(free)), 0, 1.0
+        exact = first.scale <= 1e-24 * float(np.abs(self.eta).max()) ** 2 / len(self.eta)
         while True:
             sums = self.structure.gram(now.rows, now.alpha)
             inverse = invert(sums[:-1, :-1], free)
             step = inverse.solve(sums[-1, :-1])
-            exact = now.scale <= 1e-24 * float(np.abs(self.eta).max()) ** 2 / len(self.eta)
-            converged = bool(step @ sums[-1, :-1] <= tolerance * now.scale / 100 or exact)
-            if converged or steps >= budget or isinstance(self.structure, Independence):
+            converged = step @ sums[-1, :-1] <= tolerance * first.scale / 100 and inverse.definite
+            converged = bool(converged or exact or isinstance(self.structure, Independence))
+            if converged or steps >= budget:
                 break
             # The equations maximise nothing, so a step is damped only if it turns back or leaves the range.
             damping = damping / 2 if step @ last < -0.5 * (last @ last) else min(1.0, 1.5 * damping)
-            trials = ((damping * 0.5**cut, self.at(shift + damping * 0.5**cut * step)) for cut in range(30))
-            if (found := next((trial for trial in trials if trial[1] is not None), None)) is None:
+            for share in damping * 0.5 ** np.arange(30):
+                if (following := self.at(shift + share * step, first if fix else None)) is not None:
+                    break
+            if following is None or following.scale > _RUNAWAY * first.scale:
                 break
-            shift, now, last, steps = shift + found[0] * step, found[1], step, steps + 1
-            assert now is not None
-        converged = start.converged and (converged or isinstance(self.structure, Independence))
-        params = start.params + start.root @ shift
+            shift, now, last, steps = shift + share * step, following, step, steps + 1
+        params, steps = start.params + start.root @ shift, steps + start.iterations
         solution = replace(start, params=params, weights_at=params, root=start.root @ inverse.root)
-        steps += start.iterations
-        now.rows[:-1] = inverse.root.T @ now.rows[:-1]
-        return replace(solution, deviance=now.deviance, iterations=steps, converged=converged), now
+        solution = replace(solution, deviance=now.deviance, iterations=steps)
+        rows = np.vstack([inverse.root.T @ now.rows[:-1], now.rows[-1:]])
+        return replace(solution, converged=start.converged and converged), replace(
+            now, rows=rows, is_fixed=fix
+        )
+
+    def solve(self, tolerance: float, budget: int) -> tuple[Solution, Step]:
+        """The estimates, and the equations there. A step's square, in standard errors, falls below `tolerance`.
+
+        With few clusters, a worse fit can raise the correlation, and that worsen the fit, without end. The
+        correlation is then fixed at its first estimate, which is consistent too.
+        """
+        if (first := self.at(np.zeros(len(self.x)))) is None:
+            raise DataError("Some fitted means lie at the end of their range. Use the family's default link.")
+        solution, last = self._iterate(first, tolerance, budget, fix=False)
+        if solution.converged or not self.start.converged or budget < Controls.budget:
+            return solution, last
+        return self._iterate(first, tolerance, budget, fix=True)
 
     def working_fit(self, last: Step) -> tuple[Problem, Solution]:
         """The linear model of the whitened rows, whose information is the identity and whose estimates are 0."""

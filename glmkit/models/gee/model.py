@@ -36,11 +36,13 @@ MOST_SHOWN = 1000
 class Estimated:
     """The correlation's parameters, and whether they were `held_in` to keep it valid; and the scale.
 
-    `visits` are the names of the first ones.
+    The correlation `is_fixed` at its first estimate if no other solves the equations. `visits` are the
+    names of the first ones.
     """
 
     alpha: Array
     held_in: bool
+    is_fixed: bool
     scale: float
     visits: list[str]
     clusters: int
@@ -104,7 +106,9 @@ class Gee(Glm):
         visits, alpha = [label(name) for name in names[:MOST_SHOWN]], last.alpha
         if sizes.max() == 1 and self.correlation != "independence":
             alpha = np.full(math.comb(len(visits), 2) if self.correlation == "unstructured" else 1, np.nan)
-        estimated = Estimated(alpha, last.held_in, last.scale, visits, len(sizes), int(sizes.max()))
+        estimated = Estimated(
+            alpha, last.held_in, last.is_fixed, last.scale, visits, len(sizes), int(sizes.max())
+        )
         return replace(self, estimated=estimated, working=equations.working_fit(last)), solution
 
     def working_fit(self, record: Record) -> tuple[Problem, Solution]:
@@ -116,13 +120,18 @@ class Gee(Glm):
         return self.estimated.scale
 
     def caveats(self, record: Record) -> list[Caveat]:
-        message = (
-            f"The estimated {self.correlation} correlations make an invalid or nearly singular matrix, "
-            "so they were shrunk. The estimates and their errors still hold. A simpler correlation may be more precise."
-        )
-        return super().caveats(record) + [(message, DataWarning)] * bool(
-            self.estimated and self.estimated.held_in
-        )
+        assert self.estimated is not None
+        doubts = {
+            "make an invalid or nearly singular matrix, so they were shrunk": self.estimated.held_in,
+            "did not settle, so they are fixed at those of the fit under independence": self.estimated.is_fixed,
+        }
+        rest = "The estimates and their errors still hold. A simpler correlation may be more precise."
+        own = [
+            f"The estimated {self.correlation} correlations {text}. {rest}" for text in doubts if doubts[text]
+        ]
+        return super().caveats(record) + [
+            (message, DataWarning) for message in own if record.solution.converged
+        ]
 
     def row_measures(self, record: Record, verb: str) -> RowMeasures:
         return glm_row_measures(record, verb, own_root=False)
