@@ -218,8 +218,8 @@ def fit_subsets(
     if params is None:
         params = problem.likelihood.null_start(problem.source)
 
-    def from_start(start: Array) -> Refits:
-        parent = problem.evaluate(start, "observed")
+    def from_start(start: Array, curvature: Curvature) -> Refits:
+        parent = problem.evaluate(start, curvature)
 
         def fit(group: slice) -> Refits:
             judge = None if prune is None else lambda low, high: prune(group, low, high)
@@ -228,9 +228,11 @@ def fit_subsets(
         return _in_groups(len(free), len(start), fit)
 
     with threads.single_blas():
-        refits = from_start(params)
+        refits = from_start(params, "observed")
         for start in _other_starts(problem, params):
-            _compare_peaks(problem, refits, from_start(start))
+            _compare_peaks(
+                problem, refits, from_start(start, "expected")
+            )  # far out, the observed is indefinite
     for candidate in np.flatnonzero(~refits.converged):
         try:
             alone = maximise(replace(problem, free=free[candidate]))

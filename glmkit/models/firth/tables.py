@@ -10,7 +10,7 @@ from glmkit.arrays import Array
 from glmkit.engine.batch import fit_subsets
 from glmkit.engine.problem import Problem
 from glmkit.engine.rank import analyse_rank
-from glmkit.engine.solve import maximise
+from glmkit.engine.solve import Solution, maximise
 from glmkit.fitting.record import Record
 from glmkit.fitting.statistics import vector
 from glmkit.inference.comparison.nested import NestedPairs, Parent
@@ -41,11 +41,15 @@ class FirthTests(SeparateTests):
     notes = ("Penalised likelihood-ratio tests, each under the larger model's penalty.",)
 
     def compare(self, parent: Parent, smaller: Array, larger: Array) -> NestedPairs:
-        fits = []
+        fits, problem = [], parent.problem
+        largest: dict[bytes, tuple[FirthLikelihood, Solution]] = {}  # many pairs share their larger model
         for own, wider in zip(smaller, larger, strict=True):
-            estimable = analyse_rank(replace(parent.problem, free=wider)).estimable
-            likelihood = FirthLikelihood(self.record.family, estimable)
-            fits += [maximise(Problem(parent.problem.source, likelihood, free)) for free in (own, estimable)]
+            if (key := wider.tobytes()) not in largest:
+                estimable = analyse_rank(replace(problem, free=wider)).estimable
+                likelihood = FirthLikelihood(self.record.family, estimable)
+                largest[key] = likelihood, maximise(Problem(problem.source, likelihood, estimable))
+            likelihood, whole = largest[key]
+            fits += [maximise(Problem(problem.source, likelihood, own)), whole]
         numbers = [(fit.deviance if fit.converged else np.nan, fit.rank) for fit in fits]
         deviance, rank = np.reshape(numbers, (-1, 2, 2)).T
         return NestedPairs(deviance, rank, np.zeros(0))
