@@ -189,7 +189,7 @@ class GLMRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the model. `y` may be left out if the formula names a column of X; weights are prior weights.
+        """Fit the model. `y` may be left out if the formula names a column of X; weights are as in `glm`.
 
         Examples
         --------
@@ -281,7 +281,7 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
         return Ordinal(Categorical(family.link)) if ordinal else Multinomial()
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the model. `y` may be left out if the formula names a column of X; weights are prior weights.
+        """Fit the model. `y` may be left out if the formula names a column of X; weights are as in `glm`.
 
         Examples
         --------

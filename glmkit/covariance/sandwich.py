@@ -181,8 +181,6 @@ def sandwich(problem: Problem, solution: Solution, bread: Array, plan: Plan) -> 
     df, detail = _df_and_detail(problem, solution.rank, plan, totals)
     if problem.source.totals[0] <= solution.rank or not np.isfinite(meat.matrix).all():
         return Covariance(bread * np.nan, df, meat.kind, detail, bread=bread)  # an exact fit shows no error
-    if plan.design is not None and not plan.design.multipliers.any():  # a census has no sampling error
-        return Covariance(0 * bread, df, meat.kind, detail, bread=bread)
     directions, floor = _unreplicated(problem, solution, plan, meat), _ROUNDING * plan.dispersion
     root, repaired = _root(meat, bread, directions)
     detail += REPAIRED * repaired

@@ -99,6 +99,11 @@ class SurveyDesign:
                     f"fpc ({fpc}) is {low[at]:g} in {place}, which has {sampled[at]:g} {unit}s in the data. "
                     f"It must be the count of {unit}s that the population has there."
                 )
+        if (self.fractions >= 1 - 1e-9).all():
+            raise DataError(
+                f"fpc ({fpc}) says that every {unit} of the population was sampled, which leaves no sampling "
+                "error. To learn about the process behind the population, leave out fpc."
+            )
         if (lonely := (sampled == 1) & (self.fractions < 1)).any():
             others = f", as do {lonely.sum() - 1} others" * int(lonely.sum() > 1)
             raise DataError(

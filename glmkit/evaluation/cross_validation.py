@@ -73,7 +73,9 @@ def _common_rows(fits: Mapping[Any, Record], findings: list[Finding]) -> tuple[A
     if losses := [f"{name} loses {lost}" for name in fits if (lost := frames[name].size - len(used))]:
         message = (
             f"The models use different rows, so all are trained and scored on the {len(used)} that they share: "
-            f"{', '.join(losses)}. Use impute= to keep more."
+            f"{', '.join(losses)}."
+            + " Use impute= to keep more."
+            * any(fit.counts.dropped for fit in fits.values())
         )
         findings.append((message, DataWarning))
     if first.response.mean_weight is not None:

@@ -293,6 +293,8 @@ def evaluate(record: Record, data: Any = None, threshold: float = 0.5, offset: A
         columns = [name for name in node.names() if name not in request.bindings.constants]
         if snapshot is not None and any(name not in snapshot for name in columns):
             notes.append(f"The data lack the weights {node.text}, so the scores do not use them.")
+        else:
+            notes.append(f"The scores and counts are weighted by {node.text}.")
     if impossible := int(scores.ruled_out(target, scored.forecast).sum()):
         rule = scores.floor_rule(target)
         notes.append(f"In {counted(impossible, 'row')} the model rules out what happened. {rule}")

@@ -54,6 +54,9 @@ def softmax(solver, tolerance):
 
 
 MULTINOMIAL = f"with_errors(gk.multinomial('kind ~ {RIGHT}', d))"
+SURVEY = f"with_errors(gk.glm('y ~ {RIGHT}', d, 'binomial', sampling_weights='w', strata='stratum', cluster='site'))"
+DESIGN = "survey::svydesign(~site, strata = ~stratum, weights = ~w, data = d)"
+SVYGLM = f"survey::svyglm(y ~ {RIGHT}, {DESIGN}, family = quasibinomial)"
 # fmt: off
 RACES = [
     Race("negative binomial", 100_000, 10, f"with_errors(gk.glm('visits ~ {RIGHT}', d, 'negative_binomial'))",
@@ -74,6 +77,19 @@ RACES = [
     Race("Firth with intervals", 10_000, 5, f"gk.glm('y ~ {RIGHT}', d, 'binomial', method='firth').tidy(conf_int=True)",
         "result[['estimate', 'conf_low', 'conf_high']].T", 1e-4,
         [in_r("logistf", f"logistf::logistf(y ~ {RIGHT}, d)", "c(coef(result), result$ci.lower, result$ci.upper)")]),
+    Race("gee, exchangeable", 100_000, 20, f"with_errors(gk.gee('y ~ {RIGHT}', d, 'binomial', cluster='person'))",
+        "result.params", 1e-4,
+        [in_r("geeglm", f"geepack::geeglm(y ~ {RIGHT}, binomial, d, id = person, corstr = 'exch')", "coef(result)")]),
+    Race("survey", 100_000, 2, SURVEY, "result.bse", 1e-6, [in_r("svyglm", SVYGLM, "survey::SE(result)")]),
+    Race("survey, Rao-Scott anova", 10_000, 2, f"{SURVEY}.anova(test='LRT')", "result.to_frame().iloc[:, -1]", 1e-3,
+        [in_r("anova.svyglm", f"{{library(survey); anova({SVYGLM})}}", "sapply(result, function(own) own$p)")]),
+    Race("two-way clusters", 100_000, 2, f"gk.glm('y ~ {RIGHT}', d, 'binomial', cluster='site + fold').bse",
+        "result", 1e-4,
+        [in_r("feglm", f"fixest::se(fixest::feglm(y ~ {RIGHT}, d, binomial, cluster = ~site + fold, "
+            "ssc = fixest::ssc(cluster.df = 'conventional')))", "result")]),
+    Race("CR2", 2_000, 2, f"gk.lm('visits ~ {RIGHT}', d, cluster='fold').pvalues", "result", 1e-6,
+        [in_r("clubSandwich", f"clubSandwich::coef_test(lm(visits ~ {RIGHT}, d), 'CR2', cluster = d$fold)",
+            "result$p_Satt")]),
     Race("ROC with its interval", 1_000_000, 0.5, "(curve := gk.roc(d.y, d.x1)).auc, curve.auc_interval()",
         "result[0]", 1e-12, [in_python("roc_auc_score", "metrics.roc_auc_score(d.y, d.x1)", "result")]),
     Race("import glmkit", 0, 0, "start_python('import glmkit')", "", 0,
@@ -111,6 +127,10 @@ def make_data(rows, seed):
         kind=pd.Categorical.from_codes(utility.argmax(axis=1), list("abcd")),
         grade=pd.Categorical.from_codes(grade, list("abcd"), ordered=True),
         fold=random.permutation(rows) % 10 + 1,
+        person=np.arange(rows) // 5,
+        site=np.arange(rows) % 400,
+        stratum=np.arange(rows) % 20,
+        w=random.lognormal(0, 0.5, rows),
     )
 
 

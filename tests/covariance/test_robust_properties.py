@@ -313,6 +313,7 @@ def test_every_table_names_the_weights_and_the_covariance():
             "varies from 1000 to 1009 within the stratum stratum = 0",
         ),
         ({"strata": "stratum", "fpc": "I(5 + stratum)"}, "is 5 in the stratum stratum = 0"),
+        ({"fpc": "I(240 + 0 * x)"}, "every row of the population was sampled"),
         ({"fpc": "g"}, "must be one column of numbers"),
         ({"fpc": "w", "cov_type": "HC1"}, "no use for fpc"),
         ({"sampling_weights": "x"}, "not negative"),
@@ -337,10 +338,6 @@ def test_strata_can_be_cells():
 
 def test_a_survey_is_not_told_to_leave_its_design():
     assert "HC2" not in repr(gk.lm("y ~ x", DATA, strata="stratum", cluster="site").check())
-
-
-def test_a_census_has_no_sampling_error():
-    assert not gk.lm("y ~ x", DATA.assign(all=len(DATA)), fpc="all").bse.any()
 
 
 def test_theta_has_no_plain_error_in_a_robust_fit():

@@ -84,7 +84,7 @@ def test_complete_separation_predicts_each_side(rows):
 
 @pytest.mark.parametrize("distance", [1e3, 1e8, 1e14])
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
-def test_a_far_out_row_is_no_separation_and_no_false_summit(link, distance):
+def test_a_far_out_row_is_no_separation_and_no_false_peak(link, distance):
     data = simulate("binomial", link, 200)
     far = pd.concat([data, data.head(1).assign(x=distance, y=1)])
     fit, reference = (gk.glm("y ~ x + z", d, "binomial", link=link, tol=1e-13) for d in (far, data))
@@ -137,7 +137,7 @@ def test_wild_starts_and_loose_tolerances_still_reach_the_maximum(family, link, 
 @pytest.mark.parametrize(
     "model", [gk.multinomial, gk.ordinal, lambda *given: gk.glm(*given, "negative_binomial")]
 )
-def test_a_rare_level_far_from_the_mean_does_not_throw_the_climb(model, rows):
+def test_a_rare_level_far_from_the_mean_does_not_upset_the_iteration(model, rows):
     """Newton's first step overshoots for the level by hundreds. Its own share of events is the answer."""
     y = np.r_[np.ones(5), np.zeros(rows - 15), np.ones(7), np.zeros(3)]
     data = pd.DataFrame({"y": y, "g": ["common"] * (rows - 10) + ["rare"] * 10})

@@ -130,7 +130,7 @@ def test_losing_a_worker_in_mid_fit(client, monkeypatch):
 
     def count_pass():
         passes.append(None)
-        if len(passes) == 4:  # after the first pass of the climb
+        if len(passes) == 4:  # after the first pass of the iteration
             worker = next(iter(client.cluster.workers.values()))
             client.sync(worker.kill)
 

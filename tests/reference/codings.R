@@ -1,4 +1,4 @@
-# R's coefficients for tests/test_codings.py. Run from the project's root.
+# R's coefficients for tests/formula/test_codings.py. Run from the project's root.
 d <- warpbreaks
 m <- cbind(c(-1, 0, 1))
 short <- list(tension = m)

@@ -115,6 +115,15 @@ class CovarianceTests(Tests):
     def criteria(self, parent: Parent, free: Array, deviance: Any, rank: Any, cost: float) -> Array:
         return np.array([self.parts(parent, own)[1:] @ [1, cost] for own in free])
 
+    def criterion_notes(self, cost: float) -> list[str]:
+        if not self.record.recipe.robust:
+            return []
+        notes = ["AIC is Lumley and Scott's design-based AIC" + f", with k = {cost:.4g}" * (cost != 2) + "."]
+        partial = (
+            "It leaves out the estimates that rest on one row or cluster, so it compares only these models."
+        )
+        return notes + [partial] * bool(_unreplicated(self.record))
+
     def residual_df(self, rank: Any) -> Any:
         return self.plain.residual_df(rank)
 
@@ -230,7 +239,7 @@ class CovarianceTests(Tests):
         own, side = self.parts(parent, parent.problem.free), int(adding)
         criterion = np.r_[own[1:] @ [1, cost], [1, cost] @ pairs.criteria[:, side]]
         columns = self.candidates(after_gap(pairs.df), np.r_[own[0], pairs.deviance[side]], criterion)
-        notes = ["AIC is Lumley and Scott's design-based AIC."] * self.record.recipe.robust
+        notes = self.criterion_notes(cost)
         if np.isnan(criterion).all():
             del columns["AIC"]
         columns |= {name: after_gap(column) for name, column in self.columns(list(pairs.score)).items()}

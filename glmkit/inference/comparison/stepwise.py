@@ -117,7 +117,9 @@ class _Walk:
         print(Table(frame, style="anova"), end="\n\n")
 
 
-def _path_table(tests: Tests, path: list[tuple[str, float, int, float]], failed: list[str]) -> Table:
+def _path_table(
+    tests: Tests, cost: float, path: list[tuple[str, float, int, float]], failed: list[str]
+) -> Table:
     labels, deviance, rank, criterion = map(np.array, zip(*path, strict=True))
     change = np.abs(np.diff(deviance)) * (np.diff(rank) != 0)  # an aliased term leaves only rounding
     columns = {
@@ -129,7 +131,7 @@ def _path_table(tests: Tests, path: list[tuple[str, float, int, float]], failed:
         "AIC": criterion,
     }
     notes = [f"Not ranked, because their models {tests.unranked}: {listing(failed)}."] if failed else []
-    notes += [f"AIC is the {tests.criterion_name}."] * (tests.criterion_name != "AIC")
+    notes += tests.criterion_notes(cost)
     return Table(pd.DataFrame(columns, range(1, len(path) + 1)), notes=notes)
 
 
@@ -186,7 +188,7 @@ def _search(
         )
     recipe = replace(record.recipe.with_request(formula=formula), start=None)
     final = replace(record, recipe=recipe) if len(path) == 1 else fit(recipe, record.trained("step()").data)
-    return final, _path_table(tests, path, list(failed))
+    return final, _path_table(tests, walk.cost, path, list(failed))
 
 
 def _including(formula: Formula, other: Formula) -> Formula:

@@ -99,6 +99,10 @@ class Tests:
         """The criterion of the models with these free parameters, which have these deviances and ranks."""
         return self.criterion(deviance, rank, cost)
 
+    def criterion_notes(self, cost: float) -> list[str]:
+        """What a table says of its column AIC."""
+        return []
+
     def residual_df(self, rank: Any) -> Any:
         return self.record.nobs - rank + self.record.model.nuisance_count
 

@@ -32,7 +32,7 @@ def linear_fit(record: Record) -> dict[str, float]:
     explained = float(1 - np.divide(record.deviance, total)) if df else 0.0
     statistic = float(np.divide((total - record.deviance) / df, record.dispersion)) if df else math.nan
     den_df = record.df_resid
-    if df and record.recipe.robust:
+    if df and record.recipe.robust and not math.isnan(total):
         try:
             test = wald_test(record, list(record.formula.labels))
             statistic, den_df = test.statistic, test.df_resid
