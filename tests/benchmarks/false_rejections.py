@@ -2,9 +2,12 @@
 
 Cluster sizes are log-normal with a mean near 35, and at least 5. Each cluster has a random intercept with a
 standard deviation of 0.5. `t` is given to half of the clusters, and `g` has three levels among them. `x`
-varies within and between clusters. The response depends on none of them.
+varies within and between clusters. The response depends on none of them. Every fourth data
+set also gets the slower tests.
 """
 
+import itertools
+import multiprocessing
 import sys
 import warnings
 
@@ -31,33 +34,32 @@ def simulated(rng, clusters, family):
     return pd.DataFrame(columns | {"x": x, "w": rng.lognormal(0, 0.5, len(site))})
 
 
-def pvalues(data, family):
+def pvalues(data, family, with_all):
     def fit(formula, function=gk.glm, **options):
         return function(formula, data, family, cluster="site", **options)
 
-    plain = fit("y ~ t + x")
-    return {
-        "t": plain.pvalues["t"],
-        "x": plain.pvalues["x"],
-        "g, 2 df": fit("y ~ g + x").anova(3).to_frame().loc["g"].iloc[-1],
-        "gee t": fit("y ~ t + x", gk.gee).pvalues["t"],
-        "survey t": fit("y ~ t + x", sampling_weights="w").pvalues["t"],
-        "HC0 t": fit("y ~ t + x", cov_type="HC0").pvalues["t"],
-    }
+    found = fit("y ~ t + x").pvalues[["t", "x"]].to_dict()
+    if with_all:
+        found["g, 2 df"] = fit("y ~ g + x").anova(3).to_frame().loc["g"].iloc[-1]
+        found["gee t"] = fit("y ~ t + x", gk.gee).pvalues["t"]
+        found["survey t"] = fit("y ~ t + x", sampling_weights="w").pvalues["t"]
+        found["HC0 t"] = fit("y ~ t + x", cov_type="HC0").pvalues["t"]
+    return found
 
 
-def main(fits=2500):
+def rates(clusters, family, fits):
     warnings.simplefilter("ignore", gk.GlmkitWarning)
-    rows, rng = [], np.random.default_rng(2027)
-    for clusters in (6, 10, 20):
-        for family in FAMILIES:
-            found = pd.DataFrame(pvalues(simulated(rng, clusters, family), family) for _ in range(fits))
-            rates = (100 * (found < 0.05).sum() / found.count()).round(1)
-            rows.append(
-                {"clusters": clusters, "family": family, **rates, "no test": found.isna().sum().sum()}
-            )
+    rng = np.random.default_rng([clusters, FAMILIES.index(family)])
+    found = pd.DataFrame(
+        pvalues(simulated(rng, clusters, family), family, fit % 4 == 0) for fit in range(fits)
+    )
+    return {"clusters": clusters, "family": family, **(100 * (found < 0.05).sum() / found.count())}
 
-    print(tabulate(rows, "keys", "github"))
+
+def main(fits=10_000):
+    with multiprocessing.Pool() as pool:
+        rows = pool.starmap(rates, itertools.product((6, 10, 20), FAMILIES, [fits]), chunksize=1)
+    print(tabulate(rows, "keys", "github", floatfmt=".1f"))
 
 
 if __name__ == "__main__":
