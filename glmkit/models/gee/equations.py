@@ -141,14 +141,18 @@ class Equations:
         """The estimates, and the equations there. A step's square, in standard errors, falls below `tolerance`.
 
         With few clusters, a worse fit can raise the correlation, and that worsen the fit, without end. The
-        correlation is then fixed at its first estimate, which is consistent too.
+        correlation is then fixed at its first estimate, or at a share of it. The estimates stay consistent.
         """
         if (first := self.at(np.zeros(len(self.x)))) is None:
             raise DataError("Some fitted means lie at the end of their range. Use the family's default link.")
         solution, last = self._iterate(first, tolerance, budget, fix=False)
-        if solution.converged or not self.start.converged or budget < Controls.budget:
-            return solution, last
-        return self._iterate(first, tolerance, budget, fix=True)
+        for share in (1, 0.5, 0) if self.start.converged and budget >= Controls.budget else ():
+            if solution.converged:
+                break
+            solution, last = self._iterate(
+                replace(first, alpha=share * first.alpha), tolerance, budget, fix=True
+            )
+        return solution, last
 
     def working_fit(self, last: Step) -> tuple[Problem, Solution]:
         """The linear model of the whitened rows, whose information is the identity and whose estimates are 0."""

@@ -123,7 +123,7 @@ class Gee(Glm):
         assert self.estimated is not None
         doubts = {
             "make an invalid or nearly singular matrix, so they were shrunk": self.estimated.held_in,
-            "did not settle, so they are fixed at those of the fit under independence": self.estimated.is_fixed,
+            "did not settle, so they are fixed at or below their first estimates": self.estimated.is_fixed,
         }
         rest = "The estimates and their errors still hold. A simpler correlation may be more precise."
         own = [
