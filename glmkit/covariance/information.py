@@ -10,9 +10,9 @@ from glmkit import threads
 from glmkit.arrays import Array, lower_root
 from glmkit.covariance.satterthwaite import REMEDY, Leverages
 from glmkit.engine.problem import Problem
-from glmkit.engine.rank import conditioning_basis, invert
+from glmkit.engine.rank import invert
 from glmkit.engine.rows import Block, Rows
-from glmkit.engine.solve import Solution
+from glmkit.engine.solve import Solution, well_conditioned
 from glmkit.formula import limits
 from glmkit.formula.blocks import DesignBlock
 
@@ -25,11 +25,9 @@ class Information:
     """The information of chosen rows at a solution, in a basis that keeps its digits."""
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
-        self.likelihood, self.params, self.root = problem.likelihood, solution.weights_at, solution.root
-        self.basis = conditioning_basis(problem, solution.params) if solution.ill_conditioned else None
-        if self.basis is not None:
-            lift = self.likelihood.lift(self.basis.matrix())
-            self.params, self.root = np.linalg.solve(lift, self.params), np.linalg.solve(lift, self.root)
+        problem, solution = well_conditioned(problem, solution)
+        self.likelihood, self.basis = problem.likelihood, problem.basis_change
+        self.params, self.root = solution.weights_at, solution.root
 
     def of(self, block: Block, factors: Array | None = None) -> Array:
         """The information in a block, with each row's weight multiplied by a factor."""

@@ -88,7 +88,8 @@ def _of_clusters(problem: Problem, solution: Solution, plan: Plan, totals: tuple
     if kind == "HC2" and one_way:
         leverages = cluster_leverages(problem, solution, totals[0].labels)
         white = leverages.adjusted(totals[0].sums @ solution.root)
-        return _Meat("CR2", white.T @ white, [white.T @ white], leverages)
+        matrix = white.T @ white
+        return _Meat("CR2", matrix, [matrix], leverages)
     terms = []
     for ways, own in zip(_combinations(len(plan.ways)), totals, strict=True):
         if kind in POWERS:

@@ -10,8 +10,7 @@ from glmkit import threads
 from glmkit.arrays import Array, quietly
 from glmkit.engine.batch import MATRIX_CELLS, evaluate_stack, invert_stack
 from glmkit.engine.problem import Problem
-from glmkit.engine.rank import conditioning_basis
-from glmkit.engine.solve import Solution, maximise
+from glmkit.engine.solve import Solution, maximise, well_conditioned
 from glmkit.errors import DataError
 
 
@@ -109,12 +108,8 @@ def _bound_by_bracketing(problem: Problem, solution: Solution, which: int, side:
 
 def _conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Solution, Array]:
     """The problem in a well-conditioned basis, its least deviance after one more Newton step, and the map back."""
-    lift = np.eye(len(solution.params))
-    if solution.ill_conditioned and (basis_change := conditioning_basis(problem, solution.params)):
-        problem = replace(problem, basis_change=basis_change)
-        lift = problem.likelihood.lift(basis_change.matrix())
-        params, root = (np.linalg.solve(lift, part) for part in (solution.params, solution.root))
-        solution = replace(solution, params=params, root=root)
+    problem, solution = well_conditioned(problem, solution)
+    lift = np.eye(len(solution.params)) if problem.lift is None else problem.lift
     # R's stopping rule can leave the deviance a little above its least.
     point = problem.evaluate(solution.params, "none")
     least = point.deviance - np.sum((point.score @ solution.root) ** 2)

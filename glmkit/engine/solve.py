@@ -165,6 +165,17 @@ def _rebased(params: Array, own: Problem, other: Problem) -> Array:
     return params if other.lift is None else np.linalg.solve(other.lift, params)
 
 
+def well_conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
+    """A problem and its solution in a basis that keeps their digits. The problem's `lift` leads back."""
+    if not (solution.ill_conditioned and (basis_change := conditioning_basis(problem, solution.params))):
+        return problem, solution
+    lift = problem.likelihood.lift(basis_change.matrix())
+    parts = solution.params, solution.weights_at, solution.root
+    params, weights_at, root = (np.linalg.solve(lift, part) for part in parts)
+    moved = replace(solution, params=params, weights_at=weights_at, root=root)
+    return replace(problem, basis_change=basis_change), moved
+
+
 def _resume(problem: Problem, params: Array, budget: int) -> Optimum:
     """Go on from valid parameters, without giving up when the steps gain little."""
     if problem.likelihood.edges:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array, quietly
+from glmkit.arrays import Array, lower_root, quietly
 from glmkit.covariance.covariance import critical_value
 from glmkit.engine.rows import Block, Outcome, Rows
 from glmkit.errors import (
@@ -215,7 +215,7 @@ def _terms(record: Record, new: NewRows, se_fit: bool) -> pd.DataFrame:
     shares = framed(new.rows.per_row(lambda b: b.x.times(own_params) - (own_params @ centres)[:, None]))
     if se_fit:
         root, unit = record.covariance.root, np.eye(len(params))
-        roots = [np.linalg.qr(root[own].T, mode="r") @ unit[own] for own in members]
+        roots = [lower_root(root[own]).T @ unit[own] for own in members]
 
         def errors(block: Block) -> Array:
             each = [np.linalg.norm(block.x.times(r) - (r @ centres)[:, None], axis=0) for r in roots]

@@ -131,8 +131,7 @@ class Record:
     def covariance(self) -> Covariance:
         if self.require("standard errors", "This").recipe.robust:
             return robust_covariance(self)
-        df = math.inf if self.likelihood.fixed_dispersion else self.df_resid
-        return Covariance(self.solution.root * math.sqrt(self.dispersion), df)
+        return Covariance(self.solution.root * math.sqrt(self.dispersion), self.dispersion_df)
 
     @cached_property
     def errors(self) -> Array:
@@ -175,6 +174,11 @@ class Record:
     @property
     def df_resid(self) -> float:
         return self.nobs - self.solution.rank
+
+    @property
+    def dispersion_df(self) -> float:
+        """The degrees of freedom on which the dispersion is estimated: infinite if it is known."""
+        return math.inf if self.likelihood.fixed_dispersion else self.df_resid
 
     @property
     def null_parameters(self) -> Array:

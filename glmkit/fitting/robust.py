@@ -1,6 +1,5 @@
 """Which sandwich a fit gets, and what has to be said about it."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -73,7 +72,7 @@ def robust_covariance(record: "Record") -> Covariance:
         "HC2" in model.covariances,
         way_names(recipe.request.cluster),
         survey_design(record) if recipe.survey else None,
-        math.inf if record.likelihood.fixed_dispersion else record.df_resid,
+        record.dispersion_df,
         float(np.nan_to_num(record.dispersion)),
     )
     return sandwich(*model.working_fit(record), record.solution.root, plan)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array
+from glmkit.arrays import Array, lower_root
 from glmkit.covariance.covariance import Covariance
 from glmkit.engine.separation import Divergence
 from glmkit.engine.solve import Solution
@@ -85,7 +85,7 @@ def _check_covariance(record: Record) -> None:
     variances, own = np.vecdot(solution.root, solution.root), solution.root[record.finite]
     finite = np.isfinite(variances).all() and not np.isinf(np.vecdot(used, used)).any()
     require(finite, "the covariance is not finite")
-    rank = np.count_nonzero(np.diagonal(np.linalg.qr(own.T, mode="r")))
+    rank = np.count_nonzero(lower_root(own).diagonal())
     require(rank == len(own) and variances[record.finite].all(), "the covariance is singular")
 
 

@@ -112,8 +112,7 @@ class Tests:
         change = np.where(df == 0, 0 * deviance[1:], -np.diff(deviance))
         tests = {}
         if self.test == "F":
-            scale_df = math.inf if self.fixed else self.record.df_resid
-            tests["F"], tests["Pr(>F)"] = f_test(change, df, scale, scale_df)
+            tests["F"], tests["Pr(>F)"] = f_test(change, df, scale, self.record.dispersion_df)
         elif self.test == "Rao":
             tests = {"Rao": score * np.sign(df), "Pr(>Chi)": chi_squared(score / scale, np.abs(df))}
         elif self.test == "Chisq":
