@@ -16,10 +16,13 @@ from .evaluation.predictors import plot_predictors as plot_predictors
 from .evaluation.roc import roc as roc
 from .evaluation.screen import screen as screen
 from .evaluation.split import split as split
+from .models.clogit.fit import clogit as clogit
 from .models.elastic_net.fit import elastic_net as elastic_net
 from .models.gee.fit import gee as gee
 from .models.glm.fit import glm as glm
+from .models.glmer.fit import glmer as glmer
 from .models.lm.fit import lm as lm
+from .models.lmer.fit import lmer as lmer
 from .models.loading import load as load
 from .models.multinomial.fit import multinomial as multinomial
 from .models.ordinal.fit import ordinal as ordinal

@@ -57,6 +57,11 @@ def condensed(values: Array, counts: Array | None, most: int = 4096) -> tuple[Ar
     return distinct[middles], merged
 
 
+def upper_root(columns: Array) -> Array:
+    """The R of a QR factorisation."""
+    return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
 def lower_root(rows: Array) -> Array:
     """The lower-triangular L with LLᵀ = rows · rowsᵀ, without forming that product."""
-    return np.asarray(np.linalg.qr(rows.T, mode="r")).T
+    return upper_root(rows.T).T

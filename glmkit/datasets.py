@@ -30,7 +30,7 @@ def names() -> list[str]:
     --------
     >>> import glmkit as gk
     >>> gk.datasets.names()
-    ['apistrat', 'attrition', 'birthwt', 'housing', 'insurance', 'mtcars', 'ohio', 'quine', ...]
+    ['apistrat', 'attrition', 'birthwt', 'cbpp', 'housing', 'infert', 'insurance', 'mtcars', ...]
     """
     return sorted(_catalogue())
 

@@ -130,7 +130,7 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
         """A row of means, or a row of probabilities for each class. Every row must get a prediction."""
         validation.check_is_fitted(self, "fit_")
         record, data = self.fit_._record, Snapshot(self._frame(X, reset=False))
-        new = predict.encode_new(record.recipe, record.coding, data)
+        new = predict.new_rows(record, data)
         if new.positions is not None and len(new.positions) < len(data):
             first = row_name(data, int(np.setdiff1d(np.arange(len(data)), new.positions)[0]))
             raise DataError(f"Row {first} of X has a missing value (NaN). Fill it in, or set impute=.")

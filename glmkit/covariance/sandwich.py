@@ -34,7 +34,8 @@ REPAIRED = ", with negative eigenvalues set to 0"
 class Plan:
     """Which sandwich is wanted. `kind` is None unless the user has named one, and then `usual` may serve.
 
-    `ways` names each way of clustering. `df` is that of the model's own tests.
+    `ways` names each way of clustering. `df` is that of the model's own tests. `absorbed` parameters count in
+    HC1 beside the coefficients. With `least_count`, every term of a multi-way sum takes the least G/(G − 1).
     """
 
     kind: str | None
@@ -44,6 +45,8 @@ class Plan:
     design: SurveyDesign | None
     df: float
     dispersion: float
+    absorbed: int = 0
+    least_count: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +99,8 @@ def _of_clusters(problem: Problem, solution: Solution, plan: Plan, totals: tuple
             white = meats.corrected_scores(problem, solution, own, partial(_cells, ways), POWERS[kind])
             term = white.T @ white
         else:
-            term = own.squares(solution) * (len(own) / (len(own) - 1))
+            count = min(map(len, totals)) if plan.least_count else len(own)
+            term = own.squares(solution) * (count / (count - 1))
         terms.append(term if len(ways) % 2 else -term)
     return _Meat(kind, sum(terms[1:], terms[0]), terms[: len(plan.ways)])
 
@@ -113,7 +117,9 @@ def _meat(problem: Problem, solution: Solution, plan: Plan, totals: tuple[Totals
     if meat.kind != "HC1":
         return meat
     rows = problem.source.totals[0]
-    return replace(meat, matrix=meat.matrix * np.divide(rows - bool(plan.ways), rows - solution.rank))
+    return replace(
+        meat, matrix=meat.matrix * np.divide(rows - bool(plan.ways), rows - solution.rank - plan.absorbed)
+    )
 
 
 def _unreplicated(problem: Problem, solution: Solution, plan: Plan, meat: _Meat) -> Array | None:
@@ -179,8 +185,8 @@ def sandwich(problem: Problem, solution: Solution, bread: Array, plan: Plan) -> 
             only = ":".join(map(label, own.labels[0]))
             raise DataError(f"The cluster variable {name} has only the value {only!r}. It needs several.")
     meat = _meat(problem, solution, plan, totals)
-    df, detail = _df_and_detail(problem, solution.rank, plan, totals)
-    if problem.source.totals[0] <= solution.rank or not np.isfinite(meat.matrix).all():
+    df, detail = _df_and_detail(problem, solution.rank + plan.absorbed, plan, totals)
+    if problem.source.totals[0] <= solution.rank + plan.absorbed or not np.isfinite(meat.matrix).all():
         return Covariance(bread * np.nan, df, meat.kind, detail, bread=bread)  # an exact fit shows no error
     directions, floor = _unreplicated(problem, solution, plan, meat), _ROUNDING * plan.dispersion
     root, repaired = _root(meat, bread, directions)

@@ -7,6 +7,7 @@ import numpy as np
 
 from glmkit import threads
 from glmkit.arrays import Array, quietly, weighted
+from glmkit.engine.grouped.likelihood import GroupedLikelihood
 from glmkit.engine.likelihood import Curvature, Sums
 from glmkit.engine.newton import SLOW_RATE, acceptable
 from glmkit.engine.problem import Point, Problem, rounding_noise
@@ -215,6 +216,9 @@ def fit_subsets(
     """
     if not len(free):
         return Refits(0.0 * free, *np.zeros((2, 0), dtype=int), *np.zeros((2, 0), dtype=bool))
+    if isinstance(problem.likelihood, GroupedLikelihood):
+        unfitted = Refits(0.0 * free, np.zeros(len(free)), free.sum(1), *np.zeros((2, len(free)), dtype=bool))
+        return _finish_alone(problem, free, unfitted, params)
     if params is None:
         params = problem.likelihood.null_start(problem.source)
 
@@ -233,9 +237,13 @@ def fit_subsets(
             _compare_peaks(
                 problem, refits, from_start(start, "expected")
             )  # far out, the observed is indefinite
+    return _finish_alone(problem, free, refits, None)
+
+
+def _finish_alone(problem: Problem, free: Array, refits: Refits, start: Array | None) -> Refits:
     for candidate in np.flatnonzero(~refits.converged):
         try:
-            alone = maximise(replace(problem, free=free[candidate]))
+            alone = maximise(replace(problem, free=free[candidate]), start=start)
         except DataError:  # no valid mean at all
             refits.deviance[candidate] = np.nan
             continue

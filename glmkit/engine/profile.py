@@ -9,6 +9,7 @@ import scipy
 from glmkit import threads
 from glmkit.arrays import Array, quietly
 from glmkit.engine.batch import MATRIX_CELLS, evaluate_stack, invert_stack
+from glmkit.engine.grouped.likelihood import GroupedLikelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.solve import Solution, maximise, well_conditioned
 from glmkit.errors import DataError
@@ -106,6 +107,30 @@ def _bound_by_bracketing(problem: Problem, solution: Solution, which: int, side:
     return side * math.inf
 
 
+def _bound_by_secants(problem: Problem, solution: Solution, which: int, side: float, rise: float) -> float:
+    """One bound from a few whole fits, since the signed root of the profile deviance is nearly straight."""
+    unit, error = np.arange(len(problem.free)) == which, float(np.linalg.norm(solution.root[which]))
+    held_problem, tangent = (
+        replace(problem, free=problem.free & ~unit),
+        solution.root @ solution.root[which] / error,
+    )
+    before, distance = (0.0, 0.0), math.sqrt(rise)
+    for _ in range(12):
+        start = solution.params + side * distance * tangent
+        try:
+            fit = maximise(held_problem, start=start, held=start * unit)
+        except DataError:
+            break
+        root = math.sqrt(max(fit.deviance - solution.deviance, 0))
+        if not (fit.converged and (slope := (root - before[1]) / (distance - before[0])) > 0):
+            break
+        shift = (math.sqrt(rise) - root) / slope
+        before, distance = (distance, root), min(max(distance + shift, distance / 3), 3 * distance)
+        if abs(shift) < 1e-4 * distance:
+            return float(solution.params[which] + side * distance * error)
+    return math.nan
+
+
 def _conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Solution, Array]:
     """The problem in a well-conditioned basis, its least deviance after one more Newton step, and the map back."""
     problem, solution = well_conditioned(problem, solution)
@@ -124,7 +149,12 @@ def profile_bounds(problem: Problem, solution: Solution, which: Array, rises: Ar
     bounds, rise = np.full(len(targets), np.nan), np.repeat(rises, 2)
     finite = (solution.divergence.signs if solution.divergence else 0 * solution.params)[targets] == 0
     with threads.single_blas():
-        if not (solution.on_boundary or solution.several_peaks):
+        if isinstance(problem.likelihood, GroupedLikelihood):
+            for bound in np.flatnonzero(finite & (solution.divergence is None)):
+                bounds[bound] = _bound_by_secants(
+                    problem, solution, int(targets[bound]), sides[bound], rise[bound]
+                )
+        elif not (solution.on_boundary or solution.several_peaks):
             rebased, centre, lift = _conditioned(problem, solution)
             height, quick = max(MATRIX_CELLS // len(lift) ** 2, 64), np.flatnonzero(finite)
             for start in range(0, len(quick), height):

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -32,13 +32,14 @@ class Outcome(Observed):
 
     `y` is a number, a proportion or a class code. `weights` is the product of the prior weights,
     the `trials` of a two-column response, the `frequencies`, and the `sampling` weights, which take in
-    any class weights.
+    any class weights. `effects` are what the rows' groups add to the linear predictor of a finished fit.
     """
 
     offset: Array | None = None
     frequencies: Array | None = None
     trials: Array | None = None
     sampling: Array | None = None
+    effects: Array | None = None
 
     def take(self, rows: Any) -> "Outcome":
         columns = (getattr(self, field.name) for field in fields(self))
@@ -75,10 +76,12 @@ class Block:
     rows: slice
 
     def predictor(self, beta: Array) -> Array:
-        """The linear predictor, with its offset."""
+        """The linear predictor, with its offset and the groups' effects."""
         eta = self.x.times(beta)
         if self.outcome.offset is not None:
             eta += self.outcome.offset
+        if self.outcome.effects is not None:
+            eta += self.outcome.effects
         return eta
 
 
@@ -226,6 +229,9 @@ class Rows:
 
     def take(self, rows: Array) -> "Rows":
         return Rows(self.design.take(rows), self.outcome.take(rows))
+
+    def with_outcome(self, **changes: Array | None) -> "Rows":
+        return replace(self, outcome=replace(self.outcome, **changes))  # type: ignore[arg-type]
 
     def on_sample(self, count: int, work: "Callable[[Rows], Result]") -> Result:
         return work(self if count >= self.size else self.sample(count))

@@ -11,6 +11,7 @@ from glmkit import threads
 from glmkit.arrays import Array, quietly
 from glmkit.engine import starts
 from glmkit.engine.boundary import along_barrier
+from glmkit.engine.grouped.likelihood import GroupedLikelihood
 from glmkit.engine.newton import Optimum, fisher_scoring, newton, newton_until, optimum_at
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.rank import Rank, analyse_rank, conditioning_basis, invert
@@ -367,6 +368,9 @@ def maximise(
     held = np.zeros(len(problem.free)) if held is None else np.where(problem.free, 0.0, held)
     start = None if start is None else np.where(problem.free, start, held)
     controls = controls or Controls(like_r=False)
+    if isinstance(problem.likelihood, GroupedLikelihood):
+        with threads.single_blas():
+            return problem.likelihood.maximise(problem, controls, start, held)
     if not np.count_nonzero(problem.free):
         fixed = Solution.without_covariance(held, problem.evaluate(held, "none").deviance, True)
         return replace(fixed, estimated=problem.free)

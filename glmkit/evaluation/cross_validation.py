@@ -112,11 +112,13 @@ def _score(
 
 
 def _clusters(fits: list[Record], used: Array) -> dict[str, Groups]:
-    """Every way in which any of the fits clusters the rows used."""
+    """Every way in which any of the fits clusters the rows used. Absorbed effects are predictors like any other."""
     found = {}
     for fit in fits:
         frame = fit.rows(_VERB)[0]
-        for name, own in zip(way_names(frame.request.cluster), frame.grouping.clusters, strict=True):
+        ways = dict(zip(way_names(frame.request.cluster), frame.grouping.clusters, strict=True))
+        ways |= {term.name: frame.groups[term.name] for term in fit.formula.groups if term.kind != "absorbed"}
+        for name, own in ways.items():
             found[name] = Groups.of(own.codes[np.searchsorted(frame.positions, used)])
     return found
 

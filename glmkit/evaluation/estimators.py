@@ -1,6 +1,7 @@
 """scikit-learn estimators as models to compare in cross-validation."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from glmkit.errors import DataError, GlmkitError, NotAvailableError, silenced
 from glmkit.evaluation.heldout import FoldData, FoldModel
 from glmkit.evaluation.refit import Refitter
 from glmkit.evaluation.scores import Forecast, Target
+from glmkit.fitting.predict import encode_new
 from glmkit.fitting.prepare import prepare
 from glmkit.fitting.response import Response
 from glmkit.formula.snapshot import Snapshot
@@ -97,7 +99,7 @@ class Estimator(FoldModel):
 
         coding, _, prepared = prepare(training.recipe, training.data)
         rows = prepared.in_memory("cross_validate()")[1]
-        new = self.encode(training.recipe, coding, rows, held)
+        new = self.encode(partial(encode_new, training.recipe, coding, groups=False), rows, held)
         if new.positions is not None and not self.gives_probabilities:
             raise DataError("Some held-out rows lie outside the domain of the formula.")
         x, y, weights = self._examples(_features(rows), rows.outcome, coding.response)

@@ -16,7 +16,7 @@ from glmkit.evaluation.confusion import ConfusionMatrix
 from glmkit.evaluation.roc import Roc
 from glmkit.evaluation.scores import Forecast, Target
 from glmkit.fitting import baseline
-from glmkit.fitting.predict import encode_new, training_rows
+from glmkit.fitting.predict import new_rows, training_rows
 from glmkit.fitting.record import Record
 from glmkit.fitting.statistics import column_totals
 from glmkit.formula.snapshot import Snapshot
@@ -56,6 +56,11 @@ def read_data(record: Record, given: Any) -> Snapshot | None:
     return data.with_columns({k: v for k, v in old.extras.items() if k not in data}) if same else data
 
 
+def _new_groups(record: Record, otherwise: str) -> str:
+    """A model of a population of groups can score new ones."""
+    return "population" if record.groups and "population" in record.groups.unseen_choices else otherwise
+
+
 @quietly
 def scored_rows(record: Record, data: Snapshot | None, offset: Any, verb: str) -> Scored:
     """The training rows, or those of `data`, with the model's predictions."""
@@ -66,7 +71,9 @@ def scored_rows(record: Record, data: Snapshot | None, offset: Any, verb: str) -
         new, target = training_rows(record, verb), Target.in_training(record, verb)
         offered = new.rows.size + record.counts.dropped
     else:
-        new = encode_new(record.recipe, record.coding, data, offset=offset, unseen="nan", response=True)
+        new = new_rows(
+            record, data, offset=offset, unseen="nan", response=True, new_groups=_new_groups(record, "nan")
+        )
         target, offered = Target.of(record, new.rows.outcome), len(data)
     rows, index = new.rows, new.index if new.positions is None else new.index[new.positions]
     values = scores.row_means(record, rows) if rows.size else np.zeros((1, 0))
@@ -256,7 +263,8 @@ def _unscored_note(record: Record, data: Snapshot | None, offset: Any, scored: S
     start = f"{counted(scored.skipped, 'row')} could not be scored"
     if data is not None:
         try:
-            complete = encode_new(record.recipe, record.coding, data, offset=offset, response=True).rows.size
+            new_groups = _new_groups(record, "raise")
+            complete = new_rows(record, data, offset=offset, response=True, new_groups=new_groups).rows.size
             reason = "" if complete == scored.rows.size else "Some depend on an aliased coefficient."
         except DataError as error:
             reason = str(error).partition(" Recode it")[0]
@@ -287,6 +295,8 @@ def evaluate(record: Record, data: Any = None, threshold: float = 0.5, offset: A
         notes.append(f"{which}, so the scores are optimistic. Use other rows, or gk.cross_validate.")
     if target.classes and not target.independent:
         notes.append("The rows are clustered or sampled, so the scores have no intervals or tests.")
+    if snapshot is not None and _new_groups(record, ""):
+        notes.append("Groups that the fit has seen get their own effects, and others an effect of 0.")
     if scored.skipped:
         notes.append(_unscored_note(record, snapshot, offset, scored))
     for node in request.all_weights.values():

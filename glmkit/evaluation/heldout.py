@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,8 +17,6 @@ from glmkit.errors import Caveat, ConvergenceWarning, DataWarning, GlmkitError, 
 from glmkit.evaluation.refit import Refitter
 from glmkit.evaluation.scores import Forecast, Target, row_means
 from glmkit.fitting import baseline, predict
-from glmkit.fitting.prepare import Coding
-from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
 from glmkit.formula.design import Design
 from glmkit.formula.functions import DECLARATIONS
@@ -167,7 +166,9 @@ class FoldModel(ABC):
         learnt = baseline.learn(response, family, Rows(blank, outcome.take(~held)))
         return baseline.predict(learnt, response, family, outcome.take(held).offset, int(held.sum()))
 
-    def encode(self, recipe: Recipe, coding: Coding, training: Rows, held: Snapshot) -> predict.NewRows:
+    def encode(
+        self, encoder: Callable[..., predict.NewRows], training: Rows, held: Snapshot
+    ) -> predict.NewRows:
         """Held-out rows under a fold's coding. A level that it lacks becomes its commonest."""
         unseen: list[str] = []
 
@@ -175,7 +176,7 @@ class FoldModel(ABC):
             unseen.append(name)
             return int(np.bincount(training.design.arrays[name], training.outcome.frequencies).argmax())
 
-        new = predict.encode_new(recipe, coding, held, unseen=commonest)
+        new = encoder(held, unseen=commonest)
         if unseen:
             self.log["unseen"].append(unseen[0])
         return new
@@ -221,14 +222,16 @@ class OwnModel(FoldModel):
     def trial(self, training: Refitter, held: Snapshot) -> Forecast:
         record = training.fit()
         solution = record.solution
-        new = self.encode(record.recipe, record.coding, record.rows(_VERB)[1], held)
+        new = self.encode(
+            partial(predict.new_rows, record, new_groups="population"), record.rows(_VERB)[1], held
+        )
         if solution.divergence is not None:
             self.log["separated"].append("")
         elif not solution.converged:
             self.log["unconverged"].append("")
         if not new.rows.size:
             return Forecast(np.full((1, len(held)), np.nan))
-        if solution.null_vectors is not None:
+        if solution.null_vectors is not None and not (record.groups and record.groups.judges_rows):
             if new.rows.reduce(lambda block: int(np.any(predict.not_estimable(record, block)))):
                 self.log["aliased"].append("")
             record = replace(record, solution=replace(solution, null_vectors=None))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import GlmkitError, check_choice, check_number, listing
+from glmkit.errors import GlmkitError, NotAvailableError, check_choice, check_number, listing
 from glmkit.evaluation.evaluate import read_data, scored_rows
 from glmkit.evaluation.scores import Forecast, row_losses
 from glmkit.evaluation.split import random_generator
@@ -85,6 +85,8 @@ def _by_deviance(record: Record) -> Importance:
 
 def _by_permutation(record: Record, data: Any, repeats: int, seed: int | None) -> Importance:
     check_number("repeats", repeats, 1, closed=True, whole=True)
+    if record.groups and record.groups.reads_response:
+        raise NotAvailableError("Shuffling the rows would break up their sets. Use method='deviance'.")
     generator, scored = random_generator(seed), scored_rows(record, read_data(record, data), None, _VERB)
     rows, target, weights = scored.rows, scored.target, scored.target.outcome.weights
     beta = record.likelihood.split(record.solution.params)[0]

@@ -39,6 +39,7 @@ class Target:
             outcome = replace(outcome, y=outcome.y.astype(float, copy=False))
         request = record.recipe.request
         design = request.cluster or request.strata or request.sampling_weights or response.sampled
+        design = design or any(term.kind != "absorbed" for term in record.formula.groups)
         return cls(response, record.family, outcome, not design)
 
     @classmethod

@@ -1,6 +1,7 @@
 """What a model is. Nothing outside a model's own folder asks which one it has: it calls these methods."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -9,17 +10,24 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 
 from glmkit.arrays import Array
-from glmkit.covariance.covariance import two_sided
+from glmkit.covariance.covariance import Covariance, critical_value, two_sided
+from glmkit.covariance.sandwich import Plan
 from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
+from glmkit.engine.profile import profile_bounds
+from glmkit.engine.rows import Rows
 from glmkit.engine.solve import Controls, Solution, maximise
 from glmkit.errors import Caveat, ConvergenceWarning, NotAvailableError
 from glmkit.families import Family, as_family
+from glmkit.fitting.group_effects import GroupEffects
 from glmkit.fitting.response import ResponseKind
 from glmkit.fitting.statistics import OF_A_LIKELIHOOD, Statistic, fit_null
 from glmkit.formula import limits
+from glmkit.formula.frame import Frame
+from glmkit.formula.group_terms import GroupKind
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
+from glmkit.formula.terms import Formula
 from glmkit.formula.values import Factor
 
 if TYPE_CHECKING:
@@ -63,6 +71,9 @@ class Model(ABC):
     printout: ClassVar["type[Printout] | None"] = None
     tests: ClassVar["type[Tests] | None"] = None
     checks: ClassVar["type[Checks] | None"] = None
+    # The kind of groups that the formula may name, and what they add to the predictions.
+    group_kind: ClassVar[GroupKind | None] = None
+    group_effects: ClassVar[type[GroupEffects] | None] = None
 
     @property
     @abstractmethod
@@ -98,6 +109,11 @@ class Model(ABC):
         return f"{self.distribution} ({self.link_name}{''.join(settings[1:])})"
 
     @property
+    def kind_without_groups(self) -> str:
+        """The `kind` of the model that is left once the groups are dropped, which this one nests."""
+        return self.kind
+
+    @property
     def link_name(self) -> str:
         """The family's link, if that is what leads from the linear predictor to this model's mean."""
         link, eta = self.family.link, np.array([[0.3, 0.7]])
@@ -111,6 +127,10 @@ class Model(ABC):
         arguments["family"] = as_family(arguments.get("family", self.family))
         return replace(self, **{f.name: arguments.pop(f.name) for f in fields(self) if f.name in arguments})
 
+    def for_formula(self, formula: Formula) -> "Model":
+        """The model that the fitting function fits for this formula."""
+        return self
+
     def checked(self, recipe: "Recipe", data: Snapshot) -> "tuple[Recipe, Snapshot]":
         """Refuse a recipe that the model cannot carry out, or complete it."""
         return recipe, data
@@ -123,6 +143,10 @@ class Model(ABC):
     def columns(self) -> tuple[str, ...]:
         """The columns of the data that the model's own settings name."""
         return ()
+
+    def informative(self, frame: Frame, rows: Rows) -> Array | None:
+        """Which rows say something about the coefficients, if the others are to be dropped."""
+        return None
 
     # The fit
 
@@ -166,6 +190,71 @@ class Model(ABC):
     def working_fit(self, record: "Record") -> tuple[Problem, Solution]:
         """The problem whose scores and information make a sandwich. Its root whitens as the record's does."""
         return record.problem, record.solution
+
+    def sandwich_plan(self, record: "Record", plan: Plan) -> Plan:
+        return plan
+
+    def covariance(self, record: "Record") -> Covariance:
+        """The model-based covariance."""
+        return Covariance(record.solution.root * math.sqrt(record.dispersion), record.dispersion_df)
+
+    def is_quadratic(self, record: "Record") -> bool:
+        """Whether the deviance is quadratic in the coefficients, so that Wald's bounds are the profile's."""
+        return record.likelihood.constant_information and record.likelihood.canonical
+
+    def profile_rises(self, record: "Record", level: float) -> Array:
+        """The rise in deviance at each parameter's bounds. With an estimated dispersion the cut-off is F's."""
+        covariance, root = record.covariance, record.solution.root
+        # Under a sandwich, each coefficient's design effect takes the place of the dispersion.
+        scale = record.errors**2 / np.vecdot(root, root) if covariance.robust else record.dispersion
+        return np.asarray(critical_value(level, covariance.df_of()) ** 2 * scale)
+
+    def profile_bounds(self, record: "Record", which: Array, rises: Array) -> Array:
+        """The lower and upper value of some parameters at which the deviance has risen so far."""
+        problem = record.problem
+        if record.groups:  # their effects are estimated afresh at each value
+            problem = Problem(record.trained("confint()").source, self.nested(record)[0], problem.free)
+        return profile_bounds(problem, record.solution, which, rises)
+
+    def residual_deviance(self, record: "Record") -> float:
+        """The deviance without any penalty."""
+        if (plain := record.likelihood.unpenalised()) is record.likelihood:
+            return max(record.solution.deviance, plain.least_deviance) + 0.0  # never -0
+        return Problem.of(record.source, plain).evaluate(record.solution.params, "none").deviance
+
+    def fitted_loglik(self, record: "Record") -> float:
+        likelihood, solution = self.nested(record)
+        return float(
+            self.loglik(record, record.deviance if likelihood is record.likelihood else solution.deviance)
+        )
+
+    def null_loglik(self, record: "Record") -> float:
+        likelihood = self.nested(record)[0]
+        null = (
+            record.null_deviance if likelihood is record.likelihood else fit_null(record.source, likelihood)
+        )
+        return float(self.loglik(record, null))
+
+    @property
+    def group_parameters(self) -> int:
+        """How many parameters belong to the groups. They count in an AIC, and cost residual df."""
+        return 0
+
+    def residual_df(self, record: "Record", rank: Any) -> Any:
+        """That of a model of the record's rows and groups with this many coefficients."""
+        return record.nobs - rank - self.group_parameters
+
+    def null_df(self, record: "Record") -> float:
+        df: float = self.residual_df(record, int(record.null_parameters.sum()))
+        return df
+
+    def sample_size(self, record: "Record") -> float:
+        """The n of the BIC."""
+        return record.nobs
+
+    def nests_groups(self, record: "Record", smaller: "Record") -> bool:
+        """Whether a fit's groups can do all that another's do."""
+        return not smaller.formula.groups
 
     def null_deviance(self, record: "Record") -> float:
         return fit_null(record.source, record.likelihood.unpenalised())

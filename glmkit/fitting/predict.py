@@ -12,6 +12,7 @@ import pandas as pd
 
 from glmkit.arrays import Array, lower_root, quietly
 from glmkit.covariance.covariance import critical_value
+from glmkit.engine.likelihood import SATURATED
 from glmkit.engine.rows import Block, Outcome, Rows
 from glmkit.errors import (
     DataError,
@@ -50,6 +51,7 @@ class NewRows:
     rows: Rows
     index: pd.Index
     positions: Array | None
+    frame: Frame
 
     def spread(self, values: Array, missing: Any = np.nan) -> Array:
         """Values along the last axis, with a gap for each row that cannot be predicted."""
@@ -88,13 +90,17 @@ def encode_new(
     offset: Any = None,
     unseen: Unseen = "raise",
     response: bool = False,
+    groups: bool = True,
 ) -> NewRows:
     """New data (a table or a snapshot) under a fit's frozen coding.
 
-    With `response`, the outcome is read too, with its weights but not the class weights.
+    With `response`, the outcome is read too, with its weights but not the class weights. Without `groups`,
+    their labels are not needed.
     """
     data = data if isinstance(data, Snapshot) else Snapshot.of(data)
     request = recipe.request.for_new_rows(response)
+    if not groups:
+        request = replace(request, formula=replace(request.formula, groups=()))
     if offset is not None:
         offset = np.full(len(data), offset) if isinstance(offset, Real) else offset
         node, data = role_node("offset", offset, data)
@@ -119,15 +125,46 @@ def encode_new(
         outcome = read_outcome(recipe.model.family, observed, frame)
     else:
         outcome = Outcome(np.zeros(frame.size), offset=frame.offset)
-    rows, positions = Rows(design, outcome), frame.rows
+    rows = Rows(design, outcome)
     if (seen := _seen(coding.layout, frame, arrays, unseen)) is not None:
-        rows, positions = rows.take(seen), frame.positions[seen]
-    return NewRows(rows, data.index, positions)
+        rows, frame = rows.take(seen), frame.take(seen)
+    return NewRows(rows, data.index, frame.rows, frame)
 
 
-def training_rows(record: Record, verb: str) -> NewRows:
-    """The rows that the model was fitted to."""
-    return NewRows(record.rows(verb)[1], record.index(verb), None)
+def new_rows(
+    record: Record,
+    data: Any,
+    *,
+    offset: Any = None,
+    unseen: Unseen = "raise",
+    response: bool = False,
+    new_groups: str | None = None,
+    random: bool = True,
+) -> NewRows:
+    """New data with the effects of their groups, unless `random` is false.
+
+    A group that the fit has not seen gets what `new_groups` says, or else what an `unseen` level gets.
+    """
+    groups, data = (
+        record.groups if random else None,
+        data if isinstance(data, Snapshot) else Snapshot.of(data),
+    )
+    if groups and groups.reads_response and record.formula.response:
+        response = response or all(name in data for name in record.formula.response.names())
+    levels = "raise" if unseen == "population" else unseen
+    new = encode_new(
+        record.recipe, record.coding, data, offset=offset, unseen=levels, response=response, groups=random
+    )
+    if groups is None:
+        return new
+    effects = groups.of_rows(new.frame, new.rows, new_groups or str(unseen))
+    return replace(new, rows=new.rows.with_outcome(effects=effects))
+
+
+def training_rows(record: Record, verb: str, random: bool = True) -> NewRows:
+    """The rows that the model was fitted to, with their groups' effects unless `random` is false."""
+    frame, rows = record.rows(verb) if random else record.trained(verb).in_memory(verb)
+    return NewRows(rows, record.index(verb), None, frame)
 
 
 def _moved(block: Block, directions: Array, least: float) -> Array:
@@ -151,6 +188,8 @@ def linear_predictors(record: Record, block: Block, reported: bool = False) -> A
     """
     solution = record.solution
     eta = block.predictor(record.likelihood.split(solution.params)[0])
+    if record.groups and record.groups.judges_rows:
+        return np.where((np.abs(eta) > SATURATED) & record.groups.separates, np.copysign(np.inf, eta), eta)
     if solution.divergence is not None and (reported or not record.response.by_class):
         drift = block.x.times(record.likelihood.split(solution.divergence.direction)[0])
         eta = np.where(np.abs(drift) > _ZERO, np.copysign(np.inf, drift), eta)
@@ -236,6 +275,13 @@ def _with_errors(
     eta, errors = new.rows.per_row(
         lambda b: np.array([linear_predictors(record, b)[0], link_errors(record, b, form)])
     )
+    if record.groups and new.rows.outcome.effects is not None:
+        if record.recipe.robust:
+            raise NotAvailableError(
+                "The effects of groups have no sandwich errors. Leave out se_fit and interval."
+            )
+        gradients, variance = record.groups.uncertainty(new.frame, new.rows)
+        errors = np.where(np.isfinite(eta), np.sqrt(covariance.errors(gradients) ** 2 + variance), np.nan)
     errors[np.isnan(eta)] = np.nan
     df: Any = covariance.df if covariance.df > 0 else np.nan
     by_row = interval is not None and covariance.coefficient_df is not None
@@ -256,7 +302,8 @@ def _with_errors(
     if interval is not None:
         spread = errors
         if interval == "prediction":
-            spread = np.sqrt(errors**2 + record.dispersion / new.rows.outcome.precision)
+            unknown = record.groups.unknown_variance(new.frame, new.rows) if record.groups else 0.0
+            spread = np.sqrt(errors**2 + unknown + record.dispersion / new.rows.outcome.precision)
         # Taken on the link scale, an interval stays inside the range of the mean.
         ends = eta + np.array([[-1], [1]]) * critical_value(level, df) * spread
         if not on_link:
@@ -282,6 +329,10 @@ def _with_weights(record: Record, new: NewRows, data: Any) -> NewRows:
         raise DataError(f"The weights {request.weights.text} must be numbers of at least 0. Correct them.")
     outcome = replace(new.rows.outcome, weights=weights if new.positions is None else weights[new.positions])
     return replace(new, rows=replace(new.rows, outcome=outcome))
+
+
+def check_unseen(record: Record, unseen: str) -> None:
+    check_choice("unseen", unseen, record.groups.unseen_choices if record.groups else ("raise", "nan"))
 
 
 def _lazily(record: Record, data: Any, **options: Any) -> Any:
@@ -310,6 +361,7 @@ def predict(
     threshold: float = 0.5,
     offset: Any = None,
     unseen: str = "raise",
+    random: bool = True,
 ) -> pd.Series | pd.DataFrame:
     """One row of predictions for each row of the data, or for each row used in the fit."""
     kind, model = type, record.model
@@ -318,7 +370,8 @@ def predict(
     if kind == "terms" and not single:
         raise NotAvailableError(f"This {model.name} fit has no type='terms'. Use type='link'.")
     check_choice("interval", interval, (None, *model.intervals))
-    check_choice("unseen", unseen, ("raise", "nan"))
+    check_unseen(record, unseen)
+    check_choice("random", random, (True, False))
     check_number("level", level, 0, 1)
     check_number("threshold", threshold, 0, 1, closed=True)
     if (se_fit or interval) and (not single or kind == "class" or (interval and kind == "terms")):
@@ -332,12 +385,16 @@ def predict(
     if data is None and record.training and isinstance(record.training.data, Partitioned):
         data = record.training.data.lazy
     if is_dask(data):
-        options: dict[str, Any] = {"se_fit": se_fit, "interval": interval, "level": level}
+        if record.groups and record.groups.reads_response and random:
+            raise NotAvailableError(
+                "These predictions need each set's rows together. Use type='link', or compute()."
+            )
+        options: dict[str, Any] = {"se_fit": se_fit, "interval": interval, "level": level, "random": random}
         return _lazily(record, data, type=kind, threshold=threshold, offset=offset, unseen=unseen, **options)
     if data is None:
-        new = training_rows(record, "predict() without data")
+        new = training_rows(record, "predict() without data", random)
     else:
-        new = encode_new(record.recipe, record.coding, data, offset=offset, unseen=unseen)
+        new = new_rows(record, data, offset=offset, unseen=unseen, random=random)
     if kind == "terms":
         return _terms(record, new, se_fit)
     if se_fit or interval:

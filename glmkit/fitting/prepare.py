@@ -42,11 +42,15 @@ class RowCounts:
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """The data of a fit. There is no `frame` if they are in partitions."""
+    """The data of a fit. There is no `frame` if they are in partitions.
+
+    If some rows were dropped for saying nothing about the coefficients, `complete` holds them with the others.
+    """
 
     data: Snapshot
     source: Source
     frame: Frame | None
+    complete: tuple[Frame, Rows] | None = None
     # The survey design, once a covariance has needed it.
     designs: list[SurveyDesign] = field(default_factory=list)
 
@@ -123,5 +127,9 @@ def prepare(recipe: Recipe, data: Snapshot) -> tuple[Coding, RowCounts, Training
         source = source_for(coding)
     if (recipe.request.weights or recipe.robust) and not coding.response.by_class and _is_binary(source):
         coding = replace(coding, response=replace(coding.response, binary=True))
-    counts = RowCounts(summary.size, summary.dropped, dict(summary.gaps.most_common()), dict(summary.filled))
-    return coding, counts, Training(data, source, frame)
+    training = Training(data, source, frame)
+    if frame and isinstance(source, Rows) and (used := recipe.model.informative(frame, source)) is not None:
+        kept = frame.take(used.nonzero()[0])
+        training = Training(data, encode(recipe, coding, kept), kept, (frame, source))
+    gaps = dict(summary.gaps.most_common())
+    return coding, RowCounts(training.source.size, summary.dropped, gaps, dict(summary.filled)), training

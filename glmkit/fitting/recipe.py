@@ -25,6 +25,7 @@ from glmkit.formula import impute, terms
 from glmkit.formula.contrasts import Contrast, as_contrast
 from glmkit.formula.evaluate import Bindings, capture
 from glmkit.formula.frame import Request
+from glmkit.formula.group_terms import ELSEWHERE
 from glmkit.formula.groups import cluster_ways
 from glmkit.formula.layout import check_contrasts
 from glmkit.formula.snapshot import Snapshot, is_dask
@@ -204,6 +205,11 @@ def check_recipe(recipe: Recipe) -> None:
     check_number("max_iter", recipe.max_iter, 0, whole=True)
     if recipe.formula.response is None:
         raise FormulaError(f"The formula {recipe.formula.source!r} has no response. Write it as 'y ~ x'.")
+    for term in recipe.formula.groups:
+        if term.kind != recipe.model.group_kind:
+            raise FormulaError(
+                f"{recipe.model.name}() cannot take {term.text}, which {ELSEWHERE[term.kind]}."
+            )
     if recipe.survey and recipe.cov_type == "model" and len(cluster_ways(recipe.request.cluster)) > 1:
         raise GlmkitError(
             "In a survey design, cluster= names the first-stage units alone. Leave out the later stages, "
@@ -233,7 +239,8 @@ def revise(
         # A variable that only chooses or orders the rows can still be a predictor.
         others = set(ROLES.values()) - {"subset", "time"}
         roles = (changes.get(role, getattr(recipe.request, role)) for role in others)
-        formula = terms.read(formula, data.names, [name for node in roles if node for name in node.names()])
+        reserved = [name for node in roles if node for name in node.names()]
+        formula = terms.read(formula, data.names, reserved, recipe.model.group_kind == "sets")
         if "Unnamed: 0" in formula.dot and "Unnamed: 0" in formula.inputs:
             warn(
                 "The . takes in 'Unnamed: 0', which looks like saved row names. Read the file with index_col=0.",
@@ -248,7 +255,7 @@ def revise(
     request = replace(recipe.request, formula=formula, **changes)
     data, bindings = capture(request.nodes(), data, request.bindings)
 
-    model = recipe.model.configured(given)
+    model = recipe.model.configured(given).for_formula(formula)
     if "contrasts" in given:
         if not isinstance(chosen := given["contrasts"], Mapping | None):
             raise GlmkitError("contrasts must be a dict by variable, such as {'dose': 'sum'}.")

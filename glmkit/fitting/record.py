@@ -15,6 +15,7 @@ from glmkit.engine.solve import Solution
 from glmkit.errors import NotAvailableError
 from glmkit.families import Family
 from glmkit.fitting import statistics
+from glmkit.fitting.group_effects import GroupEffects
 from glmkit.fitting.model import Model, Need
 from glmkit.fitting.prepare import Coding, RowCounts, Training
 from glmkit.fitting.recipe import Recipe
@@ -79,11 +80,21 @@ class Record:
 
     def rows(self, verb: str) -> tuple[Frame, Rows]:
         """The rows used, for a verb that needs them in memory."""
-        return self.trained(verb).in_memory(verb)
+        frame, rows = self.trained(verb).in_memory(verb)
+        return frame, rows if self.groups is None else self._with_effects
 
     @property
     def source(self) -> Source:
-        return self.trained("This").source
+        return self.trained("This").source if self.groups is None else self._with_effects
+
+    @cached_property
+    def groups(self) -> GroupEffects | None:
+        return self.model.group_effects(self) if self.model.group_effects else None
+
+    @cached_property
+    def _with_effects(self) -> Rows:
+        assert self.groups is not None
+        return self.trained("This").in_memory("This")[1].with_outcome(effects=self.groups.of_training())
 
     def index(self, verb: str) -> pd.Index:
         """The labels of the rows used."""
@@ -131,7 +142,7 @@ class Record:
     def covariance(self) -> Covariance:
         if self.require("standard errors", "This").recipe.robust:
             return robust_covariance(self)
-        return Covariance(self.solution.root * math.sqrt(self.dispersion), self.dispersion_df)
+        return self.model.covariance(self)
 
     @cached_property
     def errors(self) -> Array:
@@ -173,7 +184,8 @@ class Record:
 
     @property
     def df_resid(self) -> float:
-        return self.nobs - self.solution.rank
+        df: float = self.model.residual_df(self, self.solution.rank)
+        return df
 
     @property
     def dispersion_df(self) -> float:
@@ -187,7 +199,17 @@ class Record:
 
     @property
     def df_null(self) -> float:
-        return self.nobs - int(self.null_parameters.sum())
+        return self.model.null_df(self)
+
+    @property
+    def parameter_count(self) -> int:
+        """It takes in the dispersion, and any other parameters that are not reported."""
+        unreported = self.model.nuisance_count + self.model.group_parameters
+        return self.solution.rank + unreported + (not self.likelihood.fixed_dispersion)
+
+    @property
+    def bic_cost(self) -> float:
+        return math.log(self.model.sample_size(self))
 
     @property
     def sparse_remedy(self) -> str:
@@ -206,12 +228,11 @@ class Record:
         quasi, fixed = math.isnan(self.llf), self.likelihood.fixed_dispersion
         scale = 1.0 if fixed or quasi else self.deviance / self.nobs
         others = (slopes & ~self.finite).sum() + self.model.nuisance_count + (not (fixed or quasi))
+        others += self.model.group_parameters
         return self.deviance if quasi else -2 * self.llf, float(np.divide(effects, scale) + others)
 
     def information_criterion(self, k: float) -> float:
-        """The count of parameters takes in the dispersion, and any others that are not reported."""
         if self.recipe.robust:  # an estimate that rests on one unit has an unknown design effect
             misfit, effective = self.design_criterion
             return misfit + k * effective if self.covariance.unreplicated is None else math.nan
-        count = self.solution.rank + self.model.nuisance_count + (not self.likelihood.fixed_dispersion)
-        return -2 * self.llf + k * count
+        return -2 * self.llf + k * self.parameter_count

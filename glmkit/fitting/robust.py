@@ -75,7 +75,7 @@ def robust_covariance(record: "Record") -> Covariance:
         record.dispersion_df,
         float(np.nan_to_num(record.dispersion)),
     )
-    return sandwich(*model.working_fit(record), record.solution.root, plan)
+    return sandwich(*model.working_fit(record), record.solution.root, model.sandwich_plan(record, plan))
 
 
 def basis_notes(record: "Record") -> list[str]:

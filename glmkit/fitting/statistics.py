@@ -57,10 +57,7 @@ def nobs(record: "Record") -> float:
 
 @Statistic
 def deviance(record: "Record") -> float:
-    """The deviance without any penalty."""
-    if (plain := record.likelihood.unpenalised()) is record.likelihood:
-        return max(record.solution.deviance, plain.least_deviance) + 0.0  # never -0
-    return Problem.of(record.source, plain).evaluate(record.solution.params, "none").deviance
+    return record.model.residual_deviance(record)
 
 
 @Statistic
@@ -70,17 +67,13 @@ def null_deviance(record: "Record") -> float:
 
 @Statistic
 def llf(record: "Record") -> float:
-    likelihood, solution = record.model.nested(record)
-    own = record.deviance if likelihood is record.likelihood else solution.deviance
-    value = float(record.model.loglik(record, own))
+    value = record.model.fitted_loglik(record)
     return math.inf if not math.isnan(value) and record.exact else value
 
 
 @Statistic
 def llnull(record: "Record") -> float:
-    likelihood = record.model.nested(record)[0]
-    null = record.null_deviance if likelihood is record.likelihood else fit_null(record.source, likelihood)
-    return float(record.model.loglik(record, null))
+    return record.model.null_loglik(record)
 
 
 @Statistic

@@ -65,6 +65,16 @@ def check_not_numbers(name: str, levels: Sequence[str]) -> None:
     )
 
 
+def check_no_missing_mark(name: str, levels: Sequence[str]) -> None:
+    """Refuse a mark for a missing value among numbers that label groups, since its rows would form one more."""
+    marks = [level for level in levels if len(level) < 8 and level.casefold() in _MISSING_MARKS]
+    if marks and sum(not math.isnan(to_float(level)) for level in levels) >= 0.6 * len(levels):
+        raise DataError(
+            f"{name} holds {marks[0]!r} among numbers. If that means missing, read the file with "
+            f"na_values=[{marks[0]!r}]. If it is a group, write factor({name})."
+        )
+
+
 def check_not_identifier(name: str, levels: Sequence[str], rows: float) -> None:
     """Refuse text that names the rows instead of grouping them."""
     if (len(levels) > 20 and len(levels) > rows / 2) or len(levels) >= max(rows, 10):

@@ -11,9 +11,9 @@ import pandas as pd
 from glmkit import threads
 from glmkit.arrays import Array, quietly, total
 from glmkit.errors import DataError, DataWarning, NotAvailableError, listing, warn
-from glmkit.formula import impute
+from glmkit.formula import ambiguity, impute
 from glmkit.formula.evaluate import Bindings, Evaluator
-from glmkit.formula.groups import Grouping, cluster_ways, strata_variables
+from glmkit.formula.groups import Grouping, Groups, cells_of, cluster_ways, strata_variables
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula
@@ -80,7 +80,8 @@ class Request:
         listed = (self.formula.response, *self.formula.variables.values(), *self.offsets, *self.complete)
         clusters = (node for way in cluster_ways(self.cluster) for node in way)
         design = (*self.all_weights.values(), *clusters, *strata_variables(self.strata), self.fpc, self.time)
-        return list({node.text: node for node in (*listed, *design) if node}.values())
+        groups = (node for by in self.formula.groupings.values() for node in by)
+        return list({node.text: node for node in (*listed, *design, *groups) if node}.values())
 
     def nodes(self) -> list[Node]:
         """Every expression, with the one that chooses the rows."""
@@ -174,6 +175,11 @@ class Frame:
     def positions(self) -> Array:
         return np.arange(self.size) if self.rows is None else self.rows
 
+    def take(self, rows: Array) -> "Frame":
+        """Some of the rows."""
+        values = {name: take(value, rows) for name, value in self.values.items()}
+        return replace(self, values=values, rows=self.positions[rows], size=len(rows))
+
     def summary(self) -> FrameSummary:
         frequencies = self.numbers(self.request.frequencies)
         formula = self.request.formula
@@ -196,6 +202,14 @@ class Frame:
         stratifiers = [self.values[node.text] for node in strata_variables(request.strata)]
         time = self.values[request.time.text] if request.time else None
         return Grouping(self.size, ways, stratifiers, time, self.is_partition)
+
+    @cached_property
+    def groups(self) -> dict[str, Groups]:
+        """The groups of each of the formula's groupings."""
+        groupings = self.request.formula.groupings
+        names = {node.text for by in groupings.values() for node in by}
+        alone = {name: Groups.of(self.values[name]) for name in names}
+        return {name: cells_of([alone[node.text] for node in by]) for name, by in groupings.items()}
 
 
 def _fractions(values: Array) -> bool:
@@ -289,6 +303,14 @@ def _check_finite(node: Node, value: Value, kept: Array, lacking: Array, evaluat
         )
 
 
+def _labels(node: Node, evaluator: Evaluator) -> Value:
+    """The labels of groups. Text is checked as a factor's is, since a misspelt label would split a group."""
+    value: Value = evaluator.with_dates_as_labels(node, evaluator.variable(node))
+    if isinstance(value, Factor) and evaluator.transforms.learning and not value.declared:
+        ambiguity.check_no_missing_mark(node.text, value.levels)
+    return value
+
+
 def subset_mask(node: Node, evaluator: Evaluator) -> Array:
     """Which rows `subset=` chooses. What it learns, such as a median, is not the formula's."""
     own = TransformState()
@@ -337,7 +359,16 @@ def build_frame(
         evaluator = replace(evaluator, data=evaluator.data.with_columns(columns), unfilled=evaluator.data)
     nodes, size = request.variables(), len(evaluator.data)
     needed = {node.text for node in (request.formula.response, *request.formula.predictors.values()) if node}
-    evaluated = transforms.gather(lambda node: evaluator.variable(node, node.text not in needed), nodes)
+    labels = {node.text for by in request.formula.groupings.values() for node in by} - needed
+
+    def value_of(node: Node) -> Value:
+        return (
+            _labels(node, evaluator)
+            if node.text in labels
+            else evaluator.variable(node, node.text not in needed)
+        )
+
+    evaluated = transforms.gather(value_of, nodes)
     values = {node.text: value for node, value in zip(nodes, evaluated, strict=True)}
     for node in request.offsets:
         _numeric(node, "offset", values[node.text])

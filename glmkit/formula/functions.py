@@ -220,4 +220,7 @@ ALTERNATIVES = {
     **dict.fromkeys(["s", "te", "cr", "rcs", "lo", "pspline"], " For a smooth curve, use ns(x, df = 4)."),
     **dict.fromkeys(["paste", "paste0"], " To cross factors, use interaction()."),
     "Surv": " glmkit fits no survival models.",
+    "strata": " For matched sets, use gk.clogit. For a survey's strata, pass strata=.",
+    "Error": " For aov's Error(block/plot), use gk.lmer with (1 | block/plot), and then its anova().",
+    "cluster": " Pass cluster= beside the formula.",
 }

@@ -10,6 +10,7 @@ import pandas as pd
 from glmkit.arrays import Array
 from glmkit.errors import DataError, FormulaError
 from glmkit.formula import limits
+from glmkit.formula.group_terms import operands
 from glmkit.formula.syntax import Node
 from glmkit.formula.values import Factor, Matrix, Value, cells, label, take
 from glmkit.lazy import cached_property
@@ -17,19 +18,11 @@ from glmkit.lazy import cached_property
 MOST_WAYS = 4
 
 
-def _operands(node: Node, *operators: str) -> list[Node]:
-    if node.kind == "group":
-        return _operands(node.parts[0], *operators)
-    if node.kind == "chain" and set(node.labels) <= set(operators):
-        return [leaf for part in node.parts for leaf in _operands(part, *operators)]
-    return [node]
-
-
 def cluster_ways(cluster: Node | None) -> list[list[Node]]:
     """For each way of clustering, the variables whose cells are its clusters: `a + b:c` is [[a], [b, c]]."""
     if cluster is None:
         return []
-    crossed = [_operands(way, ":", "^") for way in _operands(cluster, "+")]
+    crossed = [operands(way, ":", "^") for way in operands(cluster, "+")]
     if any(node.kind not in ("name", "call") for way in crossed for node in way):
         raise FormulaError(
             f"cluster={cluster.text!r} is not arithmetic. Write 'a + b' to cluster two ways, 'a:b' for cells, "
@@ -42,7 +35,7 @@ def cluster_ways(cluster: Node | None) -> list[list[Node]]:
 
 def strata_variables(strata: Node | None) -> list[Node]:
     """The variables whose cells are the strata."""
-    nodes = [] if strata is None else _operands(strata, ":", "^")
+    nodes = [] if strata is None else operands(strata, ":", "^")
     if strata is not None and any(node.kind not in ("name", "call") for node in nodes):
         raise FormulaError(
             f"strata={strata.text!r} is not arithmetic. Write 'a:b' for cells, the first stage's variable "
@@ -55,7 +48,7 @@ def way_names(cluster: Node | None) -> list[str]:
     return [":".join(node.text for node in way) for way in cluster_ways(cluster)]
 
 
-def _coded(values: Array) -> tuple[Array, Array]:
+def coded(values: Array) -> tuple[Array, Array]:
     """Each value's place among the distinct ones, and those in order. Close integers need no hashing."""
     if values.dtype.kind == "i" and len(values):
         low, high = int(values.min()), int(values.max())
@@ -86,7 +79,7 @@ class Groups:
             # A label pasted with a non-breaking space names the same group.
             places, levels = pd.factorize(np.array([" ".join(own.split()) for own in value.levels], object))
             value = Factor(value.lookup(places, -1), tuple(levels))
-        codes, distinct = _coded(cells(value))
+        codes, distinct = coded(cells(value))
         names = pd.Index(value.levels, dtype=object)[distinct] if isinstance(value, Factor) else distinct
         if as_text and not isinstance(value, Factor):
             names = pd.Index(
@@ -99,7 +92,7 @@ class Groups:
 
     def crossed(self, other: "Groups") -> "Groups":
         """The cells of two groupings."""
-        codes, joint = _coded(self.codes * len(other) + other.codes)
+        codes, joint = coded(self.codes * len(other) + other.codes)
         places = zip((self.labels, other.labels), np.divmod(joint, len(other)), strict=True)
         own = [level[at] for labels, at in places for level in labels.codes]
         levels = [*self.labels.levels, *other.labels.levels]

@@ -9,6 +9,14 @@ from typing import Any
 
 from glmkit.errors import FormulaError
 from glmkit.formula import limits
+from glmkit.formula.group_terms import (
+    GroupTerm,
+    absorbed_terms,
+    is_bar,
+    matched_sets,
+    nested_groupings,
+    operands,
+)
 from glmkit.formula.syntax import Node, fault, name_node, parse
 from glmkit.lazy import cached_property
 
@@ -24,6 +32,7 @@ class Formula:
 
     `variables` also holds those that were subtracted, whose missing values drop rows, as in R.
     `source` and `dot` (the columns that `.` stood for) are enough to read the formula again.
+    `groups` are the random terms, the absorbed effects or the matched sets.
     """
 
     response: Node | None
@@ -34,6 +43,7 @@ class Formula:
     text: str
     source: str
     dot: tuple[str, ...] = ()
+    groups: tuple[GroupTerm, ...] = ()
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -41,9 +51,19 @@ class Formula:
 
     @cached_property
     def predictors(self) -> dict[str, Node]:
-        """The variables that some term uses."""
-        used = {name for term in self.terms for name in term}
+        """The variables that some term uses, or some random slope."""
+        used = {name for term in self.terms for name in term}.union(self.slope_variables)
         return {name: node for name, node in self.variables.items() if name in used}
+
+    @cached_property
+    def slope_variables(self) -> dict[str, Node]:
+        slopes = (term.slopes for term in self.groups if term.slopes)
+        return {name: node for own in slopes for name, node in own.predictors.items()}
+
+    @cached_property
+    def groupings(self) -> dict[str, tuple[Node, ...]]:
+        """The variables of each grouping, by its name."""
+        return {term.name: term.by for term in self.groups}
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -55,8 +75,12 @@ class Formula:
         known = self.variables | (variables or {})
         ordered = sorted(terms, key=len)
         text = _write(replace(self, terms=tuple(ordered), variables=known))
-        used = {name: known[name] for term in ordered for name in term}
-        return Formula(self.response, _arrange(ordered, used), self.intercept, self.offsets, used, text, text)
+        used = {name: known[name] for term in ordered for name in term} | self.slope_variables
+        return replace(self, terms=_arrange(ordered, used), variables=used, text=text, source=text, dot=())
+
+    def with_groups(self, groups: Iterable[GroupTerm]) -> "Formula":
+        """The same fixed terms with other groups."""
+        return replace(self, groups=tuple(groups)).with_terms(self.terms)
 
     def without(self, names: Collection[str]) -> "Formula":
         """The formula as it stands when some variables are constants."""
@@ -82,8 +106,11 @@ def _write(formula: Formula) -> str:
         return f"({name})" if formula.variables[name].kind in ("chain", "unary") else name
 
     terms = [":".join(map(written, term)) for term in formula.terms]
+    terms += [term.text for term in formula.groups if term.kind != "absorbed"]
     right = " + ".join(terms + [offset.text for offset in formula.offsets])
     right = (right or "1") if formula.intercept else f"{right} - 1" if right else "0"
+    if absorbed := [term.text for term in formula.groups if term.kind == "absorbed"]:
+        right += f" | {' + '.join(absorbed)}"
     return f"{formula.response.text} ~ {right}" if formula.response else f"~{right}"
 
 
@@ -119,10 +146,15 @@ def _apply(left: _Terms, operator: str, right: _Terms) -> _Terms:
 
 @dataclass
 class _Expansion:
-    """One walk over a right-hand side, which gathers its variables and its intercept on the way."""
+    """One walk over a right-hand side, which gathers its variables, groups and intercept on the way.
+
+    Unless the model is of `matched` sets, `strata` is a function like any other.
+    """
 
     source: str
     dot: Formula | Sequence[str]
+    matched: bool = False
+    groups: dict[object, GroupTerm] = field(default_factory=dict)
     variables: dict[str, Node] = field(default_factory=dict)
     intercept: bool = True
     work: int = 0
@@ -141,6 +173,13 @@ class _Expansion:
         if node.kind == "chain" and node.labels[0] == "^":
             return self.power(self.expand(node.parts[0], adding), node.parts[1])
         if node.kind == "chain" and set(node.labels) <= {"*", "/", ":", "%in%"}:
+            if grouped := next(filter(self.names_groups, operands(node, "*", "/", ":", "%in%")), None):
+                message = f"{grouped.text} cannot be part of an interaction. Add it with +."
+                raise fault(
+                    self.source,
+                    grouped.position,
+                    message + " For a logical or, write I(a | b)." * is_bar(grouped),
+                )
             terms = self.expand(node.parts[0], adding)
             for operator, part in zip(node.labels, node.parts[1:], strict=True):
                 right = self.expand(part, adding)
@@ -153,13 +192,43 @@ class _Expansion:
         if node.kind in ("number", "text", "constant"):
             message = f"{node.text} is not a term. Put arithmetic inside I(), and column names in backticks."
             raise fault(self.source, node.position, message)
-        if node.kind == "chain" and node.labels[0] == "|":
-            message = "glmkit fits no random effects. For a logical or, write I(a | b)."
-            raise fault(self.source, node.position, message)
+        if self.names_groups(node):
+            self.add_groups(
+                self.random_terms(node) if is_bar(node) else [matched_sets(self.source, node)], adding
+            )
+            return []
         if "~" in (node.value, *node.labels):
             raise fault(self.source, node.position, "A formula has only one ~.")
         self.variables.setdefault(node.text, node)
         return [frozenset([node.text])]
+
+    def names_groups(self, node: Node) -> bool:
+        return is_bar(node) or (self.matched and node.is_call("strata"))
+
+    def add_groups(self, groups: Iterable[GroupTerm], adding: bool) -> None:
+        for term in groups:
+            if adding:
+                self.groups.setdefault(term.key, term)
+            else:
+                self.groups.pop(term.key, None)
+        limits.check_limit(
+            len(self.groups), limits.GROUPINGS, "The formula has", "terms of groups", "Use fewer."
+        )
+
+    def random_terms(self, node: Node) -> list[GroupTerm]:
+        left = node.parts[0]
+        if len(node.parts) > 2 or any(part.text == "." for part in left.walk()):
+            raise fault(
+                self.source, node.position, "Write a random term as (1 | g), or (x | g) with its slopes."
+            )
+        slopes = _from_walk(_Expansion(self.source, ()), None, left)
+        if slopes.groups or slopes.offsets or not (slopes.terms or slopes.intercept):
+            message = f"{left.text} gives no effects to vary. Write (1 | g), or (x | g) with its slopes."
+            raise fault(self.source, left.position, message)
+        slopes, correlated = replace(slopes, text=left.text), node.labels[0] == "|" or not slopes.terms
+        return [
+            GroupTerm("random", by, slopes, correlated) for by in nested_groupings(self.source, node.parts[1])
+        ]
 
     def multiply(self, left: _Terms, operator: str, right: _Terms) -> _Terms:
         if not (left and right):
@@ -212,6 +281,7 @@ class _Expansion:
             return [frozenset([node.text]) for node in nodes]
         self.spend(5 * len(self.dot.terms))
         self.variables |= self.dot.variables | {offset.text: offset for offset in self.dot.offsets}
+        self.add_groups(self.dot.groups, adding)
         if not self.dot.intercept:
             self.intercept = not adding
         return [frozenset(term) for term in self.dot.terms] + [frozenset([o.text]) for o in self.dot.offsets]
@@ -227,13 +297,12 @@ def sides(source: str) -> tuple[Node | None, Node]:
     if tree.kind != "chain" or tree.labels[0] != "~":
         return None, tree
     if len(tree.parts) > 2:
-        raise fault(source, tree.parts[2].position, "A formula has only one ~.")
+        hint = " glmkit fits no instrumental variables." * is_bar(tree.parts[1])
+        raise fault(source, tree.parts[2].position, f"A formula has only one ~.{hint}")
     return tree.parts[0], tree.parts[1]
 
 
-def _expand(source: str, response: Node | None, dot: Formula | tuple[str, ...]) -> Formula:
-    right = sides(source)[1]
-    walk = _Expansion(source, dot)
+def _from_walk(walk: _Expansion, response: Node | None, right: Node) -> Formula:
     terms = walk.expand(right)
     is_offset = {name for name, node in walk.variables.items() if node.is_call("offset")}
     # As in R, a power or a product of the whole right-hand side leaves the offset as it is.
@@ -243,16 +312,49 @@ def _expand(source: str, response: Node | None, dot: Formula | tuple[str, ...]) 
     if response and frozenset([response.text]) in terms:
         raise FormulaError(f"The response {response.text} is also a predictor. Remove it from the right.")
     arranged = _arrange([term for term in terms if not term & is_offset], variables)
-    columns = dot if isinstance(dot, tuple) else ()
-    text = parse(source).text
-    formula = Formula(response, arranged, walk.intercept, offsets, variables, text, source, columns)
-    return replace(formula, text=_write(formula)) if columns else formula
+    text, groups = parse(walk.source).text, tuple(walk.groups.values())
+    return Formula(response, arranged, walk.intercept, offsets, variables, text, walk.source, groups=groups)
+
+
+def _with_groups_settled(formula: Formula, absorbed: Node | None, old: Sequence[GroupTerm]) -> Formula:
+    """Effects after a `|` replace any that came with a `.`, and several `strata` are crossed.
+
+    Both take the place of the intercept, whose column stays so that factors keep their contrasts.
+    """
+    groups, source = list(formula.groups), formula.source
+    if absorbed is not None:
+        groups = [term for term in groups if term.kind != "absorbed"]
+        groups += absorbed_terms(source, absorbed, [term for term in old if term.kind == "absorbed"])
+        limits.check_limit(len(groups), limits.GROUPINGS, "The formula has", "terms of groups", "Use fewer.")
+    if sets := [node for term in groups if term.kind == "sets" for node in term.by]:
+        groups = [
+            *(term for term in groups if term.kind != "sets"),
+            GroupTerm("sets", tuple(dict.fromkeys(sets))),
+        ]
+    intercept = formula.intercept or any(term.kind != "random" for term in groups)
+    formula = replace(formula, groups=tuple(groups), intercept=intercept)
+    return replace(formula, variables=formula.variables | formula.slope_variables)
+
+
+def _expand(source: str, response: Node | None, dot: Formula | tuple[str, ...], matched: bool) -> Formula:
+    right, absorbed = sides(source)[1], None
+    if is_bar(right):
+        if right.labels != ("|",):
+            message = (
+                "Only one | can follow the terms. A random term goes in brackets, as in y ~ x + (x || g)."
+            )
+            raise fault(source, right.parts[-1].position, message)
+        right, absorbed = right.parts
+    formula = _from_walk(_Expansion(source, dot, matched), response, right)
+    if formula.groups or absorbed:
+        formula = _with_groups_settled(formula, absorbed, dot.groups if isinstance(dot, Formula) else ())
+    return replace(formula, text=_write(formula), dot=dot) if dot and isinstance(dot, tuple) else formula
 
 
 @functools.lru_cache(maxsize=256)
-def expand(source: str, dot: tuple[str, ...] = ()) -> Formula:
-    """The formula in which `.` stands for the given columns."""
-    return _expand(source, sides(source)[0], dot)
+def expand(source: str, dot: tuple[str, ...] = (), matched: bool = False) -> Formula:
+    """The formula in which `.` stands for the given columns. If it is `matched`, `strata()` names its sets."""
+    return _expand(source, sides(source)[0], dot, matched)
 
 
 @functools.lru_cache(maxsize=256)
@@ -260,13 +362,17 @@ def _has_dot(source: str) -> bool:
     return any(node.text == "." for node in sides(source)[1].walk())
 
 
-def read(source: str, columns: Iterable[str], reserved: Collection[str] = ()) -> Formula:
-    """The formula in which `.` stands for every column but the response's and the reserved ones."""
+def read(
+    source: str, columns: Iterable[str], reserved: Collection[str] = (), matched: bool = False
+) -> Formula:
+    """The formula in which `.` stands for every column but the response's, the groups' and the reserved ones."""
     response, _ = sides(source)
+    formula = expand(source, (), matched)
     if not _has_dot(source):
-        return expand(source)
-    taken = {*reserved, *(response.names() if response else ())}
-    return expand(source, tuple(name for name in columns if name not in taken))
+        return formula
+    nodes = [response, *(node for by in formula.groupings.values() for node in by)]
+    taken = {*reserved, *(name for node in nodes if node for name in node.names())}
+    return expand(source, tuple(name for name in columns if name not in taken), matched)
 
 
 @functools.lru_cache(maxsize=64)
@@ -282,7 +388,7 @@ def _updated(old: Formula, source: str) -> Formula:
         for position in sorted((node.position for node in response.walk() if node.text == "."), reverse=True):
             source = source[:position] + inner + source[position + 1 :]
         response = sides(source)[0]
-    return _expand(source, response, old)
+    return _expand(source, response, old, any(term.kind == "sets" for term in old.groups))
 
 
 def substitute(old: Formula, source: str) -> Formula:

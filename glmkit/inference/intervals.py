@@ -1,11 +1,12 @@
 """Confidence intervals for coefficients: by profile likelihood or by Wald's rule."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
 from glmkit.covariance.covariance import critical_value
-from glmkit.engine.profile import profile_bounds
 from glmkit.errors import NotAvailableError, check_choice, check_number
 from glmkit.fitting.record import Record
 from glmkit.report.progress import progress
@@ -21,11 +22,10 @@ def interval_bounds(record: Record, level: float = 0.95, method: str | None = No
     """The lower and the upper bound of every reported parameter."""
     check_number("level", level, 0, 1)
     check_choice("method", method, (None, "profile", "wald"))
-    # With an estimated dispersion this is t, whose square is the F cut-off of the profile.
     covariance = record.require("standard errors", "confint()").covariance
     reach = critical_value(level, covariance.df_of())
-    likelihood, solution = record.likelihood, record.solution
-    quadratic = (likelihood.constant_information and likelihood.canonical) or record.exact
+    solution = record.solution
+    quadratic = record.model.is_quadratic(record) or record.exact
     if method == "profile":
         record.require("a likelihood", "confint() by profile")
     if (method or default_method(record)) == "wald" or quadratic:
@@ -37,24 +37,23 @@ def interval_bounds(record: Record, level: float = 0.95, method: str | None = No
         raise NotAvailableError(
             "The fit did not converge, so it has no profile. Raise max_iter, or simplify the model."
         )
-    # Under a sandwich, each coefficient's design effect takes the place of the dispersion.
-    scale = (
-        record.errors**2 / np.vecdot(solution.root, solution.root) if covariance.robust else record.dispersion
-    )
-    rises = reach**2 * scale
+    rises = record.model.profile_rises(record, level)
     bounds, which = (
         np.full((len(solution.params), 2), np.nan),
         np.flatnonzero(solution.estimated & (rises > 0)),
     )
     if len(which):
         with progress("confint"):
-            bounds[which] = profile_bounds(record.problem, solution, which, rises[which])
+            bounds[which] = record.model.profile_bounds(record, which, rises[which])
     return np.asarray(bounds[record.shown])
 
 
-def confint(record: Record, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
-    bounds = interval_bounds(record, level, method)
+def bounds_frame(bounds: Array, names: Sequence[str], level: float) -> pd.DataFrame:
     tail = 50 * (1 - level)
     places = len(np.format_float_positional(tail, 3, fractional=False).partition(".")[2].rstrip("0"))
     shares = (f"{share:.{places}f}" for share in (tail, 100 - tail))
-    return pd.DataFrame(bounds, list(record.names), [f"{share} %" for share in shares])
+    return pd.DataFrame(bounds, list(names), [f"{share} %" for share in shares])
+
+
+def confint(record: Record, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
+    return bounds_frame(interval_bounds(record, level, method), record.names, level)

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from glmkit.fitting.model import Model
+from glmkit.models.absorbed.model import AbsorbedGlm, AbsorbedLm, AbsorbedTheta
+from glmkit.models.clogit.fit import ClogitFit
+from glmkit.models.clogit.model import Clogit
 from glmkit.models.elastic_net.fit import ElasticNetFit
 from glmkit.models.elastic_net.model import ElasticNetModel
 from glmkit.models.firth.model import Firth
@@ -12,8 +15,12 @@ from glmkit.models.gee.fit import GeeFit
 from glmkit.models.gee.model import Gee
 from glmkit.models.glm.fit import GlmFit
 from glmkit.models.glm.model import Glm
+from glmkit.models.glmer.fit import GlmerFit
+from glmkit.models.glmer.model import Glmer
 from glmkit.models.lm.fit import LmFit
 from glmkit.models.lm.model import Lm
+from glmkit.models.lmer.fit import LmerFit
+from glmkit.models.lmer.model import Lmer
 from glmkit.models.multinomial.fit import MultinomialFit
 from glmkit.models.multinomial.model import Multinomial
 from glmkit.models.negative_binomial.model import EstimatedTheta
@@ -23,9 +30,12 @@ from glmkit.results.fit import Fit
 
 # Each built-in model, with the class of its fits.
 BUILT_IN: dict[type[Model], type[Fit]] = {
-    **dict.fromkeys((Glm, Firth, EstimatedTheta), GlmFit),
-    Lm: LmFit,
+    **dict.fromkeys((Glm, Firth, EstimatedTheta, AbsorbedGlm, AbsorbedTheta), GlmFit),
+    **dict.fromkeys((Lm, AbsorbedLm), LmFit),
+    Clogit: ClogitFit,
     Gee: GeeFit,
+    Lmer: LmerFit,
+    Glmer: GlmerFit,
     Multinomial: MultinomialFit,
     Ordinal: OrdinalFit,
     ElasticNetModel: ElasticNetFit,

@@ -9,9 +9,9 @@ import pandas as pd
 
 from glmkit.report.numbers import format_number, format_padded, format_pvalues, round_to, zap_small
 
-Style = Literal["plain", "coefficients", "anova"]
+Style = Literal["plain", "coefficients", "wide coefficients", "anova"]
 
-DEFAULT_DIGITS = {"plain": 7, "coefficients": 4, "anova": 5}
+DEFAULT_DIGITS = {"plain": 7, "coefficients": 4, "wide coefficients": 4, "anova": 5}
 STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 
@@ -50,8 +50,11 @@ def formatted_grid(frame: pd.DataFrame, style: Style, digits: int | None, index:
     numbers = [_floats(column) for column in series]
     pvalues = numbers.pop() if headings and _P_VALUE.match(headings[-1]) else None
     test_digits = max(1, min(5, digits - 1))
-    if style == "coefficients":
-        missing, texts = "NA", _coefficients(numbers, digits, test_digits)
+    if style != "anova":
+        missing, texts = (
+            "NA",
+            _coefficients(numbers, 2 if style == "coefficients" else 3, digits, test_digits),
+        )
     else:
         missing, texts = "", _anova(headings, numbers, digits, test_digits)
     if pvalues is not None:
@@ -113,9 +116,9 @@ def _together(columns: list[list[float]], digits: int, decimals: int | None = No
     return [[next(remaining) for _ in column] for column in columns]
 
 
-def _coefficients(numbers: list[list[float]], digits: int, test_digits: int) -> list[list[str]]:
-    """Estimates and errors share the decimals that the smallest needs; the statistic has its own."""
-    estimates, statistics = numbers[:2], numbers[2:]
+def _coefficients(numbers: list[list[float]], shared: int, digits: int, test_digits: int) -> list[list[str]]:
+    """The first columns share the decimals that the smallest needs; the statistic has its own."""
+    estimates, statistics = numbers[:shared], numbers[shared:]
     smallest = min((abs(x) for column in estimates for x in column if x and math.isfinite(x)), default=1.0)
     decimals = max(1, digits - 1 - math.floor(math.log10(smallest)))
     texts = _together(estimates, digits, decimals)

@@ -82,6 +82,38 @@ def table_text(title: Sequence[str], grid: Grid, notes: Sequence[str]) -> str:
     return "\n".join([*title, *body, *legend, *map(_wrapped, notes)]).replace("ΔAIC", "dAIC")
 
 
+def left_aligned(columns: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of a table whose columns are all set to the left."""
+    return [
+        " ".join(row).rstrip()
+        for row in zip(*(_aligned(list(own), left=True) for own in columns), strict=True)
+    ]
+
+
+def _abbreviation(name: str, length: int) -> str:
+    letters = list(name)
+    for dropped in ("[aeiou]", "[a-z]", "."):
+        for place in range(len(letters) - 1, 0, -1):
+            starts_word = " " in (letters[place - 1], letters[place])
+            if (
+                len(letters) - letters.count(" ") > length
+                and not starts_word
+                and re.match(dropped, letters[place])
+            ):
+                del letters[place]
+    return "".join(letters).replace(" ", "") if len(letters) > length else "".join(letters)
+
+
+def abbreviations(names: Iterable[str], length: int) -> list[str]:
+    """Shorter names that stay distinct, as R's `abbreviate` makes them: from the end, vowels go first."""
+    whole = list(map(str, names))
+    short = [_abbreviation(name[:200], length) for name in whole]
+    while len(set(short)) < len(set(whole)) and (length := length + 1) <= 200:
+        pairs = zip(whole, short, strict=True)
+        short = [_abbreviation(name[:200], length) if short.count(own) > 1 else own for name, own in pairs]
+    return short
+
+
 def _wrapped(line: str) -> str:
     return line if len(line) <= LINE_WIDTH else wrapped(line, "  " * line.startswith("- "))
 

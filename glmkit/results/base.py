@@ -123,7 +123,7 @@ class FitBase(Printed):
     @property
     def linear_predictor(self) -> pd.Series | pd.DataFrame:
         """The linear predictor of each row used, with its offset."""
-        return predict.predict(self._record, type="link")
+        return self.predict(type="link")
 
     def predict(
         self,

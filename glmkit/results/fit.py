@@ -17,6 +17,11 @@ from glmkit.results.scoring import ScoringVerbs
 # Where to find what only some fits have.
 _ELSEWHERE = {
     "fits of gk.lm. glance() has this fit's pseudo-R²": ("rsquared", "rsquared_adj"),
+    "mixed models, as gk.lmer and gk.glmer fit them": (
+        *("variance_components", "random_effects", "plot_random_effects"),
+        *("icc", "singular", "ranova"),
+    ),
+    "fits of gk.lm and gk.glm with effects after a |. A mixed model's are its params": ("fixed_effects",),
     "fits of gk.gee": ("working_correlation",),
     "fits of gk.elastic_net, which have a penalty": (
         *("penalty", "l1_ratio", "penalty_min", "penalty_1se"),

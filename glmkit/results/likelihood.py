@@ -1,6 +1,5 @@
 """The numbers and verbs of every model that is fitted by its likelihood."""
 
-import math
 from typing import Any, Self
 
 import numpy as np
@@ -74,7 +73,7 @@ class LikelihoodVerbs(FitBase):
     @property
     def bic(self) -> float:
         """Schwarz's information criterion: the AIC with log n in the place of 2."""
-        return self._with_likelihood("bic").information_criterion(math.log(self.nobs))
+        return self._with_likelihood("bic").information_criterion(self._record.bic_cost)
 
     @property
     def dispersion(self) -> float:

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from glmkit.errors import FormulaError
 from glmkit.formula import terms
 from glmkit.formula.design import Design, conform
 from glmkit.formula.evaluate import Bindings, capture
@@ -33,6 +34,10 @@ def model_matrix(formula: str, data: Any) -> pd.DataFrame:
     """
     snapshot = Snapshot.of(data)
     parsed = terms.read(formula, snapshot.names)
+    if parsed.groups:
+        raise FormulaError(
+            f"model_matrix() gives the columns of fixed terms. Leave out {parsed.groups[0].text}."
+        )
     snapshot, bindings = capture(Request(parsed).nodes(), snapshot, Bindings())
     frame = build_frame(Request(parsed, bindings=bindings), snapshot, TransformState())
     summary = frame.summary()

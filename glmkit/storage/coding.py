@@ -35,12 +35,12 @@ _LONGEST_NAME = 2000
 _CONTRAST_CELLS = 4_000_000
 
 
-def _formula(call: schema.Call) -> Formula:
+def _formula(call: schema.Call, model: Model) -> Formula:
     if call.dot:  # each variable is then written out once for every term that holds it
         variables = [node.text for node in parse(call.formula).walk() if node.kind in ("name", "call")]
         longest = max(map(len, [*variables, *call.dot]))
         require(longest <= _LONGEST_NAME and all(call.dot), "the name of a variable is empty or too long")
-    return terms.expand(call.formula, tuple(call.dot))
+    return terms.expand(call.formula, tuple(call.dot), model.group_kind == "sets")
 
 
 def _role(argument: str, role: schema.Role) -> Node:
@@ -61,7 +61,9 @@ def _function(functions: Mapping[str, Any], name: str) -> Any:
 def read_recipe(call: schema.Call, model: Model, functions: Mapping[str, Any]) -> Recipe:
     roles: dict[str, Any] = {ROLES[argument]: _role(argument, role) for argument, role in call.roles.items()}
     basis = None if call.impute_from is None else tuple(map(parse, call.impute_from))
-    request = Request(_formula(call), impute_from=basis, impute=call.impute, missing=call.missing, **roles)
+    request = Request(
+        _formula(call, model), impute_from=basis, impute=call.impute, missing=call.missing, **roles
+    )
     # Every function must be passed in, so that not even update() looks for one that a file names.
     own = {name: _function(functions, name) for node in request.nodes() for name in mentions(node)[1]}
     constants = {name: read_constant(value, name) for name, value in call.constants.items()}

@@ -20,6 +20,9 @@ sets <- list(
   insurance = MASS::Insurance,
   housing = MASS::housing,
   ohio = geepack::ohio,
+  sleepstudy = lme4::sleepstudy,
+  cbpp = lme4::cbpp,
+  infert = datasets::infert,
   apistrat = apistrat[c("stype", "dnum", "api00", "sch.wide", "ell", "meals", "mobility", "enroll", "pw", "fpc")]
 )
 for (name in names(sets)) {

@@ -45,6 +45,10 @@ def difference_in_data(first: Record, second: Record) -> str | None:
     return None
 
 
+def _size(record: Record) -> int:
+    return record.solution.rank + record.model.group_parameters
+
+
 def _covariance_name(record: Record) -> str:
     return record.covariance.name.removesuffix(REPAIRED)
 
@@ -59,16 +63,16 @@ def anova_between(records: Sequence[Record], test: str | None) -> Table:
         subject = f"Models {number} and {number + 1} cannot be compared:"
         if reason := difference_in_data(first, second):
             raise GlmkitError(f"{subject} {reason}")
-        if first.model.kind != second.model.kind:
+        if first.model.kind_without_groups != second.model.kind_without_groups:
             raise GlmkitError(f"{subject} {first.model.kind} is not nested in {second.model.kind}. {remedy}")
         if (names := [_covariance_name(own) for own in (first, second)])[0] != names[1]:
             raise GlmkitError(f"{subject} their covariances are {' and '.join(names)}. Give both the same.")
-        pairs.append(pair := Joined(*sorted((first, second), key=lambda record: record.solution.rank)))
+        pairs.append(pair := Joined(*sorted((first, second), key=_size)))
         if not pair.nested:
             raise GlmkitError(
                 f"{subject} {pair.smaller.formula.text} is not nested in {pair.larger.formula.text}. {remedy}"
             )
-    tests = tests_for(max(records, key=lambda record: record.solution.rank), test)
+    tests = tests_for(max(records, key=_size), test)
     labels = [str(number + 1) for number in range(len(records))]
     models = (
         f"Model {label}: {code_lines(record.formula.text)}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmkit.arrays import Array
+from glmkit.engine.grouped.likelihood import GroupedLikelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.rank import analyse_rank
 from glmkit.engine.rows import Rows, Source
@@ -22,7 +23,7 @@ from glmkit.lazy import cached_property
 def _side_by_side(first: Record, second: Record) -> Source:
     """Both designs side by side on the second fit's outcome, then the difference of their offsets, if any."""
     intercept = first.layout.intercept or second.layout.intercept
-    one, two = first.source, second.source
+    one, two = first.trained("anova()").source, second.trained("anova()").source
     if not (isinstance(one, Rows) and isinstance(two, Rows)):
         if first.recipe.request.offsets != second.recipe.request.offsets:
             raise GlmkitError("On Dask, anova() compares only fits with the same offset.")
@@ -57,7 +58,7 @@ def _plainly_nested(smaller: Record, larger: Record) -> bool:
     fewer = set(smaller.layout.terms) <= set(larger.layout.terms)
     if not fewer or smaller.layout.intercept > larger.layout.intercept:
         return False
-    recoded = any(larger.layout.variables[name] != own for name, own in smaller.layout.variables.items())
+    recoded = any(larger.layout.variables.get(name) != own for name, own in smaller.layout.variables.items())
     if recoded or smaller.recipe.request.offsets != larger.recipe.request.offsets:
         return False
     if not (isinstance(one, Rows) and isinstance(two, Rows)):
@@ -87,9 +88,13 @@ class Joined:
     @property
     def nested(self) -> bool:
         """Whether the smaller model's columns, and any difference in offsets, lie in the span of the larger's."""
+        if not self.larger.model.nests_groups(self.larger, self.smaller):
+            return False
         if _plainly_nested(self.smaller, self.larger):
             return True
         own = self.larger.likelihood.columns(self.larger.solution.estimated).sum()
+        if isinstance(likelihood := self.problem.likelihood, GroupedLikelihood):
+            return bool(likelihood.rank(self.problem) == own)
         return bool(analyse_rank(self.problem).estimable.sum() == own)
 
     def constraints(self) -> tuple[Array, Array]:

@@ -23,6 +23,8 @@ def tests_for(record: Record, test: str | None = None) -> Tests:
     """The model's own way of testing, unless the covariance or the test asks for more."""
     check_choice("test", test, TESTS)
     own = record.model.tests or Tests
+    if other := own.instead(record, test):
+        return other
     return CovarianceTests(own(record), test) if record.recipe.robust or test == "Wald" else own(record, test)
 
 
@@ -257,9 +259,15 @@ class CovarianceTests(Tests):
     def between(
         self, records: Sequence[Record], pairs: Iterable[Joined], labels: list[str], title: list[str]
     ) -> Table:
+        if len({own.model.group_parameters for own in records}) > 1:
+            raise NotAvailableError(
+                "Wald's and Rao and Scott's tests compare fits with the same groups, and these differ in them. "
+                "Compare fits without a sandwich, and leave out test=."
+            )
         results = [self._joined(pair) for pair in pairs]
         columns = {name: after_gap(column) for name, column in self.columns(results).items()}
-        columns["Df"] *= np.sign(after_gap(np.diff([record.solution.rank for record in records])))
+        first = next(iter(columns))
+        columns[first] *= np.sign(after_gap(np.diff([record.solution.rank for record in records])))
         named = zip((f"model {label}" for label in labels[1:]), results, strict=True)
         return self._table(
             {"Res.Df": np.array([own.df_resid for own in records])} | columns, labels, title, named

@@ -18,7 +18,13 @@ from glmkit.formula.terms import Formula, Term
 
 def read_scope(formula: Formula, scope: Any) -> Formula:
     """The scope as a formula, in which `.` has become the model's own terms."""
-    return terms.substitute(formula, scope_text(scope))
+    found, own = terms.substitute(formula, scope_text(scope)), {term.key for term in formula.groups}
+    if other := next((term for term in found.groups if term.key not in own), None):
+        raise FormulaError(
+            f"A scope holds fixed terms, and the model lacks {other.text}. Add it with update(), "
+            "and compare the fits with gk.anova."
+        )
+    return found
 
 
 def scope_text(scope: Any) -> Any:

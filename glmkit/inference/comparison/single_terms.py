@@ -38,6 +38,10 @@ def drop1(record: Record, scope: Any = None, test: str | None = None, k: float |
     """Drop each term of the scope, or each that no other contains, by slicing its columns away."""
     parent, formula = Parent.of(record, "drop1()"), record.formula
     named = None if scope is None else scopes.read_scope(formula, scope)
+    if named is not None and named.groups and not named.terms:
+        raise FormulaError(
+            f"drop1() tests fixed terms. Test {named.groups[0].text} with update() and gk.anova."
+        )
     dropped = scopes.droppable(formula) if named is None else scopes.find_terms(formula, named)
     smaller = parent.stack(parent.without([term]) for term in dropped)
     group = parent, smaller, np.tile(parent.problem.free, (len(dropped), 1))

@@ -198,7 +198,7 @@ def _including(formula: Formula, other: Formula) -> Formula:
 
 def _scopes(formula: Formula, search: Search) -> tuple[Formula, Formula | None]:
     """The upper and the lower scope of a search from this formula."""
-    upper = formula if search.scope is None else _including(terms.substitute(formula, search.scope), formula)
+    upper = formula if search.scope is None else _including(scopes.read_scope(formula, search.scope), formula)
     return upper, None if search.lower is None else terms.substitute(formula, search.lower)
 
 

@@ -1,6 +1,5 @@
 """How a smaller model is tested within a larger one, and the columns that each table shows of it."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -41,6 +40,22 @@ def after_gap(values: Any) -> Array:
     return np.concatenate([[np.nan], values])
 
 
+def _warn_of_reference_levels(record: Record) -> None:
+    """A term's type III test depends on the contrasts of a factor that a higher term crosses it with."""
+    terms, variables, culprits = [set(term) for term in record.formula.terms], record.layout.variables, set()
+    for term in terms:
+        for name in (name for higher in terms if term < higher for name in higher - term):
+            variable = variables[name]
+            if variable.kind != "number" and not np.allclose(variable.coding(False).table().sum(1), 0):
+                culprits.add(name)
+    if culprits:
+        chosen = ", ".join(f"{name!r}: 'sum'" for name in sorted(culprits))
+        warn(
+            f"These type III tests depend on the reference levels of {listing(sorted(culprits))}. "
+            f"Use sum contrasts, fit.update(contrasts={{{chosen}}}), or type=2."
+        )
+
+
 class Tests:
     """Likelihood-ratio and score tests, as R's tables for a GLM show them. A model changes what differs for it."""
 
@@ -63,11 +78,23 @@ class Tests:
         self.record, self.fixed = record, record.likelihood.fixed_dispersion
         if test and test in self.refused:
             raise NotAvailableError(f"test={test!r} {self.refused[test]}")
+        if test == "Rao" and record.groups:
+            raise NotAvailableError("test='Rao' is not offered for a fit with groups. Use 'Chisq' or 'Wald'.")
         if test == "F" and self.fixed:
             warn(
                 f"test='F' is for an estimated dispersion, and the {record.family.name} family's is fixed. Use 'Chisq'."
             )
         self.test = {None: "Chisq" if self.fixed else "F", "LRT": "Chisq"}.get(test, test)
+
+    @property
+    def scale(self) -> float:
+        """What a change in deviance is divided by."""
+        return self.record.dispersion
+
+    @classmethod
+    def instead(cls, record: Record, test: str | None) -> "Tests | None":
+        """Tests of another class, where the model has its own for this `test`."""
+        return None
 
     def compare(self, parent: Parent, smaller: Array, larger: Array) -> NestedPairs:
         """Fit the models with these free parameters, row by row a smaller and a larger one."""
@@ -77,6 +104,12 @@ class Tests:
         """The same for type II and type III tests."""
         return self.compare(parent, smaller, larger)
 
+    def partial_pairs(self, parent: Parent, kind: int) -> NestedPairs:
+        """The type II or type III tests of all terms."""
+        if kind == 3:
+            _warn_of_reference_levels(self.record)
+        return self.compare_within(parent, *parent.partial_models(self.record.formula, marginality=kind == 2))
+
     def compare_candidates(self, parent: Parent, smaller: Array, larger: Array) -> NestedPairs:
         """The same for `drop1` and `add1`."""
         return self.compare(parent, smaller, larger)
@@ -85,15 +118,15 @@ class Tests:
         """What a parameter costs in an information criterion."""
         if isinstance(k, str):
             check_choice("k", k.lower(), ("aic", "bic"))
-            return math.log(self.record.nobs) if k.lower() == "bic" else 2.0
+            return self.record.bic_cost if k.lower() == "bic" else 2.0
         check_number("k", k, 0, closed=True)
         return float(k)
 
     def criterion(self, deviance: Any, rank: Any, cost: float) -> Array:
         """Each model's own AIC."""
-        return np.asarray(
-            -2 * self.record.model.loglik(self.record, deviance) + cost * (rank + (not self.fixed))
-        )
+        model = self.record.model
+        count = rank + model.group_parameters + (not self.record.likelihood.fixed_dispersion)
+        return np.asarray(-2 * model.loglik(self.record, deviance) + cost * count)
 
     def criteria(self, parent: Parent, free: Array, deviance: Any, rank: Any, cost: float) -> Array:
         """The criterion of the models with these free parameters, which have these deviances and ranks."""
@@ -104,11 +137,11 @@ class Tests:
         return []
 
     def residual_df(self, rank: Any) -> Any:
-        return self.record.nobs - rank + self.record.model.nuisance_count
+        return self.record.model.residual_df(self.record, rank) + self.record.model.nuisance_count
 
     def sequence(self, deviance: Array, rank: Array, score: Array) -> tuple[Columns, Columns, Columns]:
         """The columns of a sequence of models: of the changes, of the models, and of the tests."""
-        df, scale = np.diff(rank), self.record.dispersion
+        df, scale = np.diff(rank), self.scale
         change = np.where(df == 0, 0 * deviance[1:], -np.diff(deviance))
         tests = {}
         if self.test == "F":
@@ -134,7 +167,7 @@ class Tests:
     ) -> Table:
         """Type II or type III tests, as car shows them."""
         rao = self.test == "Rao"
-        statistic = (pairs.score if rao else pairs.change) / self.record.dispersion
+        statistic = (pairs.score if rao else pairs.change) / self.scale
         name = "Rao Chisq" if rao else "LR Chisq"
         columns = {name: np.where(pairs.df > 0, statistic, np.nan), "Df": pairs.df}
         if self.test != "none":
@@ -147,7 +180,7 @@ class Tests:
 
     def single_term_tests(self, pairs: NestedPairs) -> Columns:
         rao = self.test == "Rao"
-        statistic = (pairs.score if rao else pairs.change) / self.record.dispersion
+        statistic = (pairs.score if rao else pairs.change) / self.scale
         names = ("LRT", "Rao score") if self.fixed else ("scaled dev.", "scaled Rao sc.")
         return {names[rao]: statistic, "Pr(>Chi)": chi_squared(statistic, pairs.df)}
 
@@ -177,7 +210,10 @@ class Tests:
         solutions = [record.model.nested(record)[1] for record in records]
         deviance = np.array([solution.deviance if solution.converged else np.nan for solution in solutions])
         scores = np.array([pair.score() for pair in pairs] if self.test == "Rao" else [])
-        changes, models, tests = self.sequence(deviance, np.array([s.rank for s in solutions]), scores)
+        groups = np.array(
+            [own.model.group_parameters - self.record.model.group_parameters for own in records]
+        )
+        changes, models, tests = self.sequence(deviance, groups + [own.rank for own in solutions], scores)
         failed = [f"model {labels[i]}" for i in np.flatnonzero(np.isnan(deviance))]
         return self.table(models | changes | tests, labels, title, failed)
 

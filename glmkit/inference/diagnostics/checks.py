@@ -25,7 +25,7 @@ _INFLATION = 10
 _FEWEST_DF, _FEWEST_CLUSTERS = 4, 20
 
 
-def _from_caveats(
+def from_caveats(
     record: Record, name: str, category: type[GlmkitWarning], subjects: list[str]
 ) -> Finding | None:
     """The fit's own warnings, each of which ends with its remedy."""
@@ -38,7 +38,7 @@ def _from_caveats(
 def _separation(record: Record) -> Finding | None:
     diverging = (record.solution.estimated & ~record.finite)[record.shown]
     names = [name for name, own in zip(record.names, diverging, strict=True) if own]
-    return _from_caveats(record, "separation", SeparationWarning, names)
+    return from_caveats(record, "separation", SeparationWarning, names)
 
 
 def _aliasing(record: Record) -> Finding | None:
@@ -57,7 +57,7 @@ def _sandwich(record: Record) -> Finding | None:
     """Coefficients without an error, and errors that rest on too few units to be trusted."""
     covariance, names = record.covariance, np.array(record.names)
     if robust_caveats(record):
-        return _from_caveats(
+        return from_caveats(
             record, "sandwich", DataWarning, names[~covariance.supports()[record.shown]].tolist()
         )
     corrected = covariance.coefficient_df is not None
@@ -144,6 +144,12 @@ class Checks:
         """By how much the response varies more than the model allows, which would pass for other faults."""
         return 1.0
 
+    def convergence(self) -> Iterator[Check]:
+        yield "convergence", partial(from_caveats, self.record, "convergence", ConvergenceWarning, []), None
+
+    def aliasing(self) -> Finding | None:
+        return _aliasing(self.record)
+
     def of_counts(self) -> Iterator[Check]:
         yield "sparse cells", partial(sparse_cells, self.record), self.no_rows
         if has_events(self.record):
@@ -160,10 +166,10 @@ class Checks:
 
     def __iter__(self) -> Iterator[Check]:
         record, diverges = self.record, self.record.solution.divergence is not None
-        yield "convergence", partial(_from_caveats, record, "convergence", ConvergenceWarning, []), None
+        yield from self.convergence()
         if has_events(record) or diverges:
             yield "separation", partial(_separation, record), None if diverges else self.unconverged
-        yield "aliased columns", partial(_aliasing, record), None
+        yield "aliased columns", self.aliasing, None
         if record.recipe.robust:
             yield "sandwich", partial(_sandwich, record), self.unconverged
         yield from self.of_counts()

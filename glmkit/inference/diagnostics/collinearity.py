@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from glmkit.arrays import Array, quietly
+from glmkit.arrays import Array, quietly, upper_root
 from glmkit.engine.rank import invert
 from glmkit.errors import NotAvailableError, listing
 from glmkit.fitting.record import Record
@@ -25,13 +25,9 @@ def data_columns(record: Record, variables: Sequence[str]) -> frozenset[str]:
     return names.difference(constants) or names
 
 
-def _triangle(columns: Array) -> Array:
-    return np.asarray(np.linalg.qr(columns, mode="r"))
-
-
 def _inverse_root(columns: Array) -> Array:
     """F such that FFᵀ is the inverse of the columns' cross-products."""
-    triangle = _triangle(columns)
+    triangle = upper_root(columns)
     return np.asarray(scipy.linalg.solve_triangular(triangle, np.eye(len(triangle)), check_finite=False))
 
 
@@ -64,7 +60,7 @@ def log_inflation(record: Record, groups: Sequence[Array], base: Array) -> tuple
     root = _inverse_root(np.hstack(bases))
     for position, own in enumerate(np.split(root, np.cumsum(sizes)[:-1])):
         if len(own):
-            logs[position] = 2 * np.log(np.abs(_triangle(own.T).diagonal())).sum()
+            logs[position] = 2 * np.log(np.abs(upper_root(own.T).diagonal())).sum()
     return np.maximum(logs, 0), sizes
 
 

@@ -99,7 +99,7 @@ def sparse_cells(record: Record) -> Finding | None:
 def few_events(record: Record) -> Finding | None:
     """The rule of ten events for each slope."""
     tally, response = _tally_of(record), record.response
-    slopes = (record.df_null - record.df_resid) / record.likelihood.predictors
+    slopes = (record.solution.rank - record.null_parameters.sum()) / record.likelihood.predictors
     totals = record.source.over_partitions(lambda r: tally(r.outcome, np.zeros(r.size, np.intp), 1))[:, 0]
     if response.kind == "ordered":
         events, what = totals.sum() - totals.max(), "observations outside the commonest class"

@@ -8,9 +8,13 @@ import scipy
 
 from glmkit.arrays import Array, quantiles
 from glmkit.engine.rows import SMALL_ROWS, Block, Rows
-from glmkit.errors import listing
+from glmkit.errors import listing, silenced
+from glmkit.fitting.estimate import estimate
 from glmkit.fitting.record import Record
 from glmkit.formula.blocks import DesignBlock, QuadraticForm
+from glmkit.formula.design import Design
+from glmkit.formula.layout import CodedTerm, Layout, Variable
+from glmkit.inference.comparison.hypotheses import wald
 from glmkit.inference.diagnostics.collinearity import data_columns
 from glmkit.inference.diagnostics.findings import LEVEL, Finding, p_text
 
@@ -49,13 +53,18 @@ class _Bends:
 
     ends: dict[str, Array]
 
-    def widened(self, rows: Rows, block: Block) -> Block:
-        added = np.empty((len(self.ends), 2, len(block.outcome.y)))
+    def columns(self, rows: Rows, span: slice) -> Array:
+        """As (variables, 2, rows)."""
+        added = np.empty((len(self.ends), 2, span.stop - span.start))
         for pair, (name, (low, high)) in zip(added, self.ends.items(), strict=True):
-            values = rows.design.arrays[name][0, block.rows]
+            values = rows.design.arrays[name][0, span]
             unit = ((values - (low + high) / 2) * (2 / (high - low))).clip(-1, 1)
             pair[0] = unit * unit
             pair[1] = pair[0] * unit
+        return added
+
+    def widened(self, rows: Rows, block: Block) -> Block:
+        added = self.columns(rows, block.rows)
         return replace(block, x=_WidenedBlock(block.x, added.reshape(2 * len(added), -1)))
 
 
@@ -151,6 +160,36 @@ def curvature(record: Record, inflation: float) -> Finding | None:
         found |= _bent(
             record, _Bends(dict(ranges[start : start + _PER_PASS])), scale, 2.5 * LEVEL / len(ranges)
         )
+    return _finding(found)
+
+
+def curvature_by_refit(record: Record) -> Finding | None:
+    """Wald's tests in one fit with all the bends, for a model whose groups rule out the score test."""
+    training, bends = record.trained("check()"), _Bends(_ranges(record, straight_terms(record)))
+    rows, layout = training.in_memory("check()")[1], record.layout
+    added = {
+        f"bend of {name}": own
+        for name, own in zip(bends.ends, bends.columns(rows, slice(0, rows.size)), strict=True)
+    }
+    if not added:
+        return None
+    variables = layout.variables | {name: Variable(name, "number", ("2", "3")) for name in added}
+    wide = Layout(
+        variables, (*layout.terms, *(CodedTerm((name,), (False,)) for name in added)), layout.intercept
+    )
+    rows = replace(rows, design=Design(wide, {**rows.design.arrays, **added}, rows.size))
+    with silenced():
+        recipe, coding = replace(record.recipe, start=None), replace(record.coding, layout=wide)
+        fit = estimate(recipe, coding, record.counts, replace(training, source=rows, complete=None))
+    found, unit = {}, np.eye(wide.width)
+    for position, name in enumerate(bends.ends, len(layout.terms)):
+        constraints = unit[fit.term_parameters(position) & fit.solution.estimated]
+        if (pvalue := wald(fit, constraints, constraints @ fit.solution.params).pvalue) < LEVEL / len(added):
+            found[name] = pvalue
+    return _finding(found)
+
+
+def _finding(found: dict[str, float]) -> Finding | None:
     if not found:
         return None
     names = sorted(found, key=found.__getitem__)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import DataError, GlmkitError, check_choice, listing
+from glmkit.errors import DataError, GlmkitError, listing
 from glmkit.fitting import predict
 from glmkit.fitting.record import Record
 from glmkit.formula.snapshot import as_frame
@@ -26,6 +26,8 @@ class RowMeasures(NamedTuple):
     # The residual that broom gives for this model, and whether the errors are taken to be normal.
     usual: Array
     normal: bool
+    # The count of coefficients in Cook's distance, if it is not the fit's rank.
+    rank: int | None = None
 
 
 def row_measures(record: Record, verb: str) -> RowMeasures:
@@ -78,12 +80,10 @@ def _diagnostics(record: Record) -> dict[str, Array]:
 @quietly
 def augment(record: Record, data: Any = None, offset: Any = None, unseen: str = "raise") -> pd.DataFrame:
     """The rows used, or new rows, followed by broom's dotted columns."""
-    check_choice("unseen", unseen, ("raise", "nan"))
+    predict.check_unseen(record, unseen)
     if data is not None:
         table = as_frame(data)
-        added = _predictions(
-            record, predict.encode_new(record.recipe, record.coding, table, offset=offset, unseen=unseen)
-        )
+        added = _predictions(record, predict.new_rows(record, table, offset=offset, unseen=unseen))
     elif offset is not None:
         raise GlmkitError("offset= goes with new data. Pass data= too.")
     else:

@@ -39,7 +39,9 @@ def plot_diagnostics(record: Record, labelled: int) -> "Figure":
         np.ones(rows.size) * rows.outcome.counts,
         lambda position: index[[position]].tolist()[0],
     )
-    return diagnostic_panels(residuals, record.solution.rank, measures.normal, _title(record), labelled)
+    return diagnostic_panels(
+        residuals, measures.rank or record.solution.rank, measures.normal, _title(record), labelled
+    )
 
 
 def _chosen(record: Record, terms: str | Sequence[str] | None) -> Array:

@@ -20,7 +20,7 @@ from glmkit.inference.effects.population import Choices, Columns, Part, Populati
 from glmkit.inference.effects.slopes import slope
 from glmkit.lazy import cached_property
 
-_ZERO = 1e-7
+_ZERO, _STEP = 1e-7, 1e-3
 # Beyond this many open directions, a row's position is told by this many random combinations of them.
 _KEY_SIZE = 8
 
@@ -39,6 +39,7 @@ class Averager:
 
     def __init__(self, population: Population) -> None:
         self.population, self.record = population, population.record
+        self.groups = population.averaging(balanced=False)
         likelihood, divergence = self.record.likelihood, self.record.solution.divergence
         self.predictors, self.separated = likelihood.predictors, divergence is not None
         self.beta = likelihood.split(self.record.solution.params)[0]
@@ -93,7 +94,25 @@ class Piece:
 
     @cached_property
     def prediction(self) -> Prediction:
-        return Prediction(self.averager.record, self.observed[: self.averager.predictors])
+        return self.predicted(self.observed, {})
+
+    def predicted(self, eta: Array, changed: Mapping[str, Array]) -> Prediction:
+        """The prediction at these linear predictors, with some variables replaced."""
+        averager, eta = self.averager, eta[: self.averager.predictors]
+        if averager.groups is not None:
+            eta = np.vstack([eta, averager.groups.predictor(self.arrays | dict(changed), self.block.rows)])
+        return Prediction(averager.record, eta, averager.groups)
+
+    def by_others(self, jacobian: Array, changed: Mapping[str, Array]) -> Array:
+        """The summed derivatives in the parameters that are no coefficients: the extras, or the groups' own."""
+        if (groups := self.averager.groups) is None:
+            return np.asarray(jacobian[:, self.averager.predictors :].sum(-1))
+        return groups.transposed(self.arrays | dict(changed), self.block.rows, jacobian[0, -1])[None]
+
+    @cached_property
+    def arrays(self) -> dict[str, Array]:
+        design = self.averager.population.rows.design
+        return {name: design.arrays[name][..., self.block.rows] for name in design.layout.variables}
 
     def linear(self, beta: Array) -> Array:
         eta = self.block.x.times(beta)
@@ -103,9 +122,8 @@ class Piece:
 
     def design(self, part: Part, changed: Mapping[str, Array]) -> DesignBlock:
         """Some terms on these rows, with some of their variables replaced."""
-        arrays, size = self.averager.population.rows.design.arrays, self.columns.size
-        own = {name: arrays[name][..., self.block.rows] for name in part.layout.variables}
-        return part.design(own | dict(changed), size).block(slice(0, size))
+        size = self.columns.size
+        return part.design(self.arrays | dict(changed), size).block(slice(0, size))
 
     def counted(self, values: Array) -> Array:
         return weighted(values, self.counts)
@@ -118,10 +136,10 @@ Task = Callable[[Piece], Averages]
 
 
 def _summed(
-    value: Array, by_column: Array, by_threshold: Array, estimability: Estimability
+    value: Array, by_column: Array, by_others: Array, estimability: Estimability
 ) -> tuple[Array, Array, Array]:
     """One setting's entries in `Averages`."""
-    gradient = np.hstack([by_column.reshape(len(value), -1), by_threshold])
+    gradient = np.hstack([by_column.reshape(len(value), -1), by_others])
     return value, gradient, np.full(len(value), estimability)
 
 
@@ -180,7 +198,7 @@ class Change:
         if varying is not None:
             eta += varying.times(beta[:, self.varying.places])
 
-        prediction = Prediction(averager.record, eta[:predictors])
+        prediction = piece.predicted(eta, arrays)
         jacobian = piece.counted(prediction.jacobian)
         totals, by_column = jacobian.sum(-1), piece.block.x.transposed(jacobian[:, :predictors])
         by_column[..., self.constant.places] = totals[:, :predictors, None] * self.constants[setting]
@@ -188,7 +206,9 @@ class Change:
             by_column[..., self.varying.places] = varying.transposed(jacobian[:, :predictors])
         estimability = averager.estimability(eta, piece.observed) if averager.separated else Estimability.FULL
         estimability = Estimability.UNDEFINED if undefined else estimability
-        return _summed(piece.total(prediction.mean), by_column, totals[:, predictors:], estimability)
+        return _summed(
+            piece.total(prediction.mean), by_column, piece.by_others(jacobian, arrays), estimability
+        )
 
 
 class Slope:
@@ -218,12 +238,20 @@ class Slope:
         for node in self.offsets:
             change[:predictors] += slope(columns, node, self.name, self.spread)
 
-        rate, second = piece.prediction.along(change[:predictors])
-        second, jacobian = piece.counted(second), piece.counted(piece.prediction.jacobian[:, :predictors])
+        moving, step = change[:predictors], _STEP * self.spread
+        if averager.groups is not None:  # the groups' predictor moves too if the column is a random slope
+            ends = [{name: piece.arrays[name] + h * rates[name] for name in rates} for h in (step, -step)]
+            above, below = (averager.groups.predictor(piece.arrays | own, piece.block.rows) for own in ends)
+            moving = np.vstack([moving, (above - below) / (2 * step)])
+        rate, second = piece.prediction.along(moving)
+        second, whole = piece.counted(second), piece.counted(piece.prediction.jacobian)
+        jacobian, by_others = whole[:, :predictors], piece.by_others(second, {})
+        if averager.groups is not None:
+            by_others += (piece.by_others(whole, ends[0]) - piece.by_others(whole, ends[1])) / (2 * step)
         by_column = piece.block.x.transposed(second[:, :predictors])
         for places, design in designs:
             by_column[..., places] += design.transposed(jacobian)
         diverges = averager.separated and (np.abs(change[predictors:]) * self.spread > _ZERO).any()
         estimability = Estimability.DIVERGES if diverges else Estimability.FULL
-        sums = _summed(piece.total(rate), by_column, second[:, predictors:].sum(-1), estimability)
+        sums = _summed(piece.total(rate), by_column, by_others, estimability)
         return Averages(*(entry[None] for entry in sums))

@@ -12,6 +12,7 @@ from glmkit.arrays import Array
 from glmkit.covariance.covariance import NEGLIGIBLE
 from glmkit.errors import ConvergenceWarning
 from glmkit.fitting.estimate import caveats
+from glmkit.fitting.group_effects import GroupAveraging
 from glmkit.fitting.record import Record
 from glmkit.fitting.robust import basis_notes
 from glmkit.lazy import cached_property
@@ -55,18 +56,25 @@ class Averages:
         worst = np.maximum(self.estimability, other.estimability)
         return Averages(self.value + other.value, self.gradient + other.gradient, worst)
 
-    def errors(self, record: Record) -> tuple[Array, Array, Array, Array]:
+    def errors(
+        self, record: Record, groups: GroupAveraging | None = None
+    ) -> tuple[Array, Array, Array, Array]:
         """The estimates and their errors, which are NaN if not determined; their df; and their estimability."""
-        shift, allowed = aliased_share(record, self.gradient)
+        gradient, variance = self.gradient, np.zeros(self.value.shape)
+        if groups is not None:
+            gradient, variance = groups.reduced(*np.split(gradient, [len(record.solution.params)], axis=-1))
+        shift, allowed = aliased_share(record, gradient)
         aliased = np.linalg.norm(shift, axis=-1) > allowed
         status = np.maximum(self.estimability, Estimability.ALIASED * aliased)
         status[~np.isfinite(self.value) & (status <= Estimability.LIMIT)] = Estimability.UNDEFINED
-        errors = np.where(status, np.nan, record.covariance.errors(self.gradient, NEGLIGIBLE))
-        values = np.where(status > Estimability.LIMIT, np.nan, self.value)
-        status[(status == 0) & ~record.covariance.supports(self.gradient, NEGLIGIBLE)] = (
-            Estimability.UNREPLICATED
+        errors = record.covariance.errors(gradient, NEGLIGIBLE)
+        errors = errors if groups is None else np.sqrt(errors**2 + variance)
+        errors, values = (
+            np.where(status, np.nan, errors),
+            np.where(status > Estimability.LIMIT, np.nan, self.value),
         )
-        return values, errors, record.covariance.df_of(self.gradient), status
+        status[(status == 0) & ~record.covariance.supports(gradient, NEGLIGIBLE)] = Estimability.UNREPLICATED
+        return values, errors, record.covariance.df_of(gradient), status
 
 
 def _share(gradient: Array, vectors: Array, units: Array) -> tuple[Array, Array]:
@@ -95,11 +103,11 @@ def diverging_share(record: Record, gradient: Array) -> tuple[Array, Array]:
 class Prediction:
     """The means at some linear predictors (predictors, rows), with their derivatives.
 
-    Derivatives are (outputs, predictors + extras, rows).
+    Derivatives are (outputs, predictors + extras, rows). With `groups`, their predictor comes last.
     """
 
-    def __init__(self, record: Record, eta: Array) -> None:
-        self.model, self.eta = record.model, eta
+    def __init__(self, record: Record, eta: Array, groups: GroupAveraging | None = None) -> None:
+        self.model, self.eta = groups or record.model, eta
         self.extras = record.likelihood.split(record.solution.params)[1]
 
     @cached_property

@@ -62,20 +62,23 @@ def marginal_effects(record: Record, variables: Any, scale: str) -> Table:
     tasks, contrasts = zip(*(_plan(population, name, ratio) for name in names), strict=True)
     # A slope's tiny step past a spline's last knot is no extrapolation.
     with progress("Marginal effects"), nullcontext() if ratio else silenced(DataWarning):
-        averages = Averager(population).run(tasks)
+        averages = (averager := Averager(population)).run(tasks)
 
     keys: list[pd.DataFrame] = []
     results = []
     for name, task, labels, average in zip(names, tasks, contrasts, averages, strict=True):
         effects = average if isinstance(task, Slope) else _against_first(average, ratio)
-        results.append([numbers.T.ravel() for numbers in effects.errors(record)])
+        results.append([numbers.T.ravel() for numbers in effects.errors(record, averager.groups)])
         outputs = effects.value.shape[1]
         classes, rows = delta.class_labels(record, len(labels)).items(), labels * outputs
         keys.append(delta.estimate_frame([("variable", [name] * len(rows)), *classes, ("contrast", rows)]))
     estimate, error, df, estimability = map(np.concatenate, zip(*results, strict=True))
     numbers = pd.DataFrame({"estimate": estimate, "std_error": error, **_tests(estimate, error, df, ratio)})
 
-    notes = [f"Averaged over {population.description()}."]
+    notes = [
+        f"Averaged over {population.description()}.",
+        *(record.groups.notes(False) if record.groups else ()),
+    ]
     if ratio:
         notes.append("Tests are of a ratio of 1. They and the intervals are taken on the log scale.")
     slopes = [(task, own) for task, own in zip(tasks, averages, strict=True) if isinstance(task, Slope)]

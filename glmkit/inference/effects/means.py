@@ -78,9 +78,9 @@ def _grid(population: Population, name: str, as_lines: bool) -> Choices:
     return population.at_numbers(name, np.linspace(values.min(), values.max(), GRID_POINTS))
 
 
-def _observed(population: Population, chosen: dict[str, Choices], count: int) -> Averages:
+def _observed(averager: Averager, chosen: dict[str, Choices], count: int) -> Averages:
     with progress("Marginal means"):
-        (means,) = Averager(population).run([Change.to(population, chosen)])
+        (means,) = averager.run([Change.to(averager.population, chosen)])
     value, gradient, estimability = (
         numbers.reshape(count, -1, *numbers.shape[1:])
         for numbers in (means.value, means.gradient, means.estimability)
@@ -144,16 +144,19 @@ def marginal_means(record: Record, by: Any, at: Any, averaged_over: str) -> Marg
         )
 
     if averaged_over == "observed":
-        means = _observed(population, chosen | fixed, math.prod(shape))
+        averager = Averager(population)
+        means, groups = _observed(averager, chosen | fixed, math.prod(shape)), averager.groups
         notes = [f"Averaged over {population.description()}."]
         if fixed:
             notes.append(f"Held fixed: {', '.join(setting(*item) for item in fixed.items())}.")
     else:
+        groups = population.averaging(balanced=True)
         grid = BalancedGrid(population, names, chosen | fixed)
         means, notes = _balanced(record, grid), grid.notes()
         if record.family.link.name != "identity":
             notes.append("Averaged on the link scale, and then transformed back.")
-    estimate, error, df, estimability = (numbers.T for numbers in means.errors(record))
+    notes += record.groups.notes(averaged_over == "balanced") if record.groups else []
+    estimate, error, df, estimability = (numbers.T for numbers in means.errors(record, groups))
     low, high = _interval(record.model.interval_family, estimate, error, df)
 
     # The first column varies slowest in avg_predictions, and fastest in emmeans.

@@ -9,6 +9,7 @@ import pandas as pd
 
 from glmkit.arrays import Array
 from glmkit.errors import DataError, GlmkitError, listing, suggestion
+from glmkit.fitting.group_effects import GroupAveraging
 from glmkit.fitting.record import Record
 from glmkit.fitting.weights import observation_weights
 from glmkit.formula import impute
@@ -107,7 +108,7 @@ class Population:
     """The rows that a model was fitted to, as the data's own columns after imputation."""
 
     def __init__(self, record: Record, verb: str) -> None:
-        self.record = record
+        self.record, self.verb = record, verb
         self.frame, self.rows = record.require("standard errors", verb).rows(verb)
         request, data = record.recipe.request, self.frame.data
         self.variables = record.formula.predictors
@@ -133,6 +134,10 @@ class Population:
         values = {name: filled[name] if name in imputed else data[name] for name in self.names}
         whole = Columns(record, len(data), values, {name: data[name] for name in imputed})
         return whole if rows is None else whole.take(rows)
+
+    def averaging(self, balanced: bool) -> GroupAveraging | None:
+        """How the fit's groups enter an average, if they do."""
+        return self.record.groups.averaging(self.verb, balanced) if self.record.groups else None
 
     def using(self, names: Iterable[str]) -> list[str]:
         """The model's variables that are computed from any of these columns."""

@@ -16,6 +16,7 @@ from glmkit.formula.frame import describe_gaps, lost_to
 from glmkit.formula.impute import state_key
 from glmkit.inference.comparison.tests import EXACT
 from glmkit.inference.intervals import interval_bounds
+from glmkit.report.cells import Style
 from glmkit.report.numbers import format_number, format_padded
 from glmkit.report.table import Report, Table, named_values
 from glmkit.report.text import code_lines, missingness_lines, wrapped
@@ -73,7 +74,8 @@ def _polynomial_note(record: Record) -> list[str]:
 class Printout:
     """The sections of what a fit prints, as R prints a GLM. A model changes those that differ for it."""
 
-    iteration_name, error_name = "Newton", "Std. Error"
+    iteration_name, error_name, coefficients_name = "Newton", "Std. Error", "Coefficients"
+    table_style: Style = "coefficients"
     # The heading of the likelihood's extra parameters.
     extras_name = "Other parameters"
 
@@ -87,15 +89,18 @@ class Printout:
         """The arguments to show after the formula, given those that name a value for each row."""
         return roles
 
-    def call(self) -> str:
-        """The call as R would show it."""
+    def roles(self) -> dict[str, str]:
+        """The arguments that name a value for each row."""
         nodes = {argument: getattr(self.record.recipe.request, role) for argument, role in ROLES.items()}
-        roles = {
+        return {
             name: "<values>" if node.text == f"({name})" else node.text
             for name, node in nodes.items()
             if node
         }
-        arguments = {"formula": self.record.formula.text} | self.arguments(roles)
+
+    def call(self) -> str:
+        """The call as R would show it."""
+        arguments = {"formula": self.record.formula.text} | self.arguments(self.roles())
         listed = ", ".join(f"{name} = {value}" for name, value in arguments.items())
         return f"{self.record.model.name}({listed})"
 
@@ -114,6 +119,17 @@ class Printout:
             return "No design-based AIC, since an estimate rests on one row or cluster."
         finite = math.isfinite(self.record.information_criterion(2))
         return None if finite else "No AIC, since this fit has no finite likelihood."
+
+    def comparable_criterion(self, k: float) -> float:
+        """The information criterion that a table of several models shows."""
+        return self.record.information_criterion(k)
+
+    def criterion_note(self) -> str:
+        return "AIC and BIC are design-based." * self.record.recipe.robust
+
+    def group_notes(self) -> list[str]:
+        """What the fit's groups are, and what became of them."""
+        return []
 
     def response_notes(self) -> list[str]:
         """What the model's predictions are about."""
@@ -139,6 +155,7 @@ class Printout:
             )
         if counts.filled:
             lines.append("Imputed: " + ", ".join(_imputed(record, *item) for item in counts.filled.items()))
+        lines += [] if of_method else self.group_notes()
         lines += _polynomial_note(record)
         lines += basis_notes(record)
         lines += self.method_notes() if of_method else []
@@ -197,24 +214,31 @@ class Printout:
         aic = f"{self.aic_name}: {format_number(record.information_criterion(2), 5)}"
         return [*self.before_deviances(), *lines, *self.dropped, aic, "", *self.after_deviances()]
 
+    def header(self) -> list[str | Table]:
+        """What the summary shows above the coefficients."""
+        return ["Call:", code_lines(self.call()), "", *self.residuals()]
+
+    def coefficients(self) -> pd.DataFrame:
+        record = self.record
+        columns = {"Estimate": record.estimates, self.error_name: record.errors} | self.test_columns()
+        numbers = np.column_stack(list(columns.values()))[record.shown]
+        return pd.DataFrame(numbers, list(record.names), list(columns))
+
     @quietly
     def summary(self) -> Report:
-        record, slopes = self.record, self.slope_count
-        columns = {"Estimate": record.estimates, self.error_name: record.errors} | self.test_columns()
-        frame = pd.DataFrame(
-            np.column_stack(list(columns.values()))[record.shown], list(record.names), list(columns)
+        frame, slopes, parts = self.coefficients(), self.slope_count, self.header()
+        aliased = len(frame) - self.record.solution.rank
+        heading = f"{self.coefficients_name}:" + f" ({aliased} not defined because of singularities)" * (
+            aliased > 0
         )
-        aliased = len(frame) - record.solution.rank
-        parts: list[str | Table] = ["Call:", code_lines(self.call()), "", *self.residuals()]
-        heading = "Coefficients:" + f" ({aliased} not defined because of singularities)" * (aliased > 0)
         parts += (
-            [heading, Table(frame.iloc[:slopes], style="coefficients")] if slopes else ["No Coefficients"]
+            [heading, Table(frame.iloc[:slopes], style=self.table_style)] if slopes else ["No Coefficients"]
         )
         if slopes < len(frame):  # that such a parameter is 0 is no hypothesis of interest
             parts += ["", f"{self.extras_name}:", Table(frame.iloc[slopes:, :3], style="coefficients")]
-        parts += ["", *self.footer()]
+        parts += ["", *footer] if (footer := self.footer()) else []
         notes = self.notes()
-        return Report([*parts, *([""] if notes else []), *notes], Table(frame, style="coefficients"))
+        return Report([*parts, *([""] if notes else []), *notes], Table(frame, style=self.table_style))
 
     def estimate_lines(self) -> list[str]:
         names, estimates = self.record.names, self.record.estimates[self.record.shown]
@@ -255,7 +279,7 @@ class Printout:
             "df_null": record.df_null,
             "log_lik": record.llf,
             "aic": record.information_criterion(2),
-            "bic": record.information_criterion(math.log(record.nobs)),
+            "bic": record.information_criterion(record.bic_cost),
             "deviance": record.deviance,
             "df_residual": record.df_resid,
             "nobs": record.nobs,

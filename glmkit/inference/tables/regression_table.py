@@ -138,7 +138,7 @@ def _criteria(records: Mapping[str, Record]) -> tuple[Array, list[str]]:
     for number, (name, record) in enumerate(records.items()):
         values[0, number] = record.nobs
         if name in rated:
-            values[1:3, number] = [record.information_criterion(k) for k in (2, math.log(record.nobs))]
+            values[1:3, number] = [printout_of(record).comparable_criterion(k) for k in (2, record.bic_cost)]
     if len(rated) < 2:
         return values, []
     if reason := _incomparable(rated):
@@ -158,8 +158,7 @@ def _remarks(record: Record, exponentiate: bool, intervals: str) -> list[str]:
         f"{printout.description()} model of {record.response.name}; {scale} with {intervals}{covariance}."
     ]
     remarks += [" ".join(note.split()) for note in printout.notes(of_method=False)]
-    based = "AIC and BIC are design-based." * record.recipe.robust
-    return [*remarks, *filter(None, [printout.without_aic() or based])]
+    return [*remarks, *filter(None, [printout.without_aic() or printout.criterion_note()])]
 
 
 def _footnotes(remarks: Mapping[str, list[str]]) -> list[str]:

@@ -10,15 +10,14 @@ from glmkit.engine.rank import invert
 from glmkit.engine.rows import Outcome, Rows
 from glmkit.engine.solve import Controls, Solution
 from glmkit.errors import DataError
-from glmkit.families import Family, Gaussian
+from glmkit.families import Family
 from glmkit.formula import limits
-from glmkit.formula.design import Design
 from glmkit.formula.frame import Frame
 from glmkit.formula.groups import Groups
-from glmkit.formula.layout import CodedTerm, Layout, Variable
 from glmkit.formula.values import label
 from glmkit.models.gee.correlation import STRUCTURES, Independence
 from glmkit.models.glm.likelihood import GlmLikelihood
+from glmkit.models.glm.working import working_model
 
 _MOST_CELLS = 250_000_000
 # Steps that multiply the scale by this much lead to no solution.
@@ -155,15 +154,6 @@ class Equations:
         return solution, last
 
     def working_fit(self, last: Step) -> tuple[Problem, Solution]:
-        """The linear model of the whitened rows, whose information is the identity and whose estimates are 0."""
+        """The linear model of the whitened rows."""
         white = self.structure.whiten(last.rows, last.alpha)
-        width, size = len(white) - 1, white.shape[1]
-        variable = Variable("x", "number", suffixes=tuple(map(str, range(width))))
-        layout = (
-            Layout({"x": variable}, (CodedTerm(("x",), (False,)),), False) if width else Layout({}, (), False)
-        )
-        rows = Rows(Design(layout, {"x": white[:-1]}, size), Outcome(white[-1]), self.grouping)
-        zeros, free = np.zeros(width), np.ones(width, dtype=bool)
-        return Problem(rows, GlmLikelihood(Gaussian()), free), Solution(
-            zeros, free, np.eye(width), zeros, 0.0, 0, True
-        )
+        return working_model(white[:-1], Outcome(white[-1]), self.grouping)

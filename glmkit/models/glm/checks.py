@@ -22,8 +22,10 @@ from glmkit.report.numbers import format_number
 from glmkit.report.text import counted
 
 # On enough rows any departure is significant, so a finding must also be large enough to matter.
-_DISPERSION = 1.2
+DISPERSION = 1.2
 _ZERO_EXCESS = 1.1
+# A dummy for each of at least so many groups, with fewer observations than this in each, biases a logistic fit.
+_FEWEST_GROUPS, _SMALL_GROUP = 10, 15
 
 
 class CountSums(NamedTuple):
@@ -91,7 +93,7 @@ def count_sums(record: Record) -> CountSums | None:
 
 def dispersion_ratio(record: Record, sums: CountSums | None) -> float:
     """Pearson's χ² over its degrees of freedom, or 1 where that means nothing."""
-    spare = 0 if sums is None else sums.observations - record.solution.rank
+    spare = 0 if sums is None else sums.observations - record.solution.rank - record.model.group_parameters
     return sums.pearson / spare if sums is not None and spare > 0 else 1.0
 
 
@@ -100,7 +102,7 @@ def over_dispersion(record: Record, sums: CountSums) -> Finding | None:
     # A χ² with the statistic's own first three moments: the normal's tail is far too short.
     df = 8 * sums.excess_variance**3 / sums.excess_skew**2
     pvalue = scipy.special.chdtrc(df, max(df + sums.excess * math.sqrt(2 * df / sums.excess_variance), 0))
-    if not (ratio > _DISPERSION and pvalue < LEVEL):
+    if not (ratio > DISPERSION and pvalue < LEVEL):
         return None
     binomial, name = isinstance(record.family, Binomial), record.response.name
     families = "'quasibinomial'" if binomial else "'negative_binomial' or 'quasipoisson'"
@@ -133,7 +135,7 @@ def excess_zeros(record: Record, sums: CountSums) -> Finding | None:
 
 
 def _influential_rows(record: Record, inflation: float) -> Finding | None:
-    rank = record.solution.rank
+    rank = record.solution.rank + record.model.group_parameters
     if not (rank and record.deviance > 1e-20 * record.null_deviance):
         return None
     measures, recipe = row_measures(record, "check()"), record.recipe
@@ -163,7 +165,41 @@ def _influential_rows(record: Record, inflation: float) -> Finding | None:
     )
 
 
+def _small_groups(record: Record, counts: dict[str, int]) -> Finding | None:
+    """A coefficient for each small group inflates the others, to double in pairs, however many groups there are."""
+    sizes = {name: record.ungrouped[0] / count for name, count in counts.items() if count >= _FEWEST_GROUPS}
+    if not (small := {name: size for name, size in sizes.items() if size < _SMALL_GROUP}):
+        return None
+    name = min(small, key=small.__getitem__)
+    column = name[name.index("(") + 1 : -1] if name.startswith(("factor(", "as.factor(", "C(")) else name
+    return Finding(
+        "small groups",
+        tuple(small),
+        f"{name} has a coefficient for each of {counts[name]:,} groups of about {small[name]:.0f} observations. "
+        f"That biases the other estimates away from 0, by roughly {100 / max(small[name] - 1, 1):.0f}%.",
+        f"Use gk.clogit with strata({column.replace('^', ', ')}), or gk.glmer with (1 | {column.replace('^', ':')}).",
+    )
+
+
 class GlmChecks(Checks):
+    def group_counts(self) -> dict[str, int]:
+        """How many groups have a coefficient of their own in each term of factors."""
+        layout = self.record.layout
+        spans = zip(layout.terms, layout.spans, strict=True)
+        return {
+            term.label: span.stop - span.start + 1
+            for term, span in spans
+            if layout.factor_columns[span].all()
+        }
+
+    def of_counts(self) -> Iterator[Check]:
+        if (
+            isinstance(self.record.family, Binomial)
+            and max((counts := self.group_counts()).values(), default=0) >= _FEWEST_GROUPS
+        ):
+            yield "small groups", functools.partial(_small_groups, self.record, counts), None
+        yield from super().of_counts()
+
     @cached_property
     def sums(self) -> CountSums | None:
         return None if self.no_residuals else count_sums(self.record)

@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import pandas as pd
+
+import glmkit.models.absorbed.model
 import glmkit.models.firth.model
-import glmkit.models.negative_binomial.model  # noqa: F401  (glm() fits these two kinds of Glm too)
+import glmkit.models.negative_binomial.model  # noqa: F401  (glm() fits these kinds of Glm too)
+from glmkit.errors import NotAvailableError
 from glmkit.families import FAMILIES
+from glmkit.models.absorbed.effects import AbsorbedEffects
 from glmkit.models.glm.model import Glm
 from glmkit.results.fit import Fit
 
@@ -40,7 +45,8 @@ def glm(
     ----------
     formula : str
         Such as ``"y ~ x + factor(g)"``. A binomial response is 0/1, boolean, two labels (the second
-        is the event), a proportion with `weights`, or ``cbind(successes, failures)``.
+        is the event), a proportion with `weights`, or ``cbind(successes, failures)``. The effects of
+        groups after a ``|`` are absorbed, as in ``"y ~ x | firm + region^year"``.
     data : table
         A pandas, Polars or Dask frame, an Arrow table, or a dict of columns.
     family : str or Family
@@ -98,3 +104,12 @@ class GlmFit(Fit):
     """A generalised linear model, as `glm` returns it."""
 
     _fitting_function: ClassVar[Callable[..., Any]] = staticmethod(glm)
+
+    @property
+    def fixed_effects(self) -> dict[str, pd.Series]:
+        """The absorbed effects of each grouping after the `|`. The first takes in the intercept."""
+        if not isinstance(groups := self._record.groups, AbsorbedEffects):
+            raise NotAvailableError(
+                "fixed_effects are those after a |, as in y ~ x | firm, and this fit has none."
+            )
+        return groups.by_grouping()

@@ -18,10 +18,13 @@ _ROUNDING = 1e-10
 
 
 @quietly
-def glm_row_measures(record: Record, verb: str, own_root: bool = True) -> RowMeasures:
+def glm_row_measures(
+    record: Record, verb: str, own_root: bool = True, squares: float | None = None, absorbed: int = 0
+) -> RowMeasures:
     """The measures of a GLM's rows, from the model's own covariance even if the fit reports a sandwich.
 
-    Without `own_root`, the solution's is not that of independent rows, and that is computed here.
+    Without `own_root`, the solution's is not that of independent rows, and that is computed here. The residual
+    sum of `squares` is the deviance unless given. Cook's distance counts the `absorbed` effects as coefficients.
     """
     rows, family, solution = record.rows(verb)[1], record.family, record.solution
     root, likelihood = solution.root, record.likelihood.unpenalised()
@@ -40,16 +43,21 @@ def glm_row_measures(record: Record, verb: str, own_root: bool = True) -> RowMea
         return values
 
     link, leverage, deviance, pearson = rows.per_row(on_block)
-    decisive = leverage > 1 - _ROUNDING
+    if record.groups:
+        leverage = np.where(np.isinf(link), 0, record.groups.leverages())
+    decisive, rank = leverage > 1 - _ROUNDING, solution.rank + absorbed
     leverage[decisive] = 1
     rest = np.where(decisive, np.nan, 1 - leverage)
     scale = np.sqrt(record.dispersion * rest)
     std_pearson = pearson / scale
     removed = np.where(decisive, 0, deviance**2 / rest)
-    sigma = np.sqrt((record.deviance - removed) / (record.df_resid - 1 if record.df_resid > 1 else np.nan))
+    squares = record.deviance if squares is None else squares
+    sigma = np.sqrt((squares - removed) / (record.df_resid - 1 if record.df_resid > 1 else np.nan))
     student = np.copysign(np.sqrt(deviance**2 + leverage * pearson**2 / rest), deviance)
     if not (isinstance(family, Binomial | Poisson) and family.fixed_dispersion):
         student /= sigma
-    cooks = std_pearson**2 * leverage / (rest * solution.rank)
+    cooks = std_pearson**2 * leverage / (rest * rank)
     scaled = deviance / scale, std_pearson
-    return RowMeasures(link, leverage, deviance, pearson, *scaled, cooks, sigma, student, deviance, False)
+    return RowMeasures(
+        link, leverage, deviance, pearson, *scaled, cooks, sigma, student, deviance, False, rank
+    )

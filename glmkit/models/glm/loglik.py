@@ -24,7 +24,7 @@ def deviance_about_the_mean(rows: Rows, family: Family) -> float:
     return float(weighted(family.unit_deviance(y, np.full(1, mean)), weights).sum(dtype=precision))
 
 
-def _saturated(outcome: Outcome, family: Family, dispersion: Array) -> Array:
+def saturated(outcome: Outcome, family: Family, dispersion: Array) -> Array:
     y, prior = outcome.y, outcome.precision
     counts: Any = weighted(outcome.counts, outcome.sampling)
     if isinstance(family, Binomial) and outcome.binary:  # one certain trial stands for them all
@@ -39,7 +39,7 @@ def _saturated(outcome: Outcome, family: Family, dispersion: Array) -> Array:
 
 def saturated_loglik(source: Source, family: Family, dispersion: Array) -> Array:
     """The log-likelihood when every mean is its response, at each dispersion."""
-    return source.over_outcomes(lambda outcome: _saturated(outcome, family, dispersion))
+    return source.over_outcomes(lambda outcome: saturated(outcome, family, dispersion))
 
 
 @quietly
@@ -49,8 +49,8 @@ def loglik_with_dispersion(source: Source, family: Family, deviance: Any) -> Any
     deviances = np.atleast_1d(deviance).astype(float)
     dispersion = family.likelihood_dispersion(deviances, count, weight)
     if type(family) is Gaussian:  # the dispersion enters by a constant for each row
-        saturated = saturated_loglik(source, family, np.ones(1)) - 0.5 * count * np.log(dispersion)
+        full = saturated_loglik(source, family, np.ones(1)) - 0.5 * count * np.log(dispersion)
     else:
-        saturated = saturated_loglik(source, family, dispersion)
+        full = saturated_loglik(source, family, dispersion)
     scaled = np.where(deviances > 0, deviances / dispersion, 0)
-    return (saturated - scaled / 2).reshape(np.shape(deviance))
+    return (full - scaled / 2).reshape(np.shape(deviance))

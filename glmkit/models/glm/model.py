@@ -15,9 +15,11 @@ from glmkit.fitting.model import Model
 from glmkit.fitting.prepare import Coding
 from glmkit.fitting.record import Record
 from glmkit.fitting.statistics import OF_A_LIKELIHOOD, Statistic
+from glmkit.formula.terms import Formula
 from glmkit.inference.comparison.tests import Tests
 from glmkit.inference.diagnostics.checks import Checks
 from glmkit.inference.diagnostics.influence import RowMeasures
+from glmkit.inference.tables.printout import Printout
 from glmkit.models.glm import loglik
 from glmkit.models.glm.checks import GlmChecks
 from glmkit.models.glm.export import export
@@ -48,11 +50,13 @@ class Glm(Model):
     name = "glm"
     method = "ml"
     takes_dask = batches_folds = True
-    covariances = ("model", "HC0", "HC1", "HC2", "HC3")
+    covariances: ClassVar[tuple[str, ...]] = ("model", "HC0", "HC1", "HC2", "HC3")
     statistics = (*OF_A_LIKELIHOOD, residual_quartiles)
-    printout = GlmPrintout
+    printout: ClassVar[type[Printout]] = GlmPrintout
     checks: ClassVar[type[Checks]] = GlmChecks
     tests: ClassVar[type[Tests]] = GlmTests
+    # The model that takes this one's place when the formula has effects after a |. No subclass inherits it.
+    absorbing: ClassVar["type[Glm]"]
 
     @classmethod
     def claims(cls, family: Family, method: str) -> bool:
@@ -74,6 +78,10 @@ class Glm(Model):
         family, link_given = self.chosen_family(arguments)
         kind = next((kind for kind in Glm.__subclasses__() if kind.claims(family, method)), Glm)
         return kind(family, link_given)
+
+    def for_formula(self, formula: Formula) -> Model:
+        absorbs = "absorbing" in vars(type(self)) and any(term.kind == "absorbed" for term in formula.groups)
+        return self.absorbing(self.family, self.link_given) if absorbs else self
 
     def check_state(self, record: Record) -> bool:
         return not isinstance(self.family, Categorical) and not math.isnan(self.theta or 0)

@@ -31,11 +31,11 @@ def linear_fit(record: Record) -> dict[str, float]:
         total = math.nan
     explained = float(1 - np.divide(record.deviance, total)) if df else 0.0
     statistic = float(np.divide((total - record.deviance) / df, record.dispersion)) if df else math.nan
-    den_df = record.df_resid
+    df_tested, den_df = df, record.df_resid
     if df and record.recipe.robust and not math.isnan(total):
         try:
             test = wald_test(record, list(record.formula.labels))
-            statistic, den_df = test.statistic, test.df_resid
+            statistic, df_tested, den_df = test.statistic, test.df, test.df_resid
         except GlmkitError:  # the sandwich cannot test so many coefficients
             statistic = den_df = math.nan
     return {
@@ -43,8 +43,8 @@ def linear_fit(record: Record) -> dict[str, float]:
         "adj_r_squared": float(1 - (1 - explained) * np.divide(record.df_null, record.df_resid)),
         "sigma": math.sqrt(record.dispersion),
         "statistic": statistic,
-        "p_value": float(scipy.special.fdtrc(df, den_df, statistic)),
-        "df": df,
+        "p_value": float(scipy.special.fdtrc(df_tested, den_df, statistic)),
+        "df": df_tested,
         "den_df": den_df,
     }
 
@@ -115,7 +115,7 @@ class LmTests(GlmTests):
     def partial(
         self, parent: Parent, pairs: NestedPairs, labels: list[str], title: list[str], kind: int
     ) -> Table:
-        if kind == 3 and self.record.layout.intercept:
+        if kind == 3 and self.record.null_parameters.any():
             first = self.compare(parent, parent.without([], intercept=True)[None], parent.without([])[None])
             pairs, labels = NestedPairs.joined([first, pairs]), ["(Intercept)", *labels]
         return self.table(self.sums_of_squares(pairs), [*labels, "Residuals"], title, pairs.failed(labels))

@@ -16,7 +16,7 @@ from glmkit.families import Family, NegativeBinomial, Poisson
 from glmkit.models.glm.likelihood import GlmLikelihood
 
 
-def _rising_factorial(y: Array, theta: Array) -> tuple[Array, Array, Array]:
+def rising_factorial(y: Array, theta: Array) -> tuple[Array, Array, Array]:
     """log(Γ(θ + y) / (Γ(θ) θ^y)) and its two derivatives in log θ. For a large θ, by Stirling's series."""
     special, top, growth = scipy.special, theta + y, np.log1p(y / theta)
     series = (
@@ -78,7 +78,7 @@ class NegativeBinomialLikelihood(GlmLikelihood):
         log_mu, growth = (eta, 1.0) if link.name == "log" else (np.log(mu), link.derivative(eta) / mu)
         spread, share = np.log1p(mu / theta), mu / (mu + theta)
         distinct, tally = outcome.tally
-        rising = [part @ tally for part in _rising_factorial(distinct, theta)]
+        rising = [part @ tally for part in rising_factorial(distinct, theta)]
         constant = rising[0] - scipy.special.gammaln(distinct + 1) @ tally
         loglik = constant + total(y * log_mu - (y + theta) * spread, weights)
         shrunk, rest = (y + theta) * share, theta / (mu + theta)

@@ -1,0 +1,1 @@
+"""The algebra that random effects, absorbed effects and matched sets share."""
