@@ -27,13 +27,10 @@ from glmkit.models.lmer.tests import LmerTests
 from glmkit.models.mixed.estimates import Estimates
 from glmkit.models.mixed.identified import flat_directions
 from glmkit.models.mixed.likelihood import LinearFit, LinearLikelihood
-from glmkit.models.mixed.linear import LinearPoint
+from glmkit.models.mixed.linear import LARGEST_RATIO, LinearPoint
 from glmkit.models.mixed.minimise import Minimum, confirmed
 from glmkit.models.mixed.model import Fitted, Mixed, covariance_axes
 from glmkit.models.mixed.structure import Structure
-
-# A variance this many times the residual one leaves too few digits for that.
-_LARGEST_RATIO = 1e12
 
 
 def _check_counts(structure: Structure, rows: Rows) -> None:
@@ -120,7 +117,7 @@ class Lmer(Mixed):
         tolerance = likelihood.tolerance(problem := Problem.of(rows, likelihood))
         fit, found = likelihood.fit(problem, recipe.max_iter, self.reml, tolerance=tolerance)
         found = confirmed(fit.objective, found, tolerance, keep=True)
-        found = replace(found, converged=found.converged and bool(found.point.params.max() < _LARGEST_RATIO))
+
         point, (axes, in_doubt) = found.point, covariance_axes(structure.space, found)
         variance, flat = point.variance * fit.scale**2, _flat(fit) if in_doubt else None
         scales = fit.scale, math.sqrt(variance)
@@ -154,7 +151,7 @@ class Lmer(Mixed):
 
     def caveats(self, record: Record) -> list[Caveat]:
         largest = max(float(own.deviations.max() + np.abs(own.modes).max()) for own in self.found.effects)
-        if record.solution.converged or largest**2 < 1e-4 * _LARGEST_RATIO * record.dispersion:
+        if record.solution.converged or largest**2 < 1e-5 * LARGEST_RATIO * record.dispersion:
             return super().caveats(record)
         message = (
             f"The terms leave almost nothing of {record.response.name} within the groups, so the residual variance "

@@ -88,8 +88,8 @@ def _rule(points: int) -> tuple[Array, Array]:
 class Laplace:
     """The linear predictor is `offset`, plus the coefficients on `columns`, plus the effects.
 
-    `weight` is the rows' total weight in a fit without random effects. More than one of `points` needs one
-    scalar effect for each group.
+    `weight` is the rows' total weight in a fit without random effects. A variance of `large` is so, and none
+    can exceed `most` times that. More than one of `points` needs one scalar effect for each group.
     """
 
     def __init__(
@@ -99,11 +99,16 @@ class Laplace:
         columns: Array,
         offset: Array,
         weight: float,
-        points: int = 1,
+        large: float,
+        most: float,
     ) -> None:
         self.structure, self.design, self.density = structure, structure.design, density
-        self.columns, self.offset, self.weight, self.points = columns, offset, weight, points
+        self.columns, self.offset, self.weight, self.points = columns, offset, weight, 1
         self.space = Space(len(columns), structure.sizes + [1] * density.dispersion)
+        self.typical, self.ceiling = np.zeros(self.space.size), np.full(self.space.size, np.inf)
+        own = slice(len(columns), len(columns) + structure.space.size)
+        self.typical[own] = large * structure.space.diagonal
+        self.ceiling[own] = np.where(structure.space.diagonal, large * most * structure.inflations, np.inf)
 
     def _eliminated(self, products: Products, roots: list[Array]) -> Elimination | None:
         try:

@@ -24,6 +24,12 @@ from glmkit.models.mixed.minimise import CLOSE, EXACT, Minimum, search
 from glmkit.models.mixed.structure import Structure
 
 
+# Up to this many crossed effects, a further start costs little.
+_CHEAP = 500
+# On the scale of a link without edges, no data bound a variance as large as this.
+RUNAWAY = 1e4
+
+
 @dataclass(frozen=True, eq=False)
 class FixedPart:
     """The `plain` fit, its linear predictor, and the design in the basis that its information whitens.
@@ -78,15 +84,6 @@ class MixedLikelihood(GroupedLikelihood):
     def tolerance(self, problem: Problem) -> float:
         return EXACT if problem.small else CLOSE
 
-    def typical(self, fixed: FixedPart, objective: Laplace) -> Array:
-        """Parameters whose covariances are large. On a link without edges, a variance of 1 is so whatever the data."""
-        free, space = objective.space.free, self.structure.space
-        in_units = self.family.bounded or self.family.link.name == "identity"
-        size = fixed.rows.totals[0] / objective.weight if in_units else 1.0
-        return np.r_[
-            np.zeros(free), size * space.diagonal, np.zeros(objective.space.size - free - space.size)
-        ]
-
     @abstractmethod
     def general(self, problem: Problem) -> tuple[FixedPart, Laplace, Minimum[LaplacePoint]]:
         """The maximum of the likelihood in all its parameters, none of which is profiled out."""
@@ -126,11 +123,14 @@ class LinearLikelihood(MixedLikelihood):
             )
         residuals /= scale
         objective = Linear(self.structure, fixed.columns, outcome.weights, count, reml)
-        typical = self.structure.space.diagonal * (count / weight)
+        typical, far = objective.typical, self.structure.far(objective.typical)
+        if self.structure.design.crossed_size <= _CHEAP:
+            # Where a slope between the groups conflicts with that within them, each can have a peak.
+            far.append(1000 * typical)
         point = None if self.near is None else objective.at(self.near, None, 0)
         point = point or objective.at(typical / 2, None, 0)
         assert point is not None
-        return LinearFit(fixed, objective, scale), search(objective, point, typical, tolerance, budget)
+        return LinearFit(fixed, objective, scale), search(objective, point, tolerance, budget, far)
 
     def maximise(self, problem: Problem, controls: Controls, start: Array | None, held: Array) -> Solution:
         fit, found = self.fit(problem, controls.budget, False, held)
@@ -140,8 +140,9 @@ class LinearLikelihood(MixedLikelihood):
         fit, found = self.fit(problem, Controls.budget, False, tolerance=self.tolerance(problem))
         fixed, variance = fit.fixed, found.point.variance * fit.scale**2
         density = density_of(Gaussian(), fixed.rows.outcome)
+        weight, large = fit.objective.weight / variance, variance * fit.objective.typical[0]
         objective = Laplace(
-            self.structure, density, fixed.columns[:-1], fixed.predictor, fit.objective.weight / variance
+            self.structure, density, fixed.columns[:-1], fixed.predictor, weight, large, np.inf
         )
         params = np.r_[fit.scale * found.point.coefficients, variance * found.point.params, variance]
         point = objective.at(params, None, 0)
@@ -167,8 +168,10 @@ class LaplaceLikelihood(MixedLikelihood):
         dispersion = [density.first_dispersion(fixed.predictor)] if density.dispersion else []
         scale = 1.0 if family.fixed_dispersion else dispersion[0]
         weight = float(np.nan_to_num(weights, posinf=0).sum()) / scale + 1e-100
-        objective = Laplace(self.structure, density, columns, fixed.predictor, weight, self.points)
-        typical = self.typical(fixed, objective)
+        # On a link without edges, a variance of 1 is large whatever the data.
+        sizes = (fixed.rows.totals[0] / weight, np.inf) if self.family.bounded else (1.0, RUNAWAY)
+        objective = Laplace(self.structure, density, columns, fixed.predictor, weight, *sizes)
+        objective.points, typical, variances = self.points, objective.typical, self.structure.space.size
         first = np.r_[typical[: len(typical) - len(dispersion)] / 3, dispersion]
         point = (
             None if self.near is None else objective.at(np.r_[first[: len(columns)], self.near], None, 0.1)
@@ -181,7 +184,9 @@ class LaplaceLikelihood(MixedLikelihood):
                 f"The {self.family.link.name} link gives means outside the range of the {self.family.name} "
                 "family, or at its end. Use a link that keeps them inside, such as log or logit."
             )
-        return fixed, objective, search(objective, point, typical, tolerance, budget)
+        far = self.structure.far(typical[len(columns) :][:variances])
+        far = [np.pad(own, (len(columns), len(dispersion))) for own in far]
+        return fixed, objective, search(objective, point, tolerance, budget, far)
 
     def maximise(self, problem: Problem, controls: Controls, start: Array | None, held: Array) -> Solution:
         fixed, objective, found = self.fit(problem, controls.budget, held)

@@ -16,6 +16,8 @@ from glmkit.models.mixed.structure import Structure
 
 # If the groups explain all but this share of a column's sum of squares, the rest is taken from the rows.
 _CANCELLED = 1e-5
+# A variance this many times the residual one leaves too few digits for that.
+LARGEST_RATIO = 1e13
 
 
 @dataclass(eq=False)
@@ -49,6 +51,8 @@ class Linear:
         )
         self.products = self.design.products(np.ones(columns.shape[1]) if weights is None else weights)
         self.weight = float(columns.shape[1] if weights is None else weights.sum())
+        self.typical = self.space.diagonal * (count / self.weight)
+        self.ceiling = np.where(self.space.diagonal, LARGEST_RATIO * self.typical, np.inf)
         self.largest = self.weight / min(own.count for own in self.design.groupings)
 
     def _reduced(self, roots: list[Array], right: Array, effects: Array) -> Array:

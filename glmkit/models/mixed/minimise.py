@@ -1,7 +1,7 @@
 """Minimises a mixed model's negative log-likelihood, from its exact gradient and an approximate information."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
@@ -35,7 +35,11 @@ Own = TypeVar("Own", bound=Point)
 
 
 class Objective(Protocol[Own]):
+    """`typical` are parameters whose variances are large, and a run that passes the `ceiling` has no end."""
+
     space: Space
+    typical: Array
+    ceiling: Array
 
     def at(self, params: Array, near: Own | None, slack: float) -> Own | None:
         """The point, or None if it is invalid. Any inner iteration may leave a Newton decrement of `slack`."""
@@ -168,7 +172,7 @@ def minimise(
                 and max(abs(apart @ own @ apart) for own in (known.curvature, curvature)) < _SAME
             ):
                 return known
-        if iteration == budget or not math.isfinite(decrement):
+        if iteration == budget or not math.isfinite(decrement) or (point.params > objective.ceiling).any():
             break
         if (following := _line_search(objective, point, face, step, local, decrement)) is None:
             if slow < 0 or decrement < 1e-3 * _STUCK:
@@ -186,15 +190,17 @@ def minimise(
     return Minimum(point, min(iteration, budget), False, curvature)
 
 
-def _other_starts(space: Space, found: Minimum[Own], typical: Array) -> Iterator[Array]:
-    """Starts at which a poorly known covariance is 0, is large, or has its correlations reversed."""
-    params, face = found.point.params, Face(space, found.point.params, found.point.gradient)
+def _other_starts(objective: Objective[Own], found: Minimum[Own], far: Sequence[Array]) -> Iterator[Array]:
+    """The `far` variances, and then each poorly known covariance made large, made 0, or turned."""
+    space, typical, params = objective.space, objective.typical, found.point.params
+    face, is_variance = Face(space, params, found.point.gradient), np.zeros(space.size, dtype=bool)
     sizes = face.room * np.sqrt(np.abs(face.local(found.curvature).diagonal()))
     spans = [(span, size) for span, size in zip(space.spans, space.sizes, strict=True) if typical[span].any()]
-    weak = [(span, size) for span, size in spans if sizes[span][:size].min() < _WEAK]
-    large = params.copy()
+    weak, large = [(span, size) for span, size in spans if sizes[span][:size].min() < _WEAK], params.copy()
+    is_variance[space.free : spans[-1][0].stop] = True
+    yield from (np.where(is_variance, own, params) for own in far)
     for span, _ in weak:
-        large[span] = 3 * params[span] + typical[span]
+        large[span] = 3 * params[span] + 3 * typical[span]
     if weak:
         yield large
     for span, size in weak:
@@ -214,16 +220,16 @@ def _other_starts(space: Space, found: Minimum[Own], typical: Array) -> Iterator
 
 
 def search(
-    objective: Objective[Own], point: Own, typical: Array, tolerance: float, budget: int
+    objective: Objective[Own], point: Own, tolerance: float, budget: int, far: Sequence[Array] = ()
 ) -> Minimum[Own]:
-    """The lowest of the minima that several starts lead to. `typical` holds covariances that are large."""
+    """The lowest of the minima that several starts lead to. The `far` variances are tried in any case."""
     best = minimise(objective, point, tolerance, budget)
     if not best.converged and best.iterations == budget < 100:  # the user's limit cut it short
         return best
     several = False
     for _ in range(4):
         before = best
-        for start in _other_starts(objective.space, before, typical):
+        for start in _other_starts(objective, before, far):
             if (point := objective.at(start, best.point, 1e-3)) is None:  # type: ignore[assignment]
                 continue
             other = minimise(objective, point, tolerance, budget, known=best if best.converged else None)
@@ -231,8 +237,9 @@ def search(
             several |= other.converged and best.converged and abs(gain) > 1e-4
             if gain > 1e-7 or (gain > -1e-7 and other.converged > best.converged):
                 best = other
-        if best.point.value > before.point.value - 1e-4:
+        if best.point.value > before.point.value - 1e-4 or (best.point.params > objective.ceiling).any():
             break
+        far = ()
     return replace(best, several_peaks=several)
 
 

@@ -182,7 +182,7 @@ class Mixed(Glm):
         """The profile of the likelihood, and the fit without random effects on which its coefficients build."""
         likelihood, rows = self.fitted.likelihood, record.trained("confint() by profile").source
         fixed, objective, found = likelihood.general(Problem.of(rows, likelihood))
-        return fixed.plain, Profile(objective, found, likelihood.typical(fixed, objective))
+        return fixed.plain, Profile(objective, found)
 
     @threads.single_blas()
     def profile_bounds(self, record: Record, which: Array, rises: Array) -> Array:

@@ -66,7 +66,7 @@ class _Held:
     stiffness: float
 
     def __post_init__(self) -> None:
-        vars(self)["space"] = self.objective.space
+        vars(self).update({name: getattr(self.objective, name) for name in ("space", "typical", "ceiling")})
 
     def penalised(self, own: LaplacePoint) -> _HeldPoint | None:
         value, slope = self.quantity.at(own.params)
@@ -91,10 +91,10 @@ class _Held:
 
 
 class Profile:
-    """`typical` holds covariances that are large, from which a bound is checked for a higher peak."""
+    """Each bound is checked from other starts, for a higher peak."""
 
-    def __init__(self, objective: Laplace, found: Minimum[LaplacePoint], typical: Array) -> None:
-        self.objective, self.typical = objective, typical
+    def __init__(self, objective: Laplace, found: Minimum[LaplacePoint]) -> None:
+        self.objective = objective
         self.found = confirmed(objective, found, _TOLERANCE, False)
 
     def bound(self, quantity: Quantity, side: int, rise: float) -> float:
@@ -119,7 +119,7 @@ class Profile:
                 return math.nan
             found = minimise(held, start, _TOLERANCE, 100, held.stiffened(curvature, start))  # type: ignore[arg-type]
             if thorough:
-                found = search(held, found.point, self.typical, _TOLERANCE, 100)  # type: ignore[arg-type]
+                found = search(held, found.point, _TOLERANCE, 100)  # type: ignore[arg-type]
             point, value = found.point.own, found.point.quantity
             curvature = found.curvature - held.stiffened(0 * curvature, found.point)
             root = math.sqrt(max(2 * (point.value - best.value), 0))
@@ -135,7 +135,7 @@ class Profile:
             if abs(cut - root) < 1e-3 or (thorough and abs(outside - inside) < 1e-6 * abs(inside - estimate)):
                 if thorough:
                     return float(np.clip(wanted, *quantity.limits)) if found.converged else math.nan
-                other = search(held, found.point, self.typical, _TOLERANCE, 100)  # type: ignore[arg-type]
+                other = search(held, found.point, _TOLERANCE, 100)  # type: ignore[arg-type]
                 if found.converged and other.point.value > found.point.value - 1e-5:
                     return float(np.clip(wanted, *quantity.limits))
                 point, outside, thorough = other.point.own, limit, True

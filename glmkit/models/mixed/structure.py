@@ -94,7 +94,7 @@ def _orthonormal(
                     earlier_names, f"follows from {earlier_names}"
                 )
                 raise DataError(
-                    f"In {component.term.text}, {name} {cause}, so it has no effects of its own. Drop it, or merge levels."
+                    f"In {component.term.text}, {name} {cause}, so it has no effects of its own. Drop it."
                 )
             column /= length
             change[:, place] /= length
@@ -102,14 +102,23 @@ def _orthonormal(
     return white, change
 
 
+def _inflations(columns: Sequence[Array | None], size: int) -> Array:
+    """The variance inflation of columns of unit mean square. One that the others determine counts as 1."""
+    stacked = np.array([np.ones(size) if column is None else column for column in columns])
+    return np.asarray(
+        np.linalg.pinv(stacked @ stacked.T / size, 1e-12, hermitian=True).diagonal().clip(min=1)
+    )
+
+
 class Structure:
     """The random effects on orthonormal columns, so that no scale or origin of a slope's variable matters.
 
-    The covariances of those are the parameters. `changes` lead back to the formula's columns.
+    The covariances of those are the parameters. `changes` lead back to the formula's columns. The terms of
+    one grouping may still be nearly collinear, as `inflations` shows for each variance.
     """
 
     def __init__(self, terms: RandomTerms, groups: Mapping[str, Groups], design: Design) -> None:
-        self.terms, self.changes, groupings = terms, list[Array](), []
+        self.terms, self.changes, groupings, inflations = terms, list[Array](), [], list[Array]()
         for name, components in terms.components.items():
             columns, white = terms.columns(name, design.arrays, design.size), list[Array | None]()
             for component in components:
@@ -117,19 +126,25 @@ class Structure:
                 white += own
                 self.changes.append(change)
             groupings.append(GroupColumns(groups[name].codes, len(groups[name]), tuple(white)))
+            own = _inflations(white, design.size) if len(components) > 1 else np.ones(len(white))
+            inflations += [np.pad(own[c.columns], (0, math.comb(c.size, 2))) for c in components]
         self.design = GroupDesign(groupings)
         names = ", ".join(list(terms.components)[own] for own in self.design.crossed)
         remedy = "Only one grouping, with those that it is nested in, can be larger. Drop one, or absorb it in gk.glm."
         subject = f"The crossed groups of {names} have"
         limits.check_limit(self.design.crossed_size, MOST_CROSSED, subject, "random effects", remedy)
         self.sizes = [component.size for component in terms.listed]
-        self.space = Space(0, self.sizes)
+        self.space, self.inflations = Space(0, self.sizes), np.concatenate(inflations)
         # For each grouping, the row and the column of its parameters in its covariance matrix.
         self.entries = [
             tuple(np.concatenate([triangle(c.size)[side] + c.columns.start for c in own]) for side in (0, 1))
             for own in terms.components.values()
         ]
         self.counts = [np.where(rows == columns, 1.0, 2.0) for rows, columns in self.entries]
+
+    def far(self, typical: Array) -> list[Array]:
+        """Where collinear terms have a second peak: with each variance large enough to act alone, or all small."""
+        return [typical * self.inflations, typical / 100] if self.inflations.max() > 2 else []
 
     def matrices(self, params: Array) -> list[Array]:
         """Each component's covariance matrix."""
