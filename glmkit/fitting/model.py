@@ -211,10 +211,11 @@ class Model(ABC):
 
     def profile_bounds(self, record: "Record", which: Array, rises: Array) -> Array:
         """The lower and upper value of some parameters at which the deviance has risen so far."""
-        problem = record.problem
-        if record.groups:  # their effects are estimated afresh at each value
-            problem = Problem(record.trained("confint()").source, self.nested(record)[0], problem.free)
-        return profile_bounds(problem, record.solution, which, rises)
+        if not record.groups:
+            return profile_bounds(record.problem, record.solution, which, rises)
+        likelihood, solution = self.nested(record)  # the groups' effects are estimated afresh at each value
+        problem = Problem(record.trained("confint()").source, likelihood, solution.estimated)
+        return profile_bounds(problem, solution, which, rises)
 
     def residual_deviance(self, record: "Record") -> float:
         """The deviance without any penalty."""

@@ -289,7 +289,7 @@ def _with_errors(
 
         def examined(block: Block) -> Array:
             gradients = block.x.times(np.eye(record.layout.width)).T
-            known, own = covariance.supports(gradients), np.full(len(gradients), df)
+            known, own = covariance.supports(gradients), np.full(len(gradients), df, dtype=float)
             own[known & by_row] = covariance.df_of(gradients[known]) if by_row and known.any() else df
             return np.array([known, own])
 

@@ -71,7 +71,7 @@ def test_lmer_intervals_and_pairs(name):
     fit, expected = lmer(name)
     bounds = fit.confint(variances=True)
     assert bounds.index.tolist() == list(expected["bounds"])
-    assert_allclose(bounds, numbers(expected["bounds"]), atol=3e-4)
+    assert_allclose(bounds, numbers(expected["bounds"]), atol=1.5e-3)  # lme4 interpolates
     pairs = fit.pairwise("f").to_frame()[["estimate", "std_error", "statistic", "p_value"]]
     assert_allclose(pairs, numbers(expected["pairs"])[:, [0, 1, 3, 4]], rtol=1e-3)
     panels = np.atleast_1d(fit.plot_random_effects().axes)
@@ -88,7 +88,9 @@ def test_glmer(name):
     assert_allclose((fit.params - estimates) / errors, 0, atol=1e-3)
     assert_allclose(fit.bse, errors, rtol=1e-3)
     components = fit.variance_components
-    assert_allclose(np.sort(components.sd_or_corr[components.other.isna()]), expected["deviations"], atol=1e-4)
+    assert_allclose(
+        np.sort(components.sd_or_corr[components.other.isna()]), expected["deviations"], atol=1e-4
+    )
     assert (fit.theta or fit.dispersion**0.5) == pytest.approx(expected["sigma"], rel=1e-4)
     assert_allclose(fit.predict(NEW), expected["predicted"], rtol=1e-4)
     if name != "inverse":  # glmmTMB needs starting values there, which its drop1 cannot pass on
@@ -107,7 +109,11 @@ def test_quadrature(family, points):
 def test_absorbed(name):
     expected, family = R["absorbed"][name], {"poisson": "poisson", "logistic": "binomial"}.get(name)
     weights = "w" if name == "weighted" else None
-    fit = gk.glm(expected["formula"], DATA, family) if family else gk.lm(expected["formula"], DATA, weights=weights)
+    fit = (
+        gk.glm(expected["formula"], DATA, family)
+        if family
+        else gk.lm(expected["formula"], DATA, weights=weights)
+    )
     assert fit.nobs == expected["nobs"]
     assert_allclose(fit.params, expected["params"], atol=1e-7)
     assert_allclose(fit.update(cov_type="HC1").bse, expected["hetero"], rtol=1e-5)

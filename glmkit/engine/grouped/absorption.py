@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy
@@ -21,6 +22,8 @@ TIGHT = 1e-12
 _ALIASED, _ROUNDING = 1e-9, 1e-14
 # Up to this many crossed effects, the rank of three or more groupings is worth a factorisation.
 _MOST_RANKED = 5_000
+# About as many operations as setting up conjugate gradients takes.
+_DIRECT_WORK = 3e6
 
 
 def connected_sets(one: GroupColumns, other: GroupColumns) -> tuple[int, Array]:
@@ -50,7 +53,7 @@ class Absorption:
         self.size, groups, crossed = len(groupings[0].codes), self.design.chain_size, self.design.crossed_size
         # In units of one pass over the rows, against what some dozens of iterations would take.
         work = crossed**3 / 90 + min(3 * self.size**2 / groups, groups * crossed**2 / 30)
-        self.direct = crossed <= MOST_CROSSED and work < 3e6 + 40 * self.size
+        self.direct = crossed <= MOST_CROSSED and work < _DIRECT_WORK + 40 * self.size
 
     def by_grouping(self, effects: Array) -> list[Array]:
         """A vector of effects as one array for each grouping."""
@@ -115,9 +118,9 @@ class Projection:
         budget = 0 if self.absorption.direct else min(patience, 20_000)
         return Elimination(self.design, self.products, False, self.tolerance, budget)
 
-    def solve(self, right: Array) -> Array:
+    def solve(self, right: Array, sizes: Any = 0.0) -> Array:
         try:
-            return self.elimination.solve(right)
+            return self.elimination.solve(right, sizes)
         except Unsolved:
             if self.design.crossed_size > MOST_CROSSED:
                 raise DataError(
@@ -126,11 +129,12 @@ class Projection:
                 ) from None
         self.absorption.direct = True
         self.elimination = self._eliminated()
-        return self.elimination.solve(right)
+        return self.elimination.solve(right, sizes)
 
     def effects(self, values: Array) -> Array:
         """The effects that fit each of the values best."""
-        return self.solve(self.design.transposed(values, self.weights))
+        sizes = [math.sqrt(weighted(own, self.weights) @ own) for own in np.atleast_2d(values)]
+        return self.solve(self.design.transposed(values, self.weights), np.reshape(sizes, values.shape[:-1]))
 
     def remove(self, columns: Array) -> None:
         """Subtract from each column the effects that fit it best."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from glmkit import threads
 from glmkit.arrays import Array, weighted
 from glmkit.formula.groups import coded
 from glmkit.lazy import cached_property
@@ -96,6 +97,13 @@ class GroupDesign:
         columns = tuple(column for own in self.chain for column in groupings[own].columns)
         self.parts = [GroupColumns(groupings[first].codes, groupings[first].count, columns)]
         self.parts += [groupings[own] for own in self.crossed]
+        self.order = order
+        # Each column's effects, with its rows' groups and its values.
+        self.columns = [
+            (slice(span.start + place * own.count, span.start + (place + 1) * own.count), own.codes, column)
+            for own, span in zip(groupings, self.spans, strict=True)
+            for place, column in enumerate(own.columns)
+        ]
 
     def split(self, effects: Array) -> list[Array]:
         """Views of each grouping's effects, as (..., columns, groups)."""
@@ -106,28 +114,37 @@ class GroupDesign:
 
     def mapped(self, matrices: Sequence[Array], effects: Array) -> Array:
         """Every group's effects multiplied by its grouping's matrix."""
-        result = np.empty(effects.shape)
-        for matrix, own, target in zip(matrices, self.split(effects), self.split(result), strict=True):
-            target[...] = matrix * own if len(matrix) == 1 else matrix @ own
-        return result
+        lead, parts = effects.shape[:-1], []
+        for own in self.order:
+            matrix, values = matrices[own], effects[..., self.spans[own]]
+            if len(matrix) == 1:
+                parts.append(values * matrix.item())
+            else:
+                parts.append(
+                    (matrix @ values.reshape(*lead, len(matrix), self.groupings[own].count)).reshape(
+                        values.shape
+                    )
+                )
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
     def times(self, effects: Array) -> Array:
         """Zb: from (..., effects) to (..., rows)."""
-        result = None
-        for own, values in zip(self.groupings, self.split(effects), strict=True):
-            for place, column in enumerate(own.columns):
-                term = weighted(values[..., place, :].take(own.codes, axis=-1), column)
-                result = term if result is None else np.add(result, term, out=result)
+        result: Any = None
+        for span, codes, column in self.columns:
+            term = effects[..., span].take(codes, axis=-1)
+            if column is not None:
+                term *= column
+            result = term if result is None else np.add(result, term, out=result)
         return np.asarray(result)
 
     def transposed(self, values: Array, weights: Array | None = None) -> Array:
-        """ZᵀWv: from (..., rows) to (..., effects)."""
+        """ZᵀWv, from one row of values or from a stack of them."""
         result = np.empty((*values.shape[:-1], self.size))
-        for own, target in zip(self.groupings, self.split(result), strict=True):
-            for place, column in enumerate(own.columns):
-                factor = column if weights is None else weighted(weights, column)
-                for at in np.ndindex(values.shape[:-1]) if values.ndim > 1 else [()]:
-                    target[at][place] = np.bincount(own.codes, weighted(values[at], factor), own.count)
+        stack, targets = (values, result) if values.ndim > 1 else ((values,), (result,))
+        for span, codes, column in self.columns:
+            factor = column if weights is None else weighted(weights, column)
+            for row, target in zip(stack, targets, strict=True):
+                target[span] = np.bincount(codes, weighted(row, factor), span.stop - span.start)
         return result
 
     @cached_property
@@ -155,7 +172,7 @@ class GroupDesign:
             *(matrices[k] for k in self.crossed),
         ]
         return {
-            (a, b): own * (by_part[a] * by_part[b])
+            (a, b): own * (by_part[a].item() * by_part[b].item())
             if own.shape[:2] == (1, 1)
             else by_part[b].T @ (by_part[a].T @ own.reshape(len(own), -1)).reshape(own.shape)
             for (a, b), own in products.items()
@@ -189,6 +206,14 @@ class GroupDesign:
         return found
 
     @cached_property
+    def crossed_places(self) -> Array:
+        """The same as places in the flat matrix, with those between two groupings also mirrored."""
+        places = []
+        for (a, b), (rows, columns) in self.crossed_entries.items():
+            places += [rows * self.crossed_size + columns, columns * self.crossed_size + rows][: 1 + (a != b)]
+        return np.concatenate(places, axis=None)
+
+    @cached_property
     def links(self) -> "list[Links]":
         """For each grouping of the chain, where it meets the crossed effects."""
         crossed = [(part, self.cells[0, part]) for part in range(1, len(self.parts))]
@@ -219,32 +244,53 @@ class Links:
         return np.asarray(self.groups * self.shape[1] + self.columns)
 
     @cached_property
-    def _by_group(self) -> tuple[Array, Array, Array]:
-        """The order of the entries by group, their columns in that order, and where each group starts."""
-        order = np.argsort(self.groups.astype(np.min_scalar_type(self.shape[0])), kind="stable")
-        starts = np.r_[0, np.bincount(self.groups, minlength=self.shape[0]).cumsum()]
-        index = np.int32 if max(len(order), *self.shape) < 2**31 else np.int64
-        return order, self.columns.take(order).astype(index), starts.astype(index)
+    def _pattern(self) -> tuple[Array, Array, Array, Array]:
+        """The distinct entries' places in the flat matrix, which each entry is, their columns, and each row's start."""
+        places, which = np.unique(self._flat, return_inverse=True)
+        starts = np.searchsorted(places, np.arange(self.shape[0] + 1) * self.shape[1])
+        index = np.int32 if max(len(places), *self.shape) < 2**31 else np.int64
+        return places, which, (places % self.shape[1]).astype(index), starts.astype(index)
 
     def matrix(self, values: Array) -> Any:
         """The matrix with these entries, dense or sparse."""
         if self.is_dense:
             return np.bincount(self._flat, values, self.shape[0] * self.shape[1]).reshape(self.shape)
-        order, columns, starts = self._by_group
-        return scipy.sparse.csr_array((values.take(order), columns, starts), self.shape)
+        _, which, columns, starts = self._pattern
+        return scipy.sparse.csr_array((np.bincount(which, values), columns, starts), self.shape)
+
+    def subtract_squares(self, matrix: Any, weights: Array, target: Array) -> None:
+        """Take matrixᵀ · diag(weights) · matrix from the target."""
+        if self.is_dense:
+            scaled = matrix * np.sqrt(weights)[:, None]
+            target -= scaled.T @ scaled
+            return
+        back = matrix.T.tocsr()
+        back.data *= weights.take(back.indices)
+
+        def subtract(rows: slice) -> None:
+            target[rows] -= (back[rows] @ matrix).toarray()
+
+        threads.each(subtract, _slices(self.shape[1], self.shape[1]), len(self.groups) > 20_000)
 
     def product_entries(self, matrix: Any, right: Array) -> Array:
         """The entries of matrix · right, where `matrix` is one of this shape."""
         if self.is_dense:
             return np.asarray((matrix @ right).ravel().take(self._flat))
-        (order, _, starts), entries = self._by_group, np.empty(len(self.groups))
-        height = max(1_000_000 // self.shape[1], 1)
-        for first in range(0, self.shape[0], height):
-            last = min(first + height, self.shape[0])
-            own = order[starts[first] : starts[last]]
-            product = matrix[first:last] @ right
-            entries[own] = product.ravel().take(self._flat.take(own) - first * self.shape[1])
-        return entries
+        places, which, _, starts = self._pattern
+
+        def entries(rows: slice) -> Array:
+            own = places[starts[rows.start] : starts[rows.stop]] - rows.start * self.shape[1]
+            return np.asarray((matrix[rows] @ right).ravel().take(own))
+
+        return np.concatenate(threads.each(entries, _slices(*self.shape), len(self.groups) > 20_000)).take(
+            which
+        )
+
+
+def _slices(rows: int, columns: int) -> list[slice]:
+    """An even number of slices of a matrix's rows, each small enough to be made dense."""
+    count = min(2 * (rows * columns // 1_000_000 + 1), rows)
+    return [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
 
 
 def block_diagonal(blocks: Sequence[Array]) -> Array:

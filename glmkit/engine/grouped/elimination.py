@@ -7,7 +7,7 @@ the crossed effects (Bates, Alday and Kokandakar, 2025). The inverse follows by 
 
 import math
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -84,14 +84,16 @@ class _ConjugateGradients:
     tolerance: float
     budget: int
 
-    def solve(self, right: Array, sizes: Array | None = None) -> Array:
-        """`sizes` are those of the right sides before elimination, below which lies only rounding."""
-        link = scipy.sparse.csr_array(self.link, copy=True)
-        link.sum_duplicates()
-        back, whole = link.T, self.own.diagonal()
-        # The complement's own diagonal is far the smaller for a group that few rows connect to others.
-        diagonal = whole - (back * back) @ (1 / self.pivots)
-        scale = np.where(diagonal > _REDUNDANT * whole, 1 / np.sqrt(np.abs(diagonal) + _TINY), 0)
+    @cached_property
+    def scale(self) -> Array:
+        """From the complement's own diagonal, which is far the smaller for a group that few rows connect to others."""
+        whole = self.own.diagonal()
+        diagonal = whole - (1 / self.pivots) @ self.link**2
+        return np.where(diagonal > _REDUNDANT * whole, 1 / np.sqrt(np.abs(diagonal) + _TINY), 0)
+
+    def solve(self, right: Array, sizes: Array) -> Array:
+        """The matrix is singular, so no iteration can remove the rounding in sums of values of these `sizes`."""
+        link, back, scale = self.link, self.link.T, self.scale
 
         def times(vector: Array) -> Array:
             effects = vector * scale
@@ -99,7 +101,7 @@ class _ConjugateGradients:
 
         operator = scipy.sparse.linalg.LinearOperator(self.own.shape, times, dtype=float)
         stack = right.reshape(-1, right.shape[-1]) * scale
-        floors = np.zeros(len(stack)) if sizes is None else 1e-14 * np.ravel(sizes)
+        floors = 1e-13 * np.ravel(sizes)
 
         def one(place: int) -> Array:
             options = {"rtol": self.tolerance, "atol": floors[place], "maxiter": self.budget}
@@ -117,11 +119,10 @@ def _symmetric(upper: Array) -> Array:
     return np.asarray(result if result.flags.c_contiguous else result.T)
 
 
-@dataclass(frozen=True)
-class _Step:
+class _Step(NamedTuple):
     """The elimination of one column of the chain, whose grouping is at `level`.
 
-    `own` is its diagonal entry in each group, and `below` are the multipliers of the later columns. Its
+    `own` is its diagonal entry in each group, and `below` are the multipliers of any later columns. Its
     products with the crossed effects are the `entries` of the matrix `link`.
     """
 
@@ -129,13 +130,12 @@ class _Step:
     span: slice
     own: Array
     pivots: Array
-    below: Array
+    below: Array | None
     entries: Array | None
     link: Any
 
 
-@dataclass(frozen=True)
-class Inverse:
+class Inverse(NamedTuple):
     """`entries` are those of the inverse V where ZᵀZ has any.
 
     For random effects, `reliability` holds I − V within each group, as (columns, columns, groups). It is
@@ -164,17 +164,19 @@ class Elimination:
             for start in range(span.start, span.stop, count):
                 own = front[0, 0]
                 pivots = own + (1.0 if random else _TINY)
-                below, entries, link = front[1:, 0] / pivots, None, None
+                if not np.minimum.reduce(pivots) > 0:
+                    raise Indefinite
+                below, entries, link = None, None, None
                 if coupling is not None:
-                    entries, links = coupling[0], design.links[level]
-                    coupling = coupling[1:] - below.take(links.groups, axis=1) * entries
-                    link = links.matrix(entries)
+                    entries, link = coupling[0], design.links[level].matrix(coupling[0])
+                if len(front) > 1:
+                    below = front[1:, 0] / pivots
+                    front = front[1:, 1:] - below[:, None] * front[0, 1:]
+                    if coupling is not None:
+                        coupling = coupling[1:] - below.take(design.links[level].groups, axis=1) * entries
                 self.steps.append(
                     _Step(level, slice(start, start + count), own, pivots, below, entries, link)
                 )
-                front = front[1:, 1:] - below[:, None] * front[0, 1:]
-        if not all(np.minimum.reduce(step.pivots) > 0 for step in self.steps):
-            raise Indefinite
         self.complement: _Cholesky | _Pivoted | _ConjugateGradients | None = None
         if design.crossed and budget:
             (step,) = self.steps
@@ -184,37 +186,30 @@ class Elimination:
         elif design.crossed:
             self.complement = self._factored(products)
 
-    def _crossed_entries(self, products: Products) -> tuple[Array, Array, Array]:
-        rows, columns, values = [], [], []
-        for (a, b), (own_rows, own_columns) in self.design.crossed_entries.items():
-            for first, second in [(own_rows, own_columns), (own_columns, own_rows)][: 1 + (a != b)]:
-                rows.append(first.ravel())
-                columns.append(second.ravel())
-                values.append(products[a, b].ravel())
-        return np.concatenate(rows), np.concatenate(columns), np.concatenate(values)
+    def _crossed_values(self, products: Products) -> Array:
+        """The cross-products among the crossed effects, in the order of `crossed_places`."""
+        parts = [products[a, b].ravel() for a, b in self.design.crossed_entries for _ in range(1 + (a != b))]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _sparse(self, products: Products) -> Any:
-        rows, columns, values = self._crossed_entries(products)
-        return scipy.sparse.coo_array((values, (rows, columns)), [self.design.crossed_size] * 2)
+        size = self.design.crossed_size
+        places = np.divmod(self.design.crossed_places, size)
+        return scipy.sparse.coo_array((self._crossed_values(products), places), (size, size))
 
     def _factored(self, products: Products) -> _Cholesky | _Pivoted:
-        size, (rows, columns, values) = self.design.crossed_size, self._crossed_entries(products)
-        matrix = np.bincount(rows * size + columns, values, size * size).reshape(size, size)
+        size = self.design.crossed_size
+        matrix = np.bincount(self.design.crossed_places, self._crossed_values(products), size * size).reshape(
+            size, size
+        )
         diagonal = matrix.diagonal().copy()
         for step in self.steps:
-            links = self.design.links[step.level]
-            if links.is_dense:
-                scaled = step.link / np.sqrt(step.pivots)[:, None]
-                matrix -= scaled.T @ scaled
-            else:
-                scaled = links.matrix(step.entries / np.sqrt(step.pivots).take(links.groups))
-                matrix -= (scaled.T.tocsr() @ scaled).toarray()
+            self.design.links[step.level].subtract_squares(step.link, 1 / step.pivots, matrix)
         return _Cholesky(matrix) if self.random else _Pivoted(matrix, diagonal)
 
     @cached_property
     def log_determinant(self) -> float:
         """That of random effects."""
-        found = sum(float(np.add.reduce(np.log1p(step.own))) for step in self.steps)
+        found = float(np.add.reduce(np.log1p(np.concatenate([step.own for step in self.steps]))))
         if isinstance(self.complement, _Cholesky):
             found += 2 * float(np.log(self.complement.factor.diagonal()).sum())
         return found
@@ -225,37 +220,44 @@ class Elimination:
         kept = self.complement.kept if isinstance(self.complement, _Pivoted) else ()
         return self.design.chain_size + len(kept)
 
-    def solve(self, right: Array) -> Array:
-        """The effects for each right side, as (..., effects)."""
+    def solve(self, right: Array, sizes: Any = 0.0) -> Array:
+        """The effects for each right side, as (..., effects). `sizes` are the lengths of what was summed for each."""
         design, steps = self.design, self.steps
         if len(steps) == 1 and self.complement is None:
             return np.asarray(right / steps[0].pivots)
-        result, level = right.copy(), 0
+        result, level, count = right.copy(), 0, len(steps)
         rest = result[..., design.chain_size :]
         # What the eliminated columns take from the later ones, as (..., columns, groups).
-        taken = np.zeros((*right.shape[:-1], len(steps), len(steps[0].pivots)))
+        taken: Any = None
         for step in steps:
-            if step.level > level:
-                taken, level = group_sums(design.parents[level], len(step.pivots), taken), step.level
-            own = result[..., step.span] - taken[..., 0, :]
-            taken = taken[..., 1:, :] + step.below * own[..., None, :]
-            result[..., step.span] = own / step.pivots
+            own = result[..., step.span]
+            if taken is not None:
+                if step.level > level:
+                    taken, level = group_sums(design.parents[level], len(step.pivots), taken), step.level
+                own -= taken[..., 0, :]
+            if step.below is not None:
+                passed = step.below * own[..., None, :]
+                taken = passed if taken is None else passed + taken[..., 1:, :]
+            own /= step.pivots
             if step.link is not None:
-                rest -= (step.link.T @ result[..., step.span].T).T
+                rest -= own @ step.link
         if isinstance(self.complement, _ConjugateGradients):
-            sizes = np.sqrt(np.vecdot(right[..., : design.chain_size], result[..., : design.chain_size]))
-            rest[...] = self.complement.solve(rest, sizes)
+            own = np.sqrt(np.vecdot(right[..., : design.chain_size], result[..., : design.chain_size]))
+            rest[...] = self.complement.solve(rest, np.maximum(own, sizes))
         elif self.complement is not None:
             rest[...] = self.complement.solve(rest)
-        later = taken
-        for step in reversed(steps):
+        later = np.empty((*right.shape[:-1], count, len(steps[-1].pivots)))
+        for place in reversed(range(count)):
+            step = steps[place]
             if step.level < level:
                 later, level = later.take(design.parents[step.level], axis=-1), step.level
             own = result[..., step.span]
-            own -= (step.below * later).sum(-2)
+            if step.below is not None:
+                own -= np.add.reduce(step.below * later[..., place + 1 :, :], -2)
             if step.link is not None:
-                own -= (step.link @ rest.T).T / step.pivots
-            later = np.concatenate([own[..., None, :], later], axis=-2)
+                own -= rest @ step.link.T / step.pivots
+            if place:
+                later[..., place, :] = own
         return result
 
     def _crossed_inverse(self, entries: Products, reliability: dict[int, Array]) -> Array | None:
@@ -267,48 +269,47 @@ class Elimination:
         if isinstance(self.complement, _Cholesky):
             diagonal = np.vecdot(inverse, self.complement.matrix)
             for part, position in enumerate(design.crossed, 1):
-                own, along = -entries[part, part], np.arange(len(entries[part, part]))
-                own[along, along] = diagonal[design.places(part, np.arange(own.shape[-1]))]
-                reliability[position] = own
+                reliability[position] = own = -entries[part, part]
+                span = design.spans[position]
+                among = diagonal[span.start - design.chain_size : span.stop - design.chain_size]
+                own.reshape(len(own) ** 2, -1)[:: len(own) + 1] = among.reshape(len(own), -1)
         return inverse
 
     @cached_property
     def inverse(self) -> Inverse:
-        design, level = self.design, self.steps[-1].level
+        design, level, count = self.design, self.steps[-1].level, len(self.steps)
         entries, reliability = Products(), dict[int, Array]()
-        crossed = self._crossed_inverse(entries, reliability)
-        front, diagonals = np.empty((0, 0, len(self.steps[-1].pivots))), []
-        coupling = np.empty((0, 0 if crossed is None else len(design.links[0].groups)))
-        for step in reversed(self.steps):
+        crossed, diagonals = self._crossed_inverse(entries, reliability), list[Array]()
+        # The inverse within each group of the chain, and between it and the crossed effects. Both fill from the end.
+        front = np.empty((count, count, len(self.steps[-1].pivots)))
+        coupling = np.empty((count, 0 if crossed is None else len(design.links[0].groups)))
+        for place in reversed(range(count)):
+            step, later = self.steps[place], slice(place + 1, None)
             if step.level < level:
                 front, level = front.take(design.parents[step.level], axis=-1), step.level
-            beside, extra = -(front * step.below).sum(1), cast(Any, 0.0)
+            extra: Any = 0.0
             if crossed is not None:
-                links, count = design.links[level], len(step.pivots)
-                pivots = step.pivots.take(links.groups)
-                multipliers = step.entries / pivots
-                beside -= group_sums(links.groups, count, coupling * multipliers)
-                own = links.product_entries(step.link, crossed) / pivots
-                own += (step.below.take(links.groups, axis=1) * coupling).sum(0)
-                coupling, extra = (
-                    np.vstack([-own, coupling]),
-                    np.bincount(links.groups, own * multipliers, count),
-                )
-            extra = extra - (beside * step.below).sum(0)
-            wider = np.empty((len(front) + 1, len(front) + 1, len(step.pivots)))
-            wider[0, 0], wider[0, 1:], wider[1:, 0], wider[1:, 1:] = (
-                1 / step.pivots + extra,
-                beside,
-                beside,
-                front,
-            )
-            front, position = wider, design.chain[level]
+                links, groups = design.links[level], len(step.pivots)
+                scales = (-1 / step.pivots).take(links.groups)
+                multipliers, own = step.entries * scales, coupling[place]
+                np.multiply(links.product_entries(step.link, crossed), scales, out=own)
+                if step.below is not None:
+                    own -= np.add.reduce(step.below.take(links.groups, axis=1) * coupling[later])
+                extra = np.bincount(links.groups, own * multipliers, groups)
+            if step.below is not None:
+                beside = -np.add.reduce(front[later, later] * step.below, 1)
+                if crossed is not None:
+                    beside += group_sums(links.groups, groups, coupling[later] * multipliers)
+                front[place, later] = front[later, place] = beside
+                extra = extra - np.add.reduce(beside * step.below)
+            front[place, place] = 1 / step.pivots + extra
             diagonals.append(step.own / step.pivots - extra)
-            if step.span.start == design.spans[position].start:
-                width = len(diagonals)
-                reliability[position] = -front[:width, :width]
-                reliability[position][np.arange(width), np.arange(width)] = diagonals[::-1]
-                diagonals = []
+            if step.span.start == design.spans[position := design.chain[level]].start:
+                own = reliability[position] = -front[
+                    place : place + len(diagonals), place : place + len(diagonals)
+                ]
+                for column in range(len(own)):
+                    own[column, column] = diagonals.pop()
         entries[0, 0], start = front, 0
         for part in range(1, len(design.parts)):
             shape = len(design.parts[part].columns), len(design.cells[0, part].first)

@@ -82,7 +82,8 @@ class Solver:
             weighted(columns, self.projection.weights) @ columns.T, np.ones(len(columns), bool)
         ).root
         coefficients, groups = root @ (columns @ score @ root), self.absorption.design
-        eta = coefficients @ columns + groups.times(self.projection.solve(groups.transposed(score)))
+        size = math.sqrt(score @ np.divide(score, weights, out=np.zeros(len(score)), where=weights > 0))
+        eta = coefficients @ columns + groups.times(self.projection.solve(groups.transposed(score), size))
         return _Step(self.within.basis @ coefficients, eta, float(eta @ score), root)
 
     def _first(self, near: Array | None) -> tuple[Array, Array, tuple[float, Array, Array]]:

@@ -64,7 +64,7 @@ class SetEffects(GroupEffects):
         if frame.request.formula.response is None:  # each set is taken to have one case
             outcome = Outcome(np.bincount(first, minlength=rows.size).astype(float))
         effects = (
-            scipy.special.logit(Members(codes, outcome).chances(eta)).clip(-SATURATED - 1, SATURATED + 1)
+            scipy.special.logit(Members(codes, outcome).chances(eta)).clip(-2 * SATURATED, 2 * SATURATED)
             - eta
         )
         if (

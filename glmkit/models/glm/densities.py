@@ -4,9 +4,10 @@ Each is written on its natural scale t: the log odds, the log of the mean, or th
 over to any other link. A loss is a negative log-likelihood, and `weights` are its second derivatives.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy
@@ -27,6 +28,12 @@ class Density(ABC):
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome, self.y, self.weights = outcome, outcome.y, outcome.weights
+
+    def take(self, rows: Array) -> Self:
+        """The same density on some rows, for the values of each. Its totals stay those of all."""
+        other = copy.copy(self)
+        other.y, other.weights = self.y[rows], None if self.weights is None else self.weights[rows]
+        return other
 
     @abstractmethod
     def derivatives(self, eta: Array, dispersion: float) -> tuple[float, Array, Array]:
@@ -79,9 +86,14 @@ class _Logistic(_Fixed):
         return np.asarray(weights * (1 - 2 * mu))
 
     def by_row(self, eta: Array, dispersion: float) -> tuple[Array, Array]:
-        inverse = 1 + np.exp(-np.maximum(eta, -700))
-        losses = np.log(inverse) + np.maximum(eta, -700) - self.y * eta
-        return weighted(losses, self.weights), weighted(self.y - 1 / inverse, self.weights)
+        held = np.maximum(eta, -700)
+        inverse = np.exp(-held)
+        inverse += 1
+        held += np.log(inverse)
+        held -= self.y * eta
+        return weighted(held, self.weights), weighted(
+            self.y - np.reciprocal(inverse, out=inverse), self.weights
+        )
 
 
 class _Poisson(_Fixed):
@@ -233,6 +245,11 @@ class Linked(Density):
         self.stride = math.inf if family.bounded else natural.stride
         self.latest: tuple[Array, tuple[Array, ...]] | None = None
 
+    def take(self, rows: Array) -> Self:
+        other = super().take(rows)
+        other.natural = self.natural.take(rows)
+        return other
+
     def _scale(self, eta: Array) -> tuple[Array, Array]:
         """t and its slope, which are NaN beyond the link's edges."""
         eta = np.where((eta > self.edges[0]) & (eta < self.edges[1]), eta, np.nan)
@@ -245,14 +262,14 @@ class Linked(Density):
 
     def _chain(self, eta: Array) -> tuple[Array, ...]:
         """t and its first three derivatives."""
-        if self.latest is None or self.latest[0] is not eta:
+        if (latest := self.latest) is None or latest[0] is not eta:
             room = np.minimum(eta - self.edges[0], self.edges[1] - eta)
             step = 4e-3 * np.where(np.isfinite(room), room, 1)
             scales, slopes = self._scale(eta + np.arange(-2, 3)[:, None] * step)
             second = np.array([1, -8, 0, 8, -1]) @ slopes / (12 * step)
             third = np.array([-1, 16, -30, 16, -1]) @ slopes / (12 * step**2)
-            self.latest = eta, (scales[2], slopes[2], second, third)
-        return self.latest[1]
+            self.latest = latest = eta, (scales[2], slopes[2], second, third)
+        return latest[1]
 
     def derivatives(self, eta: Array, dispersion: float) -> tuple[float, Array, Array]:
         scale, first, second, _ = self._chain(eta)

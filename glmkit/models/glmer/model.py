@@ -21,7 +21,7 @@ from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
 from glmkit.formula.snapshot import Snapshot
 from glmkit.models.glm.model import Glm
-from glmkit.models.glmer.quadrature import MOST_POINTS, refined
+from glmkit.models.glmer.points import MOST_POINTS, refined
 from glmkit.models.glmer.tables import GlmerPrintout
 from glmkit.models.mixed.estimates import Estimates
 from glmkit.models.mixed.identified import flat_directions

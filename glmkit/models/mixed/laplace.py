@@ -4,26 +4,25 @@ The parameters are the coefficients, the covariances and any dispersion. The gra
 and the weights move with them.
 """
 
+import copy
 import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-import scipy
 
-from glmkit.arrays import EPSILON, Array, weighted
-from glmkit.engine.grouped.design import Products, block_diagonal, group_sums
+from glmkit.arrays import EPSILON, Array
+from glmkit.engine.grouped.design import Products, block_diagonal
 from glmkit.engine.grouped.elimination import Elimination, Indefinite
 from glmkit.models.glm.densities import Density
 from glmkit.models.mixed.minimise import Point
-from glmkit.models.mixed.space import Space
+from glmkit.models.mixed.quadrature import Quadrature
+from glmkit.models.mixed.space import Space, solve_definite
 from glmkit.models.mixed.structure import Structure
 
 # The Newton decrement at which modes are as exact as differences of the gradient need.
 _EXACT = 1e-18
-# How many rows times points of quadrature are evaluated at once.
-_CELLS = 100_000
+_ROOT_HALF = math.sqrt(0.5)
 
 
 @dataclass(eq=False)
@@ -64,32 +63,11 @@ class LaplacePoint(Point):
         return self.found.elimination.inverse.reliability
 
 
-class _Integral(NamedTuple):
-    """What quadrature adds to the loss at the modes, and means over the effects given the data.
-
-    `by_mode` and `by_width` are the derivatives in each group's centre and in the log of its points' precision.
-    """
-
-    loss: float
-    score: Array
-    by_mode: Array
-    by_width: Array
-    by_root: float
-    by_dispersion: float
-
-
-@functools.cache
-def _rule(points: int) -> tuple[Array, Array]:
-    """Gauss and Hermite's nodes, and the log of each weight over the normal density there."""
-    nodes, weights = scipy.special.roots_hermitenorm(points)
-    return nodes, np.log(weights / math.sqrt(2 * math.pi)) + nodes**2 / 2
-
-
 class Laplace:
     """The linear predictor is `offset`, plus the coefficients on `columns`, plus the effects.
 
     `weight` is the rows' total weight in a fit without random effects. A variance of `large` is so, and none
-    can exceed `most` times that. More than one of `points` needs one scalar effect for each group.
+    can exceed `most` times that.
     """
 
     def __init__(
@@ -103,12 +81,24 @@ class Laplace:
         most: float,
     ) -> None:
         self.structure, self.design, self.density = structure, structure.design, density
-        self.columns, self.offset, self.weight, self.points = columns, offset, weight, 1
+        self.columns, self.offset, self.weight = columns, offset, weight
+        self.quadrature: Quadrature | None = None
+        self.is_large = len(offset) > 200_000 and self.design.crossed_size < 2_000
         self.space = Space(len(columns), structure.sizes + [1] * density.dispersion)
         self.typical, self.ceiling = np.zeros(self.space.size), np.full(self.space.size, np.inf)
         own = slice(len(columns), len(columns) + structure.space.size)
         self.typical[own] = large * structure.space.diagonal
         self.ceiling[own] = np.where(structure.space.diagonal, large * most * structure.inflations, np.inf)
+
+    @property
+    def points(self) -> int:
+        return self.quadrature.points if self.quadrature else 1
+
+    def with_points(self, points: int) -> "Laplace":
+        """More than one needs one scalar effect for each group."""
+        other = copy.copy(self)
+        other.quadrature = Quadrature(self.design.groupings[0], self.density, points) if points > 1 else None
+        return other
 
     def _eliminated(self, products: Products, roots: list[Array]) -> Elimination | None:
         try:
@@ -166,33 +156,6 @@ class Laplace:
             modes, eta, loss = moved, trial, new
         return None
 
-    def _integral(self, found: Modes, root: float, dispersion: float) -> _Integral:
-        """Adaptive quadrature, with each group's points centred on its mode and spread by its curvature."""
-        (own,), density, (nodes, log_weights) = self.design.groupings, self.density, _rule(self.points)
-        (column,), widths = own.columns, 1 / np.sqrt(found.elimination.steps[0].pivots)
-        eta, stride = found.eta + found.change, weighted(root * widths.take(own.codes), column)
-        centre = np.bincount(own.codes, density.by_row(eta, dispersion)[0]) + found.modes**2 / 2
-        sums, mean_score, height = np.zeros((5, own.count)), np.zeros(len(eta)), max(_CELLS // len(eta), 1)
-        for start in range(0, len(nodes), height):
-            at = nodes[start : start + height, None]
-            effects, moved = found.modes + at * widths, eta + at * stride
-            losses, score = density.by_row(moved, dispersion)
-            logs = centre - group_sums(own.codes, own.count, losses) - effects**2 / 2
-            # A point beyond the edge of a link has no probability.
-            shares = np.nan_to_num(np.exp(logs + log_weights[start : start + height, None]))
-            if not math.isfinite(score.sum()):
-                score = np.nan_to_num(score, posinf=0, neginf=0)
-            pulls = root * group_sums(own.codes, own.count, weighted(score, column))
-            terms = [np.ones(effects.shape), pulls - effects, at * (pulls - effects), effects * pulls]
-            if density.dispersion:
-                slopes = density.by_dispersion(moved, dispersion)[0]
-                terms.append(np.nan_to_num(group_sums(own.codes, own.count, slopes), posinf=0, neginf=0))
-            sums[: len(terms)] += (np.array(terms) * shares).sum(1)
-            mean_score += np.einsum("kn,kn->n", shares.take(own.codes, axis=1), score)
-        means, loss = sums[1:] / sums[0], -float(np.log(sums[0]).sum())
-        mean_score /= sums[0].take(own.codes)
-        return _Integral(loss, mean_score, -means[0], 1 + widths * means[1], means[2].sum(), means[3].sum())
-
     def at(self, params: Array, near: LaplacePoint | None, slack: float) -> LaplacePoint | None:
         if near is not None and params is near.params and near.found.decrement <= max(slack, _EXACT):
             return near
@@ -204,10 +167,12 @@ class Laplace:
         transposes, inverse = [root.T for root in roots], found.elimination.inverse
         # The derivative of half the log-determinant in each row's weight, and through it in its linear predictor.
         by_weight = design.quadratic(
-            design.transformed({k: v / 2 for k, v in inverse.entries.items()}, transposes)
+            design.transformed(inverse.entries, [root * _ROOT_HALF for root in transposes])
         )
-        integral = self._integral(found, roots[0][0, 0], dispersion) if self.points > 1 else None
-        if integral:
+        integral = None
+        if self.quadrature:
+            eta, widths = found.eta + found.change, 1 / np.sqrt(found.elimination.steps[0].pivots)
+            integral = self.quadrature.integral(eta, found.modes, widths, roots[0].item(), dispersion)
             by_weight *= integral.by_width.take(design.groupings[0].codes)
         by_eta = by_weight * density.weight_slopes(found.eta, dispersion, found.score, found.weights)
         right = design.mapped(transposes, design.transposed(by_eta))
@@ -225,7 +190,7 @@ class Laplace:
                 inverse.reliability, design.split(found.modes), design.split(adjoint), strict=True
             ):
                 cross = (other - modes / 2) @ modes.T
-                slopes.append((own.sum(-1) + cross + cross.T) / 2)
+                slopes.append((np.add.reduce(own, -1) + cross + cross.T) / 2)
         parts = [self.columns @ residuals, self.structure.gradient(slopes, inverses)]
         if density.dispersion:
             losses, score, weights = density.by_dispersion(found.eta, dispersion)
@@ -233,24 +198,44 @@ class Laplace:
             parts.append(np.array([by_dispersion + by_weight @ weights + shift @ score]))
         if not math.isfinite(value + np.add.reduce(gradient := np.concatenate(parts))):
             return None
-        largest = max(float(np.abs(root).max()) for root in roots) ** 2 * self.weight
-        noise = (
-            100
-            * EPSILON
-            * (1 + (largest / 100 if design.size > design.parts[0].count else math.sqrt(largest)))
-        )
+        largest = max(params[free : free + self.structure.space.size].tolist()) * self.weight
+        noise = 100 * EPSILON * (1 + (largest / 100 if len(design.columns) > 1 else math.sqrt(largest)))
         return LaplacePoint(params, float(value), gradient, noise, roots, inverses, found)
 
-    def coefficient_information(self, point: LaplacePoint) -> tuple[Array, Array]:
-        """XᵀV⁻¹X at the modes, and the rate at which each coefficient moves the modes the other way."""
-        scaled, design = self.columns * point.found.weights, self.design
-        right = design.mapped([root.T for root in point.roots], design.transposed(scaled))
-        effects = point.found.elimination.solve(right)
-        return scaled @ self.columns.T - right @ effects.T, effects
+    def _cross_products(self, point: LaplacePoint) -> tuple[Array, Array]:
+        """ZᵀWX and XᵀWX."""
+        scaled = self.columns * point.found.weights
+        return self.design.transposed(scaled), scaled @ self.columns.T
+
+    def _coefficient_information(self, point: LaplacePoint) -> Array:
+        cross, gram = self._cross_products(point)
+        right = self.design.mapped([root.T for root in point.roots], cross)
+        return np.asarray(gram - right @ point.found.elimination.solve(right).T)
+
+    def far_starts(self, point: LaplacePoint) -> list[Array]:
+        structure, free = self.structure, self.space.free
+        own, large = slice(free, free + structure.space.size), self.typical[free]
+        starts = [
+            np.r_[point.params[:free], start, point.params[own.stop :]]
+            for start in structure.collinear_starts(large)
+        ]
+        if structure.may_conflict(point.found.products, *self._cross_products(point), large):
+            near, params = point, point.params + 100 * self.typical
+            for _ in range(4):  # towards the slopes within groups
+                if (trial := self.at(params, near, 0.1)) is None or (
+                    near is not point and trial.value > near.value
+                ):
+                    break
+                near, params = trial, params.copy()
+                params[:free] -= solve_definite(self._coefficient_information(near), near.gradient[:free])
+            starts.append(
+                np.r_[near.params[:free], structure.moments(near.roots, near.modes), near.params[own.stop :]]
+            )
+        return starts
 
     def information(self, point: LaplacePoint) -> Array:
         blocks = [
-            self.coefficient_information(point)[0],
+            self._coefficient_information(point),
             self.structure.information(point.reliability, point.inverses),
         ]
         if self.density.dispersion:

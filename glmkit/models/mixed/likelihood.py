@@ -23,9 +23,6 @@ from glmkit.models.mixed.linear import Linear, LinearPoint
 from glmkit.models.mixed.minimise import CLOSE, EXACT, Minimum, search
 from glmkit.models.mixed.structure import Structure
 
-
-# Up to this many crossed effects, a further start costs little.
-_CHEAP = 500
 # On the scale of a link without edges, no data bound a variance as large as this.
 RUNAWAY = 1e4
 
@@ -123,14 +120,10 @@ class LinearLikelihood(MixedLikelihood):
             )
         residuals /= scale
         objective = Linear(self.structure, fixed.columns, outcome.weights, count, reml)
-        typical, far = objective.typical, self.structure.far(objective.typical)
-        if self.structure.design.crossed_size <= _CHEAP:
-            # Where a slope between the groups conflicts with that within them, each can have a peak.
-            far.append(1000 * typical)
         point = None if self.near is None else objective.at(self.near, None, 0)
-        point = point or objective.at(typical / 2, None, 0)
+        point = point or objective.at(objective.typical / 2, None, 0)
         assert point is not None
-        return LinearFit(fixed, objective, scale), search(objective, point, tolerance, budget, far)
+        return LinearFit(fixed, objective, scale), search(objective, point, tolerance, budget)
 
     def maximise(self, problem: Problem, controls: Controls, start: Array | None, held: Array) -> Solution:
         fit, found = self.fit(problem, controls.budget, False, held)
@@ -171,7 +164,7 @@ class LaplaceLikelihood(MixedLikelihood):
         # On a link without edges, a variance of 1 is large whatever the data.
         sizes = (fixed.rows.totals[0] / weight, np.inf) if self.family.bounded else (1.0, RUNAWAY)
         objective = Laplace(self.structure, density, columns, fixed.predictor, weight, *sizes)
-        objective.points, typical, variances = self.points, objective.typical, self.structure.space.size
+        objective, typical = objective.with_points(self.points), objective.typical
         first = np.r_[typical[: len(typical) - len(dispersion)] / 3, dispersion]
         point = (
             None if self.near is None else objective.at(np.r_[first[: len(columns)], self.near], None, 0.1)
@@ -184,9 +177,7 @@ class LaplaceLikelihood(MixedLikelihood):
                 f"The {self.family.link.name} link gives means outside the range of the {self.family.name} "
                 "family, or at its end. Use a link that keeps them inside, such as log or logit."
             )
-        far = self.structure.far(typical[len(columns) :][:variances])
-        far = [np.pad(own, (len(columns), len(dispersion))) for own in far]
-        return fixed, objective, search(objective, point, tolerance, budget, far)
+        return fixed, objective, search(objective, point, tolerance, budget)
 
     def maximise(self, problem: Problem, controls: Controls, start: Array | None, held: Array) -> Solution:
         fixed, objective, found = self.fit(problem, controls.budget, held)

@@ -53,16 +53,28 @@ class Linear:
         self.weight = float(columns.shape[1] if weights is None else weights.sum())
         self.typical = self.space.diagonal * (count / self.weight)
         self.ceiling = np.where(self.space.diagonal, LARGEST_RATIO * self.typical, np.inf)
+        self.is_large = self.design.size > 50_000 and self.design.crossed_size < 2_000
         self.largest = self.weight / min(own.count for own in self.design.groupings)
 
-    def _reduced(self, roots: list[Array], right: Array, effects: Array) -> Array:
-        """[X y]ᵀV⁻¹[X y]. As a sum of squares it keeps the digits that the subtraction loses."""
-        reduced = self.gram - right @ effects.T
-        values = np.linalg.eigvalsh(reduced / np.sqrt(np.outer(self.gram.diagonal(), self.gram.diagonal())))
-        if values[0] > _CANCELLED:
-            return np.asarray(reduced)
-        residuals = self.columns - self.design.times(self.design.mapped(roots, effects))
-        return np.asarray(weighted(residuals, self.weights) @ residuals.T + effects @ effects.T)
+    def _factored(
+        self, roots: list[Array], right: Array, effects: Array, rough: bool
+    ) -> tuple[Array, Array] | None:
+        """The diagonal and the inverse of the Cholesky factor of [X y]ᵀV⁻¹[X y].
+
+        As a sum of squares over the rows, that matrix keeps the digits that the subtraction can lose.
+        """
+        lapack, reduced = scipy.linalg.lapack, self.gram - right @ effects.T
+        for from_rows in (False, True):
+            if from_rows:
+                residuals = self.columns - self.design.times(self.design.mapped(roots, effects))
+                reduced = weighted(residuals, self.weights) @ residuals.T + effects @ effects.T
+            factor, failed = lapack.dpotrf(reduced, lower=True)
+            inverse = lapack.dtrtri(factor, lower=True)[0]
+            if not failed and (
+                from_rows or rough or np.vdot(inverse, inverse * self.gram.diagonal()) < 1 / _CANCELLED
+            ):
+                return factor.diagonal(), inverse
+        return None
 
     def at(self, params: Array, near: LinearPoint | None, slack: float) -> LinearPoint | None:
         if near is not None and params is near.params:
@@ -74,30 +86,38 @@ class Linear:
             return None
         right = design.mapped([root.T for root in roots], self.cross)
         effects = elimination.solve(right)
-        if not math.isfinite(np.add.reduce(effects[-1])):
+        if (factored := self._factored(roots, right, effects, slack >= 1)) is None:
             return None
-        factor, failed = scipy.linalg.lapack.dpotrf(self._reduced(roots, right, effects), lower=True)
-        if failed:
-            return None
-        lengths, inverse = factor.diagonal(), scipy.linalg.lapack.dtrtri(factor, lower=True)[0]
+        lengths, inverse = factored
         variance = lengths[-1] ** 2 / self.df
         value = self.df * (1 + math.log(2 * math.pi * variance)) + elimination.log_determinant
-        value = value / 2 + self.reml * float(np.log(lengths[:-1]).sum())
+        value = value / 2 + self.reml * float(np.add.reduce(np.log(lengths[:-1])))
+        if not math.isfinite(value):
+            return None
         white = (inverse if self.reml else inverse[-1:]) @ effects
         white[-1] *= math.sqrt(self.df)
         reliability = elimination.inverse.reliability
         parts = zip(reliability, design.split(white), strict=True)
-        slopes = [(own.sum(-1) - (part @ part.mT).sum(0)) / 2 for own, part in parts]
+        slopes = [(np.add.reduce(own, -1) - np.add.reduce(part @ part.mT)) / 2 for own, part in parts]
         # Only the elimination of one grouping from another loses digits.
-        noise = 100 * EPSILON * (1 + self.largest * params.max() * (design.size > design.parts[0].count))
+        noise = 100 * EPSILON * (1 + (self.largest * params.max() if len(design.columns) > 1 else 0))
         gradient, modes = self.structure.gradient(slopes, inverses), white[-1] * math.sqrt(variance)
         return LinearPoint(
             params, value, gradient, noise, roots, inverses, reliability, inverse, modes, variance
         )
 
+    def far_starts(self, point: LinearPoint) -> list[Array]:
+        structure, large = self.structure, self.typical[0]
+        starts = structure.collinear_starts(large)
+        if structure.may_conflict(self.products, self.cross[:-1], self.gram[:-1, :-1], large):
+            free = self.at(1e4 * self.typical + point.params, point, 1) or point
+            starts.append(structure.moments(free.roots, free.modes) / free.variance)
+        return starts
+
     def information(self, point: LinearPoint) -> Array:
-        traces = self.structure.gradient([own.sum(-1) / 2 for own in point.reliability], point.inverses)
+        sums = [np.add.reduce(own, -1) for own in point.reliability]
+        traces = self.structure.gradient(sums, point.inverses)
         information = self.structure.information(point.reliability, point.inverses)
         # Estimating the residual variance takes its share, which must leave the matrix positive definite.
-        effective = sum(float(np.trace(own.sum(-1))) for own in point.reliability)
-        return np.asarray(information - traces[:, None] * traces * (2 / max(self.df, 1.1 * effective)))
+        effective = sum(sum(own.diagonal().tolist()) for own in sums)
+        return np.asarray(information - traces[:, None] * traces * (0.5 / max(self.df, 1.1 * effective)))

@@ -1,12 +1,14 @@
 """Minimises a mixed model's negative log-likelihood, from its exact gradient and an approximate information."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
+import scipy
 
+from glmkit import threads
 from glmkit.arrays import Array
 from glmkit.engine.newton import SLOW_RATE, acceptable
 from glmkit.models.mixed.space import Face, Space, symmetric, triangle
@@ -14,7 +16,7 @@ from glmkit.report.progress import count_pass
 
 # Newton decrements, in squared standard errors: what small and large data may leave, what rounding may, and
 # how near to a known minimum a run is given up as leading there.
-EXACT, CLOSE, _STUCK, _SAME = 1e-12, 1e-7, 1e-6, 0.05
+EXACT, CLOSE, _STUCK, _SAME = 1e-10, 1e-7, 1e-6, 0.05
 # A variance within this many standard errors of 0 may have a second minimum.
 _WEAK = 4.0
 # A share of the approximate information below which the likelihood is flat.
@@ -40,12 +42,17 @@ class Objective(Protocol[Own]):
     space: Space
     typical: Array
     ceiling: Array
+    # Whether an evaluation takes long enough to share several among threads.
+    is_large: bool
 
     def at(self, params: Array, near: Own | None, slack: float) -> Own | None:
         """The point, or None if it is invalid. Any inner iteration may leave a Newton decrement of `slack`."""
 
     def information(self, point: Own) -> Array:
         """A cheap approximation to the Hessian."""
+
+    def far_starts(self, point: Own) -> list[Array]:
+        """Starts that the design suggests may lead to another minimum than this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +90,16 @@ def hessian_at(objective: Objective[Own], point: Own, keep: bool = False) -> tup
     movable = np.ones(space.size, dtype=bool)
     for entry, row, column in face.pairs:
         movable[entry] = face.room[row] + face.room[column] > steps[entry, entry]
-    steps, probes = face.basis @ steps, list[Own | None]()
+    local_steps, steps = steps, face.basis @ steps
     changes = information @ steps
-    for place, own in enumerate(np.linalg.solve(face.basis, steps).T):
-        probe = objective.at(face.moved(own, local), point, 0) if movable[place] else None
+
+    def probed(place: int) -> Own | None:
+        probe = objective.at(face.moved(local_steps[:, place], local), point, 0) if movable[place] else None
         if probe is not None:
             changes[:, place] = probe.gradient - point.gradient
-        probes.append(probe if keep else None)
+        return probe if keep else None
+
+    probes = threads.each(probed, range(space.size), objective.is_large)
     white, back = steps.T @ changes, np.linalg.inv(steps)
     white[np.ix_(movable, ~movable)] = white[np.ix_(~movable, movable)].T
     return point, Hessian(back.T @ ((white + white.T) / 2) @ back, information, steps, probes)
@@ -109,7 +119,9 @@ def principal_axes(space: Space, point: Point, hessian: Hessian[Own]) -> tuple[A
 
 
 def _with_secants(matrix: Array, secants: list[tuple[Array, Array]]) -> Array:
-    """BFGS's corrections for the latest steps."""
+    """BFGS's corrections for the latest steps, which would only mislead from an indefinite matrix."""
+    if secants and scipy.linalg.lapack.dpotrf(matrix)[1]:
+        return matrix
     for step, rise in secants:
         mapped = matrix @ step
         if (own := step @ mapped) > 0 and (seen := step @ rise) > 1e-3 * own:
@@ -137,6 +149,21 @@ def _line_search(
     return None
 
 
+def _heads_for(known: Minimum[Own], point: Point, landing: Array, curvature: Array) -> bool:
+    """Whether a step leads most of the way to a known minimum, with no sign of a ridge in between."""
+    rise, away, left = (
+        point.value - known.point.value,
+        point.params - known.point.params,
+        landing - known.point.params,
+    )
+    if rise < -1e-9:
+        return False
+    before, after = away @ curvature @ away, abs(left @ curvature @ left)
+    if rise < 1 and max(after, abs(left @ known.curvature @ left)) < _SAME:
+        return True
+    return bool(after < 0.3 * before and point.gradient @ away > 0.8 * rise)
+
+
 def minimise(
     objective: Objective[Own],
     point: Own,
@@ -150,38 +177,33 @@ def minimise(
     A run that heads for a `known` minimum gives that back.
     """
     base = objective.information(point) if guess is None else guess
-    secants, previous, slow, is_scoring = list[tuple[Array, Array]](), math.inf, 0, guess is None
+    secants, is_scoring = list[tuple[Array, Array]](), guess is None
+    # The last decrement, how many steps in a row have been slow, and whether `base` is the Hessian at this point.
+    previous, slow, is_exact = math.inf, 0, False
     for iteration in range(budget + 1):
-        face = Face(objective.space, point.params, point.gradient)
-        for _ in range(2):
-            local = face.local(curvature := _with_secants(base, secants))
-            step, lands = face.step(local)
-            decrement = -float(face.gradient @ step)
-            slow = slow + 1 if decrement > SLOW_RATE * previous and decrement > tolerance else 0
-            if slow < (3 if decrement < 1 else 8):
-                break
+        if slow >= (
+            2 if not is_scoring else 8 if previous > 1 else 6 if known else 3 if previous < 1e-2 else 5
+        ):
             point, hessian = hessian_at(objective, point)
-            face = Face(objective.space, point.params, point.gradient)
-            base, secants, previous, is_scoring = hessian.matrix, [], math.inf, False
+            base, secants, is_scoring, previous, slow, is_exact = hessian.matrix, [], False, math.inf, 0, True
+        face = Face(objective.space, point.params, point.gradient)
+        local = face.local(curvature := _with_secants(base, secants))
+        step, lands = face.step(local)
+        decrement = -float(face.gradient @ step)
         if decrement <= tolerance + 100 * point.noise**2 and not (lands and iteration < budget):
             return Minimum(point, iteration, True, curvature)
-        if known is not None and point.value > known.point.value - 1e-9:
-            apart = face.moved(step, local) - known.point.params
-            if (
-                decrement < 1
-                and max(abs(apart @ own @ apart) for own in (known.curvature, curvature)) < _SAME
-            ):
-                return known
+        if known is not None and _heads_for(known, point, face.moved(step, local), curvature):
+            return known
         if iteration == budget or not math.isfinite(decrement) or (point.params > objective.ceiling).any():
             break
         if (following := _line_search(objective, point, face, step, local, decrement)) is None:
-            if slow < 0 or decrement < 1e-3 * _STUCK:
+            if is_exact or decrement < 1e-3 * _STUCK:
                 return Minimum(point, iteration, decrement < _STUCK, curvature)
-            point, hessian = hessian_at(objective, point)
-            base, secants, previous, slow, is_scoring = hessian.matrix, [], 0.0, -2, False
+            slow = 8
             continue
         moved, rise = following.params - point.params, following.gradient - point.gradient
-        point, previous, slow = following, decrement, max(slow, 0)
+        slow = slow + 1 if decrement > SLOW_RATE * previous else 0
+        point, previous, is_exact = following, decrement, False
         secants = [*secants[-4:], (moved, rise)]
         if decrement > (1e-2 if is_scoring else 10):
             before, base = moved @ base @ moved, objective.information(point)
@@ -190,15 +212,13 @@ def minimise(
     return Minimum(point, min(iteration, budget), False, curvature)
 
 
-def _other_starts(objective: Objective[Own], found: Minimum[Own], far: Sequence[Array]) -> Iterator[Array]:
-    """The `far` variances, and then each poorly known covariance made large, made 0, or turned."""
+def _other_starts(objective: Objective[Own], found: Minimum[Own]) -> Iterator[Array]:
+    """Starts at which a poorly known covariance is made large, made 0, or turned."""
     space, typical, params = objective.space, objective.typical, found.point.params
-    face, is_variance = Face(space, params, found.point.gradient), np.zeros(space.size, dtype=bool)
+    face = Face(space, params, found.point.gradient)
     sizes = face.room * np.sqrt(np.abs(face.local(found.curvature).diagonal()))
     spans = [(span, size) for span, size in zip(space.spans, space.sizes, strict=True) if typical[span].any()]
     weak, large = [(span, size) for span, size in spans if sizes[span][:size].min() < _WEAK], params.copy()
-    is_variance[space.free : spans[-1][0].stop] = True
-    yield from (np.where(is_variance, own, params) for own in far)
     for span, _ in weak:
         large[span] = 3 * params[span] + 3 * typical[span]
     if weak:
@@ -219,17 +239,15 @@ def _other_starts(objective: Objective[Own], found: Minimum[Own], far: Sequence[
                     yield start
 
 
-def search(
-    objective: Objective[Own], point: Own, tolerance: float, budget: int, far: Sequence[Array] = ()
-) -> Minimum[Own]:
-    """The lowest of the minima that several starts lead to. The `far` variances are tried in any case."""
+def search(objective: Objective[Own], point: Own, tolerance: float, budget: int) -> Minimum[Own]:
+    """The lowest of the minima that several starts lead to."""
     best = minimise(objective, point, tolerance, budget)
     if not best.converged and best.iterations == budget < 100:  # the user's limit cut it short
         return best
-    several = False
+    several, far = False, objective.far_starts(best.point)
     for _ in range(4):
         before = best
-        for start in _other_starts(objective, before, far):
+        for start in [*far, *_other_starts(objective, before)]:
             if (point := objective.at(start, best.point, 1e-3)) is None:  # type: ignore[assignment]
                 continue
             other = minimise(objective, point, tolerance, budget, known=best if best.converged else None)
@@ -239,7 +257,7 @@ def search(
                 best = other
         if best.point.value > before.point.value - 1e-4 or (best.point.params > objective.ceiling).any():
             break
-        far = ()
+        far = []
     return replace(best, several_peaks=several)
 
 

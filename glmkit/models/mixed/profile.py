@@ -66,7 +66,9 @@ class _Held:
     stiffness: float
 
     def __post_init__(self) -> None:
-        vars(self).update({name: getattr(self.objective, name) for name in ("space", "typical", "ceiling")})
+        vars(self).update(
+            {name: getattr(self.objective, name) for name in ("space", "typical", "ceiling", "is_large")}
+        )
 
     def penalised(self, own: LaplacePoint) -> _HeldPoint | None:
         value, slope = self.quantity.at(own.params)
@@ -85,6 +87,9 @@ class _Held:
 
     def stiffened(self, curvature: Array, point: _HeldPoint) -> Array:
         return np.asarray(curvature + self.stiffness * point.slope[:, None] * point.slope)
+
+    def far_starts(self, point: _HeldPoint) -> list[Array]:
+        return []
 
     def information(self, point: _HeldPoint) -> Array:
         return self.stiffened(self.objective.information(point.own), point)

@@ -15,6 +15,7 @@ from glmkit.arrays import Array
 
 # An eigenvalue this far below the largest is rounding.
 _ZERO = 1e-13
+_SMALL_TURN = 0.1
 
 
 @functools.cache
@@ -24,16 +25,23 @@ def triangle(size: int) -> tuple[Array, Array]:
     return np.r_[np.arange(size), rows], np.r_[np.arange(size), columns]
 
 
+@functools.cache
+def _places(size: int) -> Array:
+    (rows, columns), places = triangle(size), np.empty((size, size), dtype=np.intp)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return places
+
+
 def symmetric(entries: Array, size: int) -> Array:
-    (rows, columns), matrix = triangle(size), np.empty((size, size))
-    matrix[rows, columns] = matrix[columns, rows] = entries
-    return matrix
+    return entries.take(_places(size))
 
 
 def eigen(matrix: Array) -> tuple[Array, Array]:
     """The eigenvalues, from the largest down and with rounding set to 0, and their vectors."""
     values, vectors, _ = scipy.linalg.lapack.dsyev(matrix)
-    return np.where(values > _ZERO * values[-1], values, 0)[::-1], vectors[:, ::-1]
+    if not values[0] > _ZERO * values[-1]:
+        values = np.where(values > _ZERO * abs(values[-1]), values, 0)
+    return values[::-1], vectors[:, ::-1]
 
 
 class Space:
@@ -45,31 +53,41 @@ class Space:
         for span, size in zip(self.spans, sizes, strict=True):
             self.diagonal[span.start : span.start + size] = True
         self.matrices = [(span, size) for span, size in zip(self.spans, sizes, strict=True) if size > 1]
+        self.identity = np.eye(self.size)
+        # Each entry off a diagonal, with the places of the diagonal entries of its row and of its column.
+        self.pairs = [
+            (span.start + place, span.start + int(row), span.start + int(column))
+            for span, size in self.matrices
+            for place, (row, column) in enumerate(zip(*triangle(size), strict=True))
+            if row != column
+        ]
+
+
+@functools.cache
+def _rotation(size: int) -> tuple[Array, Array, Array]:
+    """What turns eigenvectors into the matrix that takes entries on their axes to the original ones."""
+    rows, columns = triangle(size)
+    places = [first[:, None] * size + second for first in (rows, columns) for second in (rows, columns)]
+    return np.array(places[:2]), np.array(places[:1:-1]), np.where(rows == columns, 0.5, 1)
 
 
 class Face:
     """Coordinates at a point, in which every covariance matrix is diagonal. `room` holds the eigenvalues."""
 
     def __init__(self, space: Space, params: Array, gradient: Array) -> None:
-        self.space, self.params, self.basis = space, params, np.eye(space.size)
-        self.room = np.where(space.diagonal, params, 0)
-        # Each entry off a diagonal, with the eigenvalues of its row and of its column.
-        self.pairs: list[tuple[int, int, int]] = []
+        self.space, self.params, self.pairs, self.room = space, params, space.pairs, params * space.diagonal
+        self.basis = space.identity.copy() if self.pairs else space.identity
         for span, size in space.matrices:
-            (values, vectors), (rows, columns) = eigen(symmetric(params[span], size)), triangle(size)
-            halves = np.where(rows == columns, 1, 0.5)
-            if (
-                null := values == 0
-            ).sum() > 1:  # the gradient picks the axes, and so shows any way to leave 0
-                slopes = vectors[:, null].T @ symmetric(gradient[span] * halves, size) @ vectors[:, null]
+            (values, vectors), (first, second, shares) = eigen(symmetric(params[span], size)), _rotation(size)
+            if not values[
+                -2
+            ]:  # among several zeros the gradient picks the axes, and so shows any way to leave 0
+                null = values == 0
+                slopes = vectors[:, null].T @ symmetric(gradient[span] / shares, size) @ vectors[:, null]
                 vectors[:, null] = vectors[:, null] @ np.linalg.eigh(slopes)[1]
-            above, beside = vectors[rows], vectors[columns]
-            crossed = above[:, rows] * beside[:, columns] + above[:, columns] * beside[:, rows]
-            self.basis[span, span] = crossed * (0.5 / halves)
+            self.basis[span, span] = np.add.reduce(vectors.take(first) * vectors.take(second)) * shares
             self.room[span.start : span.start + size] = values
-            entries = zip(range(span.start, span.stop), span.start + rows, span.start + columns, strict=True)
-            self.pairs += list(entries)[size:]
-        self.gradient = gradient @ self.basis
+        self.gradient = gradient @ self.basis if self.pairs else gradient
         self.at_zero = space.diagonal & (self.room == 0)
 
     def local(self, matrix: Array) -> Array:
@@ -94,12 +112,14 @@ class Face:
     def step(self, curvature: Array) -> tuple[Array, bool]:
         """The Newton step that keeps every eigenvalue at 0 or above, and whether it takes a new one to 0."""
         held, step = self.at_zero & (self.gradient >= 0), np.zeros(self.space.size)
+        if not np.count_nonzero(held):
+            change = solve_definite(curvature, -self.gradient)
+            if not np.count_nonzero(self.space.diagonal & (change < -self.room)):
+                return change, False
         while True:
             matrix, moving = self.within(curvature, held)
             change = np.zeros(len(step))
-            if moving.all():
-                change = -solve_definite(matrix, self.gradient + matrix @ step)
-            elif moving.any():
+            if np.count_nonzero(moving):
                 change[moving] = -solve_definite(
                     matrix[moving][:, moving], (self.gradient + matrix @ step)[moving]
                 )
@@ -113,20 +133,22 @@ class Face:
                 step[~still & ~self.space.diagonal] = 0
 
     def moved(self, step: Array, curvature: Array) -> Array:
-        """The parameters after a step. A negative eigenvalue is set to 0, in the curvature's own scale."""
+        """The parameters after a step.
+
+        A small covariance turns the matrix, and so must not eat up a small eigenvalue: its square is given back.
+        Any eigenvalue that still falls below 0 is set to 0, in the curvature's own scale.
+        """
+        step, after = step.copy(), (self.room + step).tolist()
+        for entry, row, column in self.pairs:
+            if abs(after[entry]) < _SMALL_TURN * min(after[column], self.room[column]):
+                step[row] += after[entry] ** 2 / after[column]
         params = self.params + self.basis @ step
         for span, size in self.space.matrices:
-            matrix, scale = (
-                symmetric((self.room + step)[span], size),
-                np.abs(curvature.diagonal()[span][:size]) ** 0.25,
-            )
-            scale = np.outer(*[scale + 1e-100] * 2)
-            values, vectors = eigen(matrix * scale)
-            if not values[-1] > 0:
-                params[span] = (
-                    self.basis[span, span]
-                    @ (vectors * values.clip(min=0) @ vectors.T / scale)[triangle(size)]
-                )
+            matrix = symmetric((self.room + step)[span], size)
+            if scipy.linalg.lapack.dpotrf(matrix)[1]:
+                scale = np.abs(curvature.diagonal()[span][:size]) ** 0.25 + 1e-100
+                values, vectors = eigen(matrix * (scale := scale[:, None] * scale))
+                params[span] = self.basis[span, span] @ (vectors * values @ vectors.T / scale)[triangle(size)]
         return np.where(self.space.diagonal & (params < 0), 0, params)
 
 

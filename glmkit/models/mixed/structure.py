@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmkit.arrays import Array, total
-from glmkit.engine.grouped.design import GroupColumns, GroupDesign, block_diagonal
-from glmkit.engine.grouped.elimination import MOST_CROSSED
+from glmkit.engine.grouped.design import GroupColumns, GroupDesign, Products, block_diagonal
+from glmkit.engine.grouped.elimination import MOST_CROSSED, Elimination, Indefinite
 from glmkit.errors import DataError
 from glmkit.formula import limits
 from glmkit.formula.design import Design
@@ -18,6 +18,9 @@ from glmkit.formula.groups import Groups
 from glmkit.formula.layout import INTERCEPT, Layout, Variable, lay_out
 from glmkit.formula.terms import Formula
 from glmkit.models.mixed.space import Space, eigen, symmetric, triangle
+
+# Up to this many crossed effects, a further start costs little.
+_CHEAP = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,8 @@ class RandomTerms:
 
     def by_grouping(self, matrices: Sequence[Array]) -> list[Array]:
         """From a matrix for each component to one for each grouping."""
+        if len(matrices) == len(self.components):
+            return list(matrices)
         remaining = iter(matrices)
         blocks = [list(itertools.islice(remaining, len(own))) for own in self.components.values()]
         return [own[0] if len(own) == 1 else block_diagonal(own) for own in blocks]
@@ -142,9 +147,40 @@ class Structure:
         ]
         self.counts = [np.where(rows == columns, 1.0, 2.0) for rows, columns in self.entries]
 
-    def far(self, typical: Array) -> list[Array]:
+    def collinear_starts(self, large: float) -> list[Array]:
         """Where collinear terms have a second peak: with each variance large enough to act alone, or all small."""
-        return [typical * self.inflations, typical / 100] if self.inflations.max() > 2 else []
+        return (
+            [large * self.inflations, large * self.space.diagonal / 100] if self.inflations.max() > 2 else []
+        )
+
+    def may_conflict(self, products: Products, cross: Array, gram: Array, large: float) -> bool:
+        """Whether some combination of fixed columns varies within the groups, but mostly between them.
+
+        Its slopes within and between groups can differ, and then each can have a peak of its own. The column
+        of a random slope can do the same, so that always counts.
+        """
+        design, roots = (
+            self.design,
+            [math.sqrt(1e7 * large) * np.eye(len(own.columns)) for own in self.design.groupings],
+        )
+        if design.crossed_size > _CHEAP or len(design.columns) > len(roots) or not len(gram):
+            return design.crossed_size <= _CHEAP and len(design.columns) > len(roots)
+        right = design.mapped(roots, cross)
+        try:
+            within = (
+                gram - right @ Elimination(design, design.transformed(products, roots), True).solve(right).T
+            )
+        except Indefinite:
+            return False
+        shares = np.linalg.eigvals(np.linalg.lstsq(gram, within)[0]).real
+        return bool(((shares > 1e-6) & (shares < 0.5)).any())
+
+    def moments(self, roots: Sequence[Array], modes: Array) -> Array:
+        """The parameters at the mean squares and products of the effects."""
+        effects = [root @ own for root, own in zip(roots, self.design.split(modes), strict=True)]
+        return np.concatenate(
+            [(own @ own.T)[places] / own.shape[1] for own, places in zip(effects, self.entries, strict=True)]
+        )
 
     def matrices(self, params: Array) -> list[Array]:
         """Each component's covariance matrix."""
@@ -172,7 +208,11 @@ class Structure:
         for slope, inverse, (rows, columns), counts in zip(
             slopes, inverses, self.entries, self.counts, strict=True
         ):
-            found.append((inverse.T @ slope @ inverse)[rows, columns] * counts)
+            found.append(
+                slope[0] * inverse.item() ** 2
+                if len(slope) == 1
+                else (inverse.T @ slope @ inverse)[rows, columns] * counts
+            )
         return found[0] if len(found) == 1 else np.concatenate(found)
 
     def information(self, reliability: Sequence[Array], inverses: Sequence[Array]) -> Array:
@@ -181,7 +221,9 @@ class Structure:
         for own, inverse, (rows, columns), counts in zip(
             reliability, inverses, self.entries, self.counts, strict=True
         ):
-            size = len(own)
+            if (size := len(own)) == 1:
+                blocks.append((own[0] @ own[0].T) * (inverse.item() ** 4 / 2))
+                continue
             precisions = (inverse.T @ (inverse.T @ own.reshape(size, -1)).reshape(own.shape)).reshape(
                 size * size, -1
             )

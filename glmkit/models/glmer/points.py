@@ -1,6 +1,5 @@
 """Decides whether Laplace's method will do, and otherwise how many points of quadrature."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +16,7 @@ _MATERIAL, _SETTLED = 0.25, 1e-3
 
 
 def _with_points(objective: Laplace, points: int, near: LaplacePoint) -> tuple[Laplace, LaplacePoint]:
-    other = copy.copy(objective)
-    other.points = points
+    other = objective.with_points(points)
     return other, other.at(near.params.copy(), near, 0) or near
 
 
