@@ -94,6 +94,14 @@ MODELS = {
     "ordinal": lambda d: gk.ordinal("k ~ x + g", d, link="probit", weights="w"),
     "lasso": lambda d: gk.elastic_net("b ~ x + z + g", d, "binomial", seed=1, folds=3, rule="1se"),
     "ridge": lambda d: gk.elastic_net("n ~ 0 + gx + g", d, "poisson", l1_ratio=0, penalty=0.1, impute="mean"),
+    "lmer": lambda d: gk.lmer("y ~ ns(x, 2) + (z | site) + (1 | g:h)", d, weights="w"),
+    "uncorrelated": lambda d: gk.lmer("y ~ x + (z + flag || when)", d, reml=False),
+    "glmer": lambda d: gk.glmer("b ~ x + twice + (1 | g)", d, "binomial", quadrature=7),
+    "mixed_theta": lambda d: gk.glmer("n ~ gx + (1 | w) + (1 | site)", d, "negative_binomial", impute="mean"),
+    "absorbed_lm": lambda d: gk.lm("y ~ x + flag | site + g^h", d, cluster="site"),
+    "absorbed_glm": lambda d: gk.glm("sep ~ x + h | g + w", d, "binomial"),
+    "absorbed_theta": lambda d: gk.glm("n ~ x + z | day", d, "negative_binomial"),
+    "clogit": lambda d: gk.clogit("b ~ x + g + strata(site)", d),
 }
 
 
@@ -102,8 +110,13 @@ def fitted(name, data):
         return MODELS[name](data)
 
 
-def calls(data):
+def calls(data, errors_of_predictions=True):
     """Everything that a loaded fit must repeat exactly."""
+    with_errors = [
+        lambda fit: fit.predict(data, type="link", se_fit=True),
+        lambda fit: fit.predict(data, interval="confidence"),
+        lambda fit: fit.predict(data, interval="prediction"),
+    ]
     return [
         repr,
         lambda fit: repr(fit.summary()),
@@ -115,9 +128,12 @@ def calls(data):
         lambda fit: fit.predict(data),
         lambda fit: repr(fit.evaluate(data)),
         lambda fit: hasattr(type(fit), "bse") and repr(fit.vif()),
-        lambda fit: fit.predict(data, type="link", se_fit=True),
-        lambda fit: fit.predict(data, interval="confidence"),
-        lambda fit: fit.predict(data, interval="prediction"),
+        *(with_errors if errors_of_predictions else []),
+        lambda fit: hasattr(fit, "icc") and fit.predict(data, random=False, interval="confidence"),
+        lambda fit: hasattr(fit, "icc") and fit.predict(data, random=False, interval="prediction"),
+        lambda fit: hasattr(fit, "icc") and fit.variance_components,
+        lambda fit: hasattr(fit, "icc") and repr((fit.icc, fit.singular, fit.random_effects)),
+        lambda fit: repr(getattr(fit, "fixed_effects", None)),
         lambda fit: fit.predict(data, type="terms"),
         lambda fit: fit.predict(data, type="terms", se_fit=True),
         lambda fit: fit.predict(data, type="class"),

@@ -39,10 +39,8 @@ def by_row(
             factors *= design.multipliers[design.stratum_of(strata.labels)][strata.codes]
 
         def on_block(block: Block) -> Array:
-            scores, shares = (
-                likelihood.row_scores(block, solution.params, solution.weights_at),
-                factors[block.rows],
-            )
+            scores = likelihood.row_scores(block, solution.params, solution.weights_at)
+            shares = factors[block.rows]
             if power:
                 weights = likelihood.working_weights(block, solution.weights_at)
                 rest = 1 - block.x.quadratic(form) * weights * shares

@@ -110,10 +110,8 @@ def _bound_by_bracketing(problem: Problem, solution: Solution, which: int, side:
 def _bound_by_secants(problem: Problem, solution: Solution, which: int, side: float, rise: float) -> float:
     """One bound from a few whole fits, since the signed root of the profile deviance is nearly straight."""
     unit, error = np.arange(len(problem.free)) == which, float(np.linalg.norm(solution.root[which]))
-    held_problem, tangent = (
-        replace(problem, free=problem.free & ~unit),
-        solution.root @ solution.root[which] / error,
-    )
+    held_problem = replace(problem, free=problem.free & ~unit)
+    tangent = solution.root @ solution.root[which] / error
     before, distance = (0.0, 0.0), math.sqrt(rise)
     for _ in range(12):
         start = solution.params + side * distance * tangent

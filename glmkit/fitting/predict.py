@@ -145,10 +145,8 @@ def new_rows(
 
     A group that the fit has not seen gets what `new_groups` says, or else what an `unseen` level gets.
     """
-    groups, data = (
-        record.groups if random else None,
-        data if isinstance(data, Snapshot) else Snapshot.of(data),
-    )
+    groups = record.groups if random else None
+    data = data if isinstance(data, Snapshot) else Snapshot.of(data)
     if groups and groups.reads_response and record.formula.response:
         response = response or all(name in data for name in record.formula.response.names())
     levels = "raise" if unseen == "population" else unseen

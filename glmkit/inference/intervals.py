@@ -38,10 +38,8 @@ def interval_bounds(record: Record, level: float = 0.95, method: str | None = No
             "The fit did not converge, so it has no profile. Raise max_iter, or simplify the model."
         )
     rises = record.model.profile_rises(record, level)
-    bounds, which = (
-        np.full((len(solution.params), 2), np.nan),
-        np.flatnonzero(solution.estimated & (rises > 0)),
-    )
+    bounds = np.full((len(solution.params), 2), np.nan)
+    which = np.flatnonzero(solution.estimated & (rises > 0))
     if len(which):
         with progress("confint"):
             bounds[which] = record.model.profile_bounds(record, which, rises[which])

@@ -51,10 +51,8 @@ def formatted_grid(frame: pd.DataFrame, style: Style, digits: int | None, index:
     pvalues = numbers.pop() if headings and _P_VALUE.match(headings[-1]) else None
     test_digits = max(1, min(5, digits - 1))
     if style != "anova":
-        missing, texts = (
-            "NA",
-            _coefficients(numbers, 2 if style == "coefficients" else 3, digits, test_digits),
-        )
+        missing = "NA"
+        texts = _coefficients(numbers, 2 if style == "coefficients" else 3, digits, test_digits)
     else:
         missing, texts = "", _anova(headings, numbers, digits, test_digits)
     if pvalues is not None:

@@ -124,10 +124,13 @@ def test_profile_bounds_are_where_the_dense_likelihood_has_fallen(seed):
     for place, pair in enumerate(fit.confint(variances=True).drop("(Intercept)").to_numpy()):
         for value in pair:
             others = np.delete(limits, place, 0)
-            found = scipy.optimize.minimize(
-                deviance, np.delete(start, place), (place, value), bounds=others, tol=1e-11
-            )
-            rise = found.fun - best
+            runs = [
+                scipy.optimize.minimize(
+                    deviance, np.delete(own, place), (place, value), bounds=others, tol=1e-11
+                )
+                for own in (start, *([0.1, 0.5, sign, 1, start[-1]] for sign in (-1, 1)))
+            ]
+            rise = min(run.fun for run in runs) - best
             assert rise < 3.8415 if value in limits[place] else rise == pytest.approx(3.84146, abs=2e-3)
 
 

@@ -37,6 +37,7 @@ def simulated(size=160):
         "w": rng.integers(1, 4, size),
         "site": np.arange(size) % 20,
     }
+    columns["ward"] = pd.qcut(eta + 2 * rng.normal(size=size) + columns["normal"], 8, labels=False)
     data = pd.DataFrame({"x": x, "z": z, "g": g, **columns}, [f"row {i}" for i in range(size)])
     return data.assign(x=data.x.mask(data.index == "row 3"))
 
@@ -66,16 +67,24 @@ MODELS = {
     "ordinal": (gk.ordinal, "grade", {}),
     "gee": (gk.gee, "event", {"family": "binomial", "cluster": "site"}),
     "elastic_net": (gk.elastic_net, "event", {"family": "binomial", "penalty": 0.01}),
+    "lmer": (gk.lmer, "normal", {"reml": False}),
+    "glmer": (gk.glmer, "count", {"family": "poisson"}),
+    "absorbed_lm": (gk.lm, "normal", {}),
+    "absorbed_glm": glm("event", "binomial"),
+    "absorbed_theta": glm("count", "negative_binomial"),
+    "clogit": (gk.clogit, "event", {}),
 }
+GROUPS = {"lmer": " + (1 | ward)", "glmer": " + (1 | ward)", "clogit": " + strata(ward)"}
+GROUPS |= dict.fromkeys(["absorbed_lm", "absorbed_glm", "absorbed_theta"], " | ward")
 # Plain and weighted fits of every model are tried. The other forms share their code across families.
 EACH_KIND = {"binomial", "gamma", "negative_binomial", "firth", "lm", "multinomial", "ordinal", "elastic_net"}
 FORMS = {
     "plain": set(MODELS),
-    "weighted": set(MODELS),
-    "robust": EACH_KIND - {"firth", "elastic_net"},
-    "clustered": EACH_KIND - {"firth", "elastic_net"},
+    "weighted": set(MODELS) - {"clogit"},
+    "robust": EACH_KIND - {"firth", "elastic_net"} | {"absorbed_glm"},
+    "clustered": EACH_KIND - {"firth", "elastic_net"} | {"absorbed_lm"},
     "survey": EACH_KIND - {"firth", "elastic_net"},
-    "stepped": EACH_KIND - {"firth", "elastic_net"},
+    "stepped": EACH_KIND - {"firth", "elastic_net"} | set(GROUPS),
     "loaded": set(MODELS),
     "dask": {"binomial", "negative_binomial", "firth", "lm"},
 }
@@ -89,7 +98,7 @@ VERBS = {}
 
 
 def verb(refused=""):
-    """Register a verb's promises, with the models and the forms that are without it."""
+    """Register a verb's promises, with the models, the forms and the "model-form" pairs that are without it."""
 
     def register(promises):
         VERBS[promises.__name__] = set(refused.split()), promises
@@ -123,6 +132,12 @@ def is_firth(fit):
     return "firth" in repr(fit)
 
 
+def group_parameters(fit):
+    if hasattr(fit, "variance_components"):
+        return len(fit.variance_components)
+    return len(fit.fixed_effects["ward"]) if "|" in fit.formula else 0
+
+
 def pvalues(frame):
     return frame.filter(like="Pr(").iloc[:, 0].dropna()
 
@@ -149,8 +164,7 @@ def tidy(fit):
 def errors(fit):
     assert_allclose(np.diag(fit.cov_params()), fit.bse**2)
     assert_allclose(fit.tidy()[ESTIMATES].T, [fit.params, fit.bse, fit.tvalues, fit.pvalues])
-
-    assert fit.df_resid == fit.nobs - len(fit.params)
+    assert fit.df_resid == fit.nobs - len(fit.params) - group_parameters(fit)
 
     assert_allclose(fit.confint(method="wald").mean(axis=1), fit.params)
     assert is_firth(fit) or np.allclose(2 * scipy.stats.t.sf(fit.tvalues.abs(), fit.test_df), fit.pvalues)
@@ -167,17 +181,23 @@ def predict(fit):
     predicted = fit.predict(DATA)
     assert predicted.index.equals(DATA.index)
     assert predicted.dropna().index.equals(USED.index)
-    assert_allclose(fit.predict(DATA.iloc[[7]]), predicted.iloc[[7]])
+    ward = DATA.ward.eq(DATA.ward.iloc[7]) if "strata" in fit.formula else DATA.index == "row 7"
+    assert_allclose(fit.predict(DATA[ward]), predicted[ward])
     assert fit.predict(DATA.iloc[:0]).shape == predicted.iloc[:0].shape
     assert_allclose(pickle.loads(pickle.dumps(fit)).predict(DATA), predicted)
     if predicted.ndim == 2:
         assert_allclose(predicted.dropna().sum(axis=1), 1)
         assert fit.predict(USED, type="class").tolist() == predicted.dropna().idxmax(axis=1).tolist()
+    elif "strata" in fit.formula:
+        assert_allclose(predicted.groupby(DATA.ward).sum(), USED.event.eq("yes").groupby(USED.ward).sum())
     else:
         assert_allclose(fit.family.link.inverse(fit.predict(DATA, type="link").to_numpy()), predicted)
 
 
-@verb("multinomial ordinal elastic_net")
+@verb(
+    "multinomial ordinal elastic_net clogit absorbed_glm-robust absorbed_lm-clustered "
+    + " ".join(f"{model}-loaded" for model in GROUPS)
+)
 def predict_with_interval(fit):
     ordered(fit.predict(USED, interval="confidence"), "lower", "fit", "upper")
 
@@ -195,29 +215,39 @@ def update(fit):
 
 @verb("multinomial ordinal loaded dask")
 def residuals(fit):
-    assert_allclose((fit.residuals("deviance") ** 2).sum(), fit.deviance)
+    if not repr(fit).startswith("Linear mixed") and "strata" not in fit.formula:  # theirs is −2 llf
+        assert_allclose((fit.residuals("deviance") ** 2).sum(), fit.deviance)
     for kind in ("pearson", "working", "response"):
         assert fit.residuals(kind).dropna().index.equals(USED.index)
 
 
-@verb("multinomial ordinal elastic_net loaded dask")
+@verb("multinomial ordinal elastic_net clogit loaded dask")
 def influence(fit):
     measures = fit.influence()
     assert measures.columns.tolist() == ["leverage", "cooks_distance", "std_resid", "student_resid"]
-    assert_allclose(measures.leverage.sum(), len(fit.params), rtol=1e-6)
+    if hasattr(fit, "icc"):  # shrunken effects cost less than one each
+        assert len(fit.params) < measures.leverage.sum() < len(fit.params) + DATA.ward.nunique()
+    else:
+        assert_allclose(measures.leverage.sum(), len(fit.params) + group_parameters(fit), rtol=1e-6)
 
 
-@verb("firth multinomial ordinal gee elastic_net loaded dask")
+@verb("firth multinomial ordinal gee elastic_net loaded dask " + " ".join(GROUPS))
 def to_statsmodels(fit):
     assert_allclose(fit.to_statsmodels().params, fit.params, rtol=1e-4)
 
 
 @verb("elastic_net loaded")
 def anova_drop1_add1(fit):
-    sequential, partial, dropped = (pvalues(exported(t)) for t in (fit.anova(), fit.anova(2), fit.drop1()))
+    sequential, partial, dropped = (pvalues(exported(t)) for t in (fit.anova(1), fit.anova(2), fit.drop1()))
     assert sequential.index.tolist() == partial.index.tolist() == dropped.index.tolist() == list(fit.terms)
     smaller = fit.update(f". ~ . - {fit.terms[-1]}")
-    assert_allclose(pvalues(exported(gk.anova(smaller, fit))), sequential.iloc[-1], rtol=1e-4)
+    between = exported(gk.anova(smaller, fit))
+    if "F value" in fit.drop1().to_frame() and hasattr(
+        fit, "icc"
+    ):  # two mixed fits are compared by likelihood
+        assert_allclose(between.LRT.iloc[-1], 2 * (fit.llf - smaller.llf))
+    else:
+        assert_allclose(pvalues(between), sequential.iloc[-1], rtol=1e-4)
     assert_allclose(partial.iloc[-1], sequential.iloc[-1], rtol=1e-3)
     added = exported(smaller.add1(fit.formula))
     assert_allclose(pvalues(added), dropped.iloc[-1], rtol=1e-4)
@@ -268,21 +298,32 @@ def augment(fit):
     assert fit.augment(DATA).index.equals(DATA.index)
 
 
-@verb("elastic_net loaded dask")
+@verb("elastic_net clogit loaded dask")
 def effects(fit):
     changes = exported(fit.marginal_effects("g"), "variable", "contrast", *ESTIMATES, *BOUNDS)
     means = exported(fit.marginal_means("g"), "g", "estimate", "std_error", *BOUNDS)
-    balanced = exported(fit.marginal_means("g", population="balanced"))
-    for frame in (changes, means, balanced):
-        ordered(frame)
+    ordered(changes)
+    if fit.formula.endswith("| ward") and fit._record.recipe.robust:  # the effects have no sandwich
+        assert means.std_error.isna().all()
+    else:
+        ordered(means)
     at_a, at_b = (means.estimate[means.g == level].to_numpy() for level in "ab")
     assert_allclose(changes.estimate[changes.contrast == "b - a"], at_b - at_a)
+
+
+@verb("elastic_net clogit absorbed_lm absorbed_glm absorbed_theta loaded dask")
+def balanced_means(fit):
+    ordered(exported(fit.marginal_means("g", population="balanced")))
+
+
+@verb("elastic_net loaded dask")
+def pairwise(fit):
     pairs = exported(fit.pairwise("g"), "contrast", *ESTIMATES)
     if "gb" in fit.params:
         assert_allclose(pairs[["estimate", "std_error"]].iloc[0], [-fit.params["gb"], fit.bse["gb"]])
 
 
-@verb()
+@verb("clogit")
 def importance(fit):
     ranked = exported(fit.importance("permutation", data=USED, seed=1), "importance")
     assert ranked.importance.is_monotonic_decreasing
@@ -313,7 +354,7 @@ def build(tmp_path_factory):
             return fitted(model, "plain").step(lower="~ x + g")
         extra = ARGUMENTS.get(form, {})
         data = dd.from_pandas(DATA, npartitions=2, sort=False) if form == "dask" else DATA
-        return function(f"{response} ~ x + z + g", data, **options, **extra)
+        return function(f"{response} ~ x + z + g{GROUPS.get(model, '')}", data, **options, **extra)
 
     with dask.config.set(scheduler="synchronous"):
         yield fitted
@@ -325,7 +366,8 @@ def test_verb(build, model, form, name):
     refused, promises = VERBS[name]
     fit = build(model, form)
     # Least squares has its profile in closed form, which needs no rows.
-    if not refused & {model, form} or (name == "profile" and model in ("lm", "gaussian")):
+    closed = name == "profile" and model in ("lm", "gaussian", "absorbed_lm")
+    if closed or not refused & {model, form, f"{model}-{form}"}:
         promises(fit)
     else:  # a verb that is simply absent fails here
         with pytest.raises(NotAvailableError):

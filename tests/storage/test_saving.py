@@ -47,7 +47,9 @@ def test_loaded_pickled_and_copied_fits_are_the_same_to_the_bit(name, path):
     text, loaded = path.read_text(), gk.load(path, FUNCTIONS)
     assert type(loaded) is type(fit)
     assert len(fit.predict(DATA)) == len(DATA)
-    assert_same(fit, loaded, [*calls(NEW), lambda f: f.update(data=DATA.head(100)).params])
+    # The errors of the groups' effects are not saved.
+    checks = calls(NEW, errors_of_predictions="|" not in fit.formula)
+    assert_same(fit, loaded, [*checks, lambda f: f.update(data=DATA.head(100)).params])
     for other in (pickle.loads(pickle.dumps(fit)), copy.deepcopy(fit), pickle.loads(pickle.dumps(loaded))):
         assert_same(fit, other, [repr, lambda f: f.predict(NEW)])
     loaded.save(path)

@@ -103,12 +103,10 @@ class Projection:
     """Least squares on the effects under some weights. Iterations that prove slow give way to a factorisation."""
 
     def __init__(self, absorption: Absorption, weights: Array | None, tolerance: float = TIGHT) -> None:
-        self.absorption, self.design, self.weights, self.tolerance = (
-            absorption,
-            absorption.design,
-            weights,
-            tolerance,
-        )
+        self.absorption = absorption
+        self.design = absorption.design
+        self.weights = weights
+        self.tolerance = tolerance
         self.products = self.design.products(np.ones(absorption.size) if weights is None else weights)
         self.elimination = self._eliminated()
 
@@ -203,11 +201,9 @@ def within(projection: Projection, design: Array, wanted: Array) -> Within:
     else:
         basis, kept = _one_by_one(projection, columns, spreads, sizes)
         columns = columns[kept]
-    whole, estimable, lengths = (
-        np.zeros((len(design), len(kept))),
-        np.zeros(len(design), bool),
-        np.ones(len(design)),
-    )
+    whole = np.zeros((len(design), len(kept)))
+    estimable = np.zeros(len(design), bool)
+    lengths = np.ones(len(design))
     whole[places], estimable[places], lengths[places] = basis, kept, sizes / math.sqrt(max(weight, 1e-300))
     null, scales = whole[:, ~kept], np.zeros(len(design))
     scales[places] = spreads

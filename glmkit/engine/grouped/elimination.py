@@ -289,6 +289,7 @@ class Elimination:
                 front, level = front.take(design.parents[step.level], axis=-1), step.level
             extra: Any = 0.0
             if crossed is not None:
+                assert step.entries is not None
                 links, groups = design.links[level], len(step.pivots)
                 scales = (-1 / step.pivots).take(links.groups)
                 multipliers, own = step.entries * scales, coupling[place]

@@ -69,10 +69,8 @@ class Averages:
         status[~np.isfinite(self.value) & (status <= Estimability.LIMIT)] = Estimability.UNDEFINED
         errors = record.covariance.errors(gradient, NEGLIGIBLE)
         errors = errors if groups is None else np.sqrt(errors**2 + variance)
-        errors, values = (
-            np.where(status, np.nan, errors),
-            np.where(status > Estimability.LIMIT, np.nan, self.value),
-        )
+        errors = np.where(status, np.nan, errors)
+        values = np.where(status > Estimability.LIMIT, np.nan, self.value)
         status[(status == 0) & ~record.covariance.supports(gradient, NEGLIGIBLE)] = Estimability.UNREPLICATED
         return values, errors, record.covariance.df_of(gradient), status
 

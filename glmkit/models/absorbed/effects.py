@@ -47,10 +47,8 @@ class AbsorbedEffects(GroupEffects):
         return self.model.fitted.effects
 
     def of_rows(self, frame: Frame, rows: Rows, unseen: str) -> Array:
-        found, remedy = (
-            self.model.found,
-            "Drop such rows, or pass unseen='nan'." if unseen == "raise" else None,
-        )
+        found = self.model.found
+        remedy = "Drop such rows, or pass unseen='nan'." if unseen == "raise" else None
         effects, null = np.zeros(rows.size), rows.per_row(lambda block: block.x.times(found.null))
         for name, own in zip(self.record.formula.groupings, found.effects, strict=True):
             codes = own.labels.find(frame, name, remedy)
@@ -68,11 +66,9 @@ class AbsorbedEffects(GroupEffects):
 
     def uncertainty(self, frame: Frame, rows: Rows) -> tuple[Array, Array]:
         fitted_frame, fitted = self.record.rows("The error of a prediction with absorbed effects")
-        absorption, weights, columns = (
-            self.model.fitted.likelihood.absorption,
-            self.working_weights(),
-            fitted.design.matrix(),
-        )
+        absorption = self.model.fitted.likelihood.absorption
+        weights = self.working_weights()
+        columns = fitted.design.matrix()
         groupings, dropped = list(absorption.design.groupings), np.zeros(rows.size, dtype=bool)
         if frame is not fitted_frame:
             names = list(fitted_frame.groups)

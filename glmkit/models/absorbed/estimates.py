@@ -85,11 +85,9 @@ def estimated(
         float(own @ np.bincount(k.codes) / rows.size)
         for own, k in zip(values, absorption.groupings, strict=True)
     ]
-    both, lone, constant = (
-        dict(zip(frame.groups, map(np.array, zip(values, nulls, strict=True)), strict=True)),
-        0,
-        0,
-    )
+    both = dict(zip(frame.groups, map(np.array, zip(values, nulls, strict=True)), strict=True))
+    lone = 0
+    constant = 0
     if training.complete is not None:
         frame, rows = training.complete
         found, left = removals(family, frame.groups, rows.outcome)
@@ -100,20 +98,16 @@ def estimated(
         for removal in reversed(
             found
         ):  # each dropped group's effect fits its rows, given those of the others
-            own_rows, codes = (
-                rows.take(removal.rows),
-                {k: own.codes[removal.rows] for k, own in frame.groups.items()},
-            )
+            own_rows = rows.take(removal.rows)
+            codes = {k: own.codes[removal.rows] for k, own in frame.groups.items()}
             rest = _predictors(own_rows, coefficients)
             rest += sum(both[name][:, own] for name, own in codes.items() if name != removal.grouping)
             effects = np.where(
                 removal.sides, removal.sides * np.inf, family.link(own_rows.outcome.y) - rest[0]
             )
             both[removal.grouping][:, codes[removal.grouping]] = effects, -rest[1]
-            lone, constant = (
-                lone + int((removal.sides == 0).sum()),
-                constant + int(np.count_nonzero(removal.sides)),
-            )
+            lone = lone + int((removal.sides == 0).sum())
+            constant = constant + int(np.count_nonzero(removal.sides))
     parts = zip(both.items(), typical, absorption.groupings, strict=True)
     listed = [
         Effects(GroupLabels.of(frame, name), own[0], own[1], mean, kept.count)

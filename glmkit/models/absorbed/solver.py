@@ -21,8 +21,8 @@ from glmkit.families import Family
 from glmkit.models.glm.likelihood import GlmLikelihood
 from glmkit.report.progress import count_pass
 
-# A step that moves no weight by more than this share is the last: on small data, and on large.
-_AT_REST = 1e-7, 1e-4
+# The last step moves no weight by more than this share, and has this Newton decrement: on small data, and on large.
+_AT_REST = (1e-7, 1e-12), (1e-4, 1e-2)
 # Under separation a step moves some rows outwards by at least the first, and no other by more than the second.
 _RUNNING, _RESTING = 0.02, 1e-4
 
@@ -123,14 +123,13 @@ class Solver:
             coefficients = rest.columns @ weighted(eta, projection.weights)
             eta -= coefficients @ rest.columns
             params -= rest.basis @ coefficients
-        if (eta * self.sides)[rows].min() < _RUNNING / 2 or np.abs(eta[~rows]).max(initial=0) > 1e-9 * np.abs(
-            eta
-        ).max():
+        others_move = np.abs(eta[~rows]).max(initial=0) > 1e-9 * np.abs(eta).max()
+        if others_move or (eta * self.sides)[rows].min() < _RUNNING / 2:
             return None
         return rest, _Step(params, np.where(rows, eta, 0), 0.0, step.root)
 
     def _divergence(self, direction: Array) -> Divergence | None:
-        """The coefficients that the rows left do not determine. The sign is certain if no other direction shares one."""
+        """The coefficients that the rows left do not determine. A sign is certain if one direction sets it."""
         basis, lengths = self.within.null_vectors, self.whole.lengths
         if not basis.size:
             return None
@@ -144,9 +143,11 @@ class Solver:
     def solve(self, budget: int, near: Array | None = None) -> AbsorbedFit:
         params, eta, (deviance, score, weights) = self._first(near)
         family, count = self.family, float(np.sum(self.outcome.counts * np.ones(len(eta))))
-        at_rest, tolerance = _AT_REST[len(eta) > SMALL_ROWS], 1e-4
+        (at_rest, last_decrement), tolerance = _AT_REST[len(eta) > SMALL_ROWS], 1e-4
         separated, away, converged = np.zeros(len(eta), dtype=bool), None, False
-        for iteration in range(1, budget + 1):
+        steps = int(not self.is_linear)
+        for _ in range(budget):
+            steps += 1
             stepping = weights
             if not self.likelihood.canonical:  # scoring creeps in small groups
                 stepping = np.fmax(family.curvature(eta, score, weights), weights / 10)
@@ -154,17 +155,14 @@ class Solver:
             unit = min(1.0, self.unit_weight) if family.fixed_dispersion else deviance / count
             noise = (100 * EPSILON) ** 2 * float(total(eta * eta, weights))
             movement = float(np.fmax.reduce(np.abs(step.eta) / family.room(eta), where=~separated, initial=0))
-            if (
-                movement < at_rest
-                and step.decrement <= 100 * at_rest * unit * (at_rest if at_rest < 1e-5 else 1) + noise
-            ):
+            if movement < at_rest and step.decrement <= last_decrement * unit + noise:
                 params, eta, converged = params + step.params, eta + step.eta * ~separated, True
                 break
             tolerance = float(np.clip(movement**2 / 100, TIGHT, 1e-4))
             running = (step.eta * self.sides > _RUNNING) & ~separated
             resting = np.abs(step.eta[~(running | separated)]).max(initial=0) < _RESTING
             if running.any() and resting and step.decrement < 1e-4 * unit:
-                lead = step if away is None else _combined(away, step, self.sides, separated)
+                lead = step if away is None else _combined(away, step, separated)
                 if found := self._without(separated | running, lead):
                     (self.within, away), separated = found, separated | running
                     params, eta = _pushed(params, eta, away, self.sides, separated)
@@ -177,7 +175,7 @@ class Solver:
             else:
                 break
             params, eta, (deviance, score, weights) = params + share * step.params, moved, trial
-        return self._finished(params, eta, step, iteration + (not self.is_linear), converged, away, separated)
+        return self._finished(params, eta, step, steps, converged, away, separated)
 
     def _finished(
         self,
@@ -200,7 +198,7 @@ class Solver:
         )
 
 
-def _combined(old: _Step, new: _Step, sides: Array, separated: Array) -> _Step:
+def _combined(old: _Step, new: _Step, separated: Array) -> _Step:
     """A direction that carries outwards both the rows known to be separated and those that a new step moves."""
     factor = 1 + max(float((-new.eta / old.eta)[separated].max()), 0)
     return _Step(new.params + factor * old.params, new.eta + factor * old.eta, 0.0, new.root)

@@ -64,8 +64,8 @@ class _AbsorbedPrintout(Printout):
         redundant = sum(own.used - 1 for own in found.effects) + 1 - found.rank
         if redundant:
             lines.append(
-                f"The groups are nested or form disconnected sets, which makes {counted(redundant, 'more effect', ',')} "
-                "redundant. The degrees of freedom allow for that."
+                "The groups are nested or form disconnected sets, which makes "
+                f"{counted(redundant, 'more effect', ',')} redundant. The degrees of freedom allow for that."
             )
         if not found.rank_is_exact:
             lines.append("With so many groups, the residual degrees of freedom are a lower bound.")

@@ -83,13 +83,11 @@ class ConditionalLikelihood(WithoutIntercept, GroupedLikelihood):
         return float(score @ invert(information, np.ones(len(score), dtype=bool)).solve(score))
 
     def _newton(self, first: Solution, columns: Array, eta: Array, budget: int, patient: bool) -> Solution:
-        """From a first solution, whose root gives the columns. Unless `patient`, it stops at the signs of separation."""
-        sets, free, params, converged = (
-            self.members.sets,
-            np.ones(len(columns), dtype=bool),
-            first.params,
-            False,
-        )
+        """The root of the first solution gives the columns. Unless `patient`, it stops at signs of separation."""
+        sets = self.members.sets
+        free = np.ones(len(columns), dtype=bool)
+        params = first.params
+        converged = False
         loglik, chances, information = sets.evaluate(eta, columns)
         for iteration in range(budget + 1):
             count_pass()
@@ -98,11 +96,9 @@ class ConditionalLikelihood(WithoutIntercept, GroupedLikelihood):
             change, decrement = step @ columns, float(step @ score)
             movement = float(np.abs(change).max())
             if decrement < 1e-9 and movement < 1e-4 * (1e-2 if len(eta) < 20_000 else 1):
-                params, loglik, converged = (
-                    params + first.root @ step,
-                    loglik + decrement / 2,
-                    inverse.definite,
-                )
+                params = params + first.root @ step
+                loglik = loglik + decrement / 2
+                converged = inverse.definite
                 break
             if iteration == budget or (not patient and decrement < 1e-5 and movement > 0.1):
                 break
@@ -113,11 +109,9 @@ class ConditionalLikelihood(WithoutIntercept, GroupedLikelihood):
                     break
             else:
                 break
-            params, eta, (loglik, chances, information) = (
-                params + share * first.root @ step,
-                eta + share * change,
-                trial,
-            )
+            params = params + share * first.root @ step
+            eta = eta + share * change
+            loglik, chances, information = trial
         found = {
             "params": params,
             "weights_at": params,

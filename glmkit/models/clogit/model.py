@@ -57,10 +57,8 @@ class SetEffects(GroupEffects):
         if not rows.size:
             return np.zeros(0)
         solution, codes, outcome = self.record.solution, _sets(frame).codes, rows.outcome
-        eta, first = (
-            rows.per_row(lambda block: block.predictor(solution.params)),
-            np.unique(codes, return_index=True)[1],
-        )
+        eta = rows.per_row(lambda block: block.predictor(solution.params))
+        first = np.unique(codes, return_index=True)[1]
         if frame.request.formula.response is None:  # each set is taken to have one case
             outcome = Outcome(np.bincount(first, minlength=rows.size).astype(float))
         effects = (

@@ -96,20 +96,16 @@ class Sets:
 
     def __init__(self, codes: Array, cases: Array) -> None:
         sizes, counts = np.bincount(codes), np.bincount(codes, cases).round().astype(np.intp)
-        chosen, by_set = (
-            np.minimum(counts, sizes - counts),
-            np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable"),
-        )
+        chosen = np.minimum(counts, sizes - counts)
+        by_set = np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable")
         self.informative, starts, keys = chosen > 0, sizes.cumsum() - sizes, 2 * sizes + (chosen > 1)
         self.batches, parts, done = list[_Batch](), [np.zeros(0, dtype=np.intp)], 0
         for key in np.unique(keys[self.informative]):
             alike, size = np.flatnonzero((keys == key) & self.informative), int(key) // 2
             for sets in np.array_split(alike, min(len(alike) * size // _ROWS + 1, len(alike))):
                 parts.append(by_set[(starts[sets] + np.arange(size)[:, None]).ravel()])
-                span, signs = (
-                    slice(done, done := done + len(parts[-1])),
-                    np.where(chosen[sets] == counts[sets], 1.0, -1.0),
-                )
+                span = slice(done, done := done + len(parts[-1]))
+                signs = np.where(chosen[sets] == counts[sets], 1.0, -1.0)
                 self.batches.append(_Batch(span, (size, len(sets)), chosen[sets], signs))
         self.order = np.concatenate(parts)
         self.codes, self.cases = codes[self.order], cases[self.order]

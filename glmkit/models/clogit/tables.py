@@ -32,10 +32,8 @@ if TYPE_CHECKING:
 @quietly
 def overall_statistics(record: Record) -> Array:
     """The score statistic of all the coefficients, and the share of a set's cases and controls in the right order."""
-    likelihood, rows = (
-        cast(ConditionalLikelihood, record.model.nested(record)[0]),
-        record.trained("This").in_memory("This")[1],
-    )
+    likelihood = cast(ConditionalLikelihood, record.model.nested(record)[0])
+    rows = record.trained("This").in_memory("This")[1]
     sets = likelihood.members.sets
     eta = rows.per_row(lambda block: block.predictor(record.solution.params))[likelihood.members.rows]
     ranks = pd.Series(eta.round(10)).groupby(sets.codes).rank().to_numpy()

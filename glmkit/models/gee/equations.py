@@ -68,10 +68,8 @@ class Equations:
         vectors = np.vstack([start.root.T, start.params])
         columns = rows.per_row(lambda block: block.x.times(vectors)).take(self.order, axis=1)
         self.outcome = rows.outcome.take(self.order)
-        self.x, self.eta = (
-            columns[:-1],
-            columns[-1] + (0 if rows.outcome.offset is None else self.outcome.offset),
-        )
+        self.x = columns[:-1]
+        self.eta = columns[-1] + (0 if rows.outcome.offset is None else self.outcome.offset)
         self.clusters = self.grouping.clusters[0].codes
         first = np.r_[True, np.diff(self.clusters) != 0]
         self.sampling = np.ones(rows.size) if self.outcome.sampling is None else self.outcome.sampling

@@ -137,9 +137,10 @@ class Glm(Model):
     def warn_of_data(self, record: Record) -> None:
         family, response = self.family, record.response
         counts = isinstance(family, Binomial | Poisson | NegativeBinomial) and family.fixed_dispersion
-        if not counts or response.coded or record.recipe.robust or record.source.whole:
+        if not counts or response.coded or record.recipe.robust:
             return
-        if fractions := record.source.over_outcomes(_first_fraction):
+        source = record.trained("This").source
+        if not source.whole and (fractions := source.over_outcomes(_first_fraction)):
             remedy = "Use family='quasipoisson'"
             if isinstance(family, Binomial):
                 remedy = "Give the trials as weights=, or use family='quasibinomial'"

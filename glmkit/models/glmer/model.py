@@ -35,6 +35,10 @@ _FAMILIES = (Binomial, Poisson, NegativeBinomial, Gamma)
 _LATENT = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
 
 
+# Effects with a larger standard deviation leave most groups with responses that are all alike.
+_SATURATING = 5.0
+
+
 def _constant_within(structure: Structure, rows: Rows) -> str:
     """A grouping in each of whose groups the outcome is all events or none, if there is one."""
     for name, own in zip(structure.terms.components, structure.design.groupings, strict=True):
@@ -112,11 +116,9 @@ class Glmer(Mixed):
             objective, found, settled = refined(
                 objective, found, fixed.plain.root, tolerance, recipe.max_iter
             )
-        point, free, (axes, in_doubt) = (
-            found.point,
-            objective.space.free,
-            covariance_axes(objective.space, found),
-        )
+        point = found.point
+        free = objective.space.free
+        axes, in_doubt = covariance_axes(objective.space, found)
         root, params = lower_root(axes), point.params[free : free + structure.space.size]
         family, dispersion = self.family, 1.0 if self.family.fixed_dispersion else float(point.params[-1])
         if self.estimates_theta:
@@ -158,7 +160,8 @@ class Glmer(Mixed):
 
     def latent_residual(self, record: Record) -> float:
         """That of the latent variable behind a probability, or of the log of a count or an amount."""
-        family, (_, between, eta) = self.family, latent_moments(record)
+        family, moments = self.family, latent_moments(record)
+        eta, between = moments[1], moments[2:].sum()
         if isinstance(family, Binomial) or family.link.name != "log":
             return _LATENT.get(family.link.name, math.nan)
         if isinstance(family, Gamma):
@@ -168,6 +171,12 @@ class Glmer(Mixed):
             math.nan if separated else math.log1p(math.exp(-eta - between / 2) + 1 / (self.theta or math.inf))
         )
 
+    def _widest(self, record: Record) -> tuple[str, float] | None:
+        """The grouping with the largest effects and their standard deviation, if the link saturates under them."""
+        deviations = dict(zip(record.formula.groupings, np.sqrt(latent_moments(record)[2:]), strict=True))
+        group = max(deviations, key=deviations.__getitem__)
+        return (group, float(deviations[group])) if deviations[group] > _SATURATING else None
+
     def caveats(self, record: Record) -> list[Caveat]:
         name, found = record.response.name, super().caveats(record)
         if self.constant_within and record.solution.divergence is None:
@@ -176,6 +185,21 @@ class Glmer(Mixed):
                 "variance, and the estimates rest on the approximation alone. Fit one row for each group by gk.glm."
             )
             return [(message, DataWarning)]
+        if not self.family.bounded and (wide := self._widest(record)):
+            group, deviation = wide
+            if not record.solution.converged:
+                message = (
+                    f"The groups of {group} nearly separate {name}, so their variance grows without bound and these "
+                    "are not estimates. Simplify the random terms, or use gk.gee."
+                )
+                return [(message, ConvergenceWarning)]
+            if self.points == 1:
+                message = (
+                    f"The effects of {group} have a standard deviation of {deviation:.3g} on the link scale. Laplace's "
+                    "method is then far from the likelihood, so treat the estimates as rough. Simplify the random "
+                    "terms to one with a single effect, which allows quadrature, or use gk.gee."
+                )
+                found.append((message, ConvergenceWarning))
         if not self.settled:
             message = (
                 f"The log-likelihood has not settled at {self.points} points of quadrature, since the variance is "

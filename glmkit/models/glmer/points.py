@@ -33,10 +33,8 @@ def refined(
     objective: Laplace, found: Minimum[LaplacePoint], root: Array, tolerance: float, budget: int
 ) -> tuple[Laplace, Minimum[LaplacePoint], bool]:
     """Laplace's fit, or the one by quadrature if that differs, and whether the log-likelihood has settled."""
-    axes, (other, point) = (
-        covariance_axes(objective.space, found)[0],
-        _with_points(objective, _LADDER[0], found.point),
-    )
+    axes = covariance_axes(objective.space, found)[0]
+    other, point = _with_points(objective, _LADDER[0], found.point)
     # No estimate moves by more standard errors than the length of the whole step.
     if found.converged and np.linalg.norm(point.gradient @ axes) < _MATERIAL / 2:
         return objective, found, True

@@ -34,8 +34,6 @@ class GlmerPrintout(MixedPrintout):
         return f"{self.model.distribution} ({self.record.family.link.name}) mixed ({method})"
 
     def glance(self) -> dict[str, Any]:
-        theta, own = (
-            self.model.theta,
-            {} if self.record.family.fixed_dispersion else {"sigma": math.sqrt(self.record.dispersion)},
-        )
+        theta = self.model.theta
+        own = {} if self.record.family.fixed_dispersion else {"sigma": math.sqrt(self.record.dispersion)}
         return own | super().glance() | ({} if theta is None else {"theta": theta})

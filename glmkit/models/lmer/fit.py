@@ -51,7 +51,7 @@ def lmer(
 
 
 class LmerFit(MixedFit):
-    """A linear mixed model, as `lmer` returns it. Its `deviance` is −2 `llf`, and `dispersion` the residual variance."""
+    """A linear mixed model, as `lmer` returns it. Its `deviance` is −2 `llf`, and its `dispersion` is σ²."""
 
     _fitting_function = staticmethod(lmer)
 

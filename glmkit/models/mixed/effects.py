@@ -143,10 +143,8 @@ class _Integrated(GroupAveraging):
         deviations = np.sqrt(np.maximum(eta[1], 1e-10))
         spacing, sums = min(0.6, 0.5 / float(np.nanmax(deviations, initial=0.1))), np.zeros(eta.shape)
         for node in spacing * np.arange(-(count := min(int(7 / spacing), 2000)), count + 1):
-            moved, share = (
-                eta[0] + node * deviations,
-                spacing * math.exp(-node * node / 2) / math.sqrt(2 * math.pi),
-            )
+            moved = eta[0] + node * deviations
+            share = spacing * math.exp(-node * node / 2) / math.sqrt(2 * math.pi)
             values = share * (self.link.derivative(moved) if slopes else self.link.inverse(moved))
             sums[0] += values
             sums[1] += node * values

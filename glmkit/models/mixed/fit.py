@@ -134,10 +134,8 @@ class MixedFit(Fit):
         with progress("confint"), threads.single_blas():
             profile, rise = model.profile(self._record)[1], critical_value(level, np.inf) ** 2
             for group, component, own in model.found.ordered(self._terms):
-                names, bounds = (
-                    component.names,
-                    profile.component_bounds(model.found.covariances.index(own), own.unknown, rise),
-                )
+                names = component.names
+                bounds = profile.component_bounds(model.found.covariances.index(own), own.unknown, rise)
                 for i, j, pair in zip(*triangle(component.size), bounds, strict=True):
                     rows[f"sd_{names[i]}|{group}" if i == j else f"cor_{names[i]}.{names[j]}|{group}"] = pair
             if profile.objective.density.dispersion:

@@ -141,10 +141,8 @@ class Laplace:
             if decrement <= max(slack, _EXACT) or previous / 10 < decrement < 1e-10:
                 found = modes + step, loss - decrement / 2, eta, score, weights, change, products
                 return Modes(*found, exact, decrement) if exact else None
-            share, previous = (
-                1.0 if decrement < 1e-3 else min(1.0, density.stride / np.abs(change).max()),
-                decrement,
-            )
+            share = 1.0 if decrement < 1e-3 else min(1.0, density.stride / np.abs(change).max())
+            previous = decrement
             for _ in range(30):
                 moved, trial = modes + share * step, eta + (change if share == 1 else share * change)
                 new, score, weights = density.derivatives(trial, dispersion)

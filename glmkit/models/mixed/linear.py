@@ -45,10 +45,8 @@ class Linear:
         self.structure, self.space, self.design = structure, structure.space, structure.design
         self.columns, self.weights, self.reml = columns, weights, reml
         self.df = count - reml * (len(columns) - 1)
-        self.gram, self.cross = (
-            weighted(columns, weights) @ columns.T,
-            self.design.transposed(columns, weights),
-        )
+        self.gram = weighted(columns, weights) @ columns.T
+        self.cross = self.design.transposed(columns, weights)
         self.products = self.design.products(np.ones(columns.shape[1]) if weights is None else weights)
         self.weight = float(columns.shape[1] if weights is None else weights.sum())
         self.typical = self.space.diagonal * (count / self.weight)

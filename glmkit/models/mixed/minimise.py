@@ -14,9 +14,10 @@ from glmkit.engine.newton import SLOW_RATE, acceptable
 from glmkit.models.mixed.space import Face, Space, symmetric, triangle
 from glmkit.report.progress import count_pass
 
-# Newton decrements, in squared standard errors: what small and large data may leave, what rounding may, and
-# how near to a known minimum a run is given up as leading there.
-EXACT, CLOSE, _STUCK, _SAME = 1e-10, 1e-7, 1e-6, 0.05
+# Newton decrements, in squared standard errors: what small data may leave, what large data may, and what rounding may.
+EXACT, CLOSE, _STUCK = 1e-10, 1e-7, 1e-6
+# A run that comes this near to a known minimum, in squared standard errors, leads there.
+_SAME = 0.05
 # A variance within this many standard errors of 0 may have a second minimum.
 _WEAK = 4.0
 # A share of the approximate information below which the likelihood is flat.
@@ -151,17 +152,24 @@ def _line_search(
 
 def _heads_for(known: Minimum[Own], point: Point, landing: Array, curvature: Array) -> bool:
     """Whether a step leads most of the way to a known minimum, with no sign of a ridge in between."""
-    rise, away, left = (
-        point.value - known.point.value,
-        point.params - known.point.params,
-        landing - known.point.params,
-    )
+    rise = point.value - known.point.value
+    away = point.params - known.point.params
+    left = landing - known.point.params
     if rise < -1e-9:
         return False
     before, after = away @ curvature @ away, abs(left @ curvature @ left)
     if rise < 1 and max(after, abs(left @ known.curvature @ left)) < _SAME:
         return True
     return bool(after < 0.3 * before and point.gradient @ away > 0.8 * rise)
+
+
+def _patience(decrement: float, is_further_start: bool) -> int:
+    """How many slow steps of scoring to take before the Hessian. It pays soonest near a minimum that will be kept."""
+    if decrement > 1:
+        return 8
+    if is_further_start:
+        return 6
+    return 3 if decrement < 1e-2 else 5
 
 
 def minimise(
@@ -181,9 +189,7 @@ def minimise(
     # The last decrement, how many steps in a row have been slow, and whether `base` is the Hessian at this point.
     previous, slow, is_exact = math.inf, 0, False
     for iteration in range(budget + 1):
-        if slow >= (
-            2 if not is_scoring else 8 if previous > 1 else 6 if known else 3 if previous < 1e-2 else 5
-        ):
+        if slow >= (_patience(previous, known is not None) if is_scoring else 2):
             point, hessian = hessian_at(objective, point)
             base, secants, is_scoring, previous, slow, is_exact = hessian.matrix, [], False, math.inf, 0, True
         face = Face(objective.space, point.params, point.gradient)
@@ -268,10 +274,8 @@ def confirmed(objective: Objective[Own], found: Minimum[Own], tolerance: float, 
         found = replace(found, point=point, curvature=hessian.matrix, hessian=hessian)
         if not found.converged:
             return found
-        face, (axes, shares) = (
-            Face(objective.space, point.params, point.gradient),
-            principal_axes(objective.space, point, hessian),
-        )
+        face = Face(objective.space, point.params, point.gradient)
+        axes, shares = principal_axes(objective.space, point, hessian)
         sound = shares > FLAT
         left = np.sum((point.gradient @ axes[:, sound]) ** 2 / shares[sound])
         if shares.min(initial=1) > -100 * FLAT and left < 100 * tolerance + 1e4 * point.noise**2:

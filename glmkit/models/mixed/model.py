@@ -56,14 +56,14 @@ class Fitted:
     joint_root: Array | None = None
 
 
-@vector(lambda record: 3)
+@vector(lambda record: 2 + len(record.formula.groupings))
 def latent_moments(record: Record) -> Array:
-    """The variance of the fixed part, the mean variance of the random part, and the mean linear predictor."""
+    """The variance of the fixed part, the mean linear predictor, and the mean variance of each grouping's effects."""
     rows, counts = record.trained("This").in_memory("This")[1], observation_weights(record, "This")
     eta = rows.per_row(lambda block: block.predictor(record.solution.params))
     fixed = eta if rows.outcome.offset is None else eta - rows.outcome.offset
-    between = sum(cast(RandomEffects, record.groups).variances(rows.design.arrays, rows.size).values())
-    means = total(np.array([fixed, between, eta]), counts) / (rows.size if counts is None else counts.sum())
+    between = cast(RandomEffects, record.groups).variances(rows.design.arrays, rows.size).values()
+    means = total(np.array([fixed, eta, *between]), counts) / (rows.size if counts is None else counts.sum())
     spread = np.average((fixed - means[0]) ** 2, weights=counts)
     return np.array([np.nan if record.solution.divergence else spread, *means[1:]])
 
@@ -73,9 +73,8 @@ def covariance_axes(space: Space, found: Minimum[Any]) -> tuple[Array, bool]:
     assert found.hessian is not None
     axes, shares = principal_axes(space, found.point, found.hessian)
     at_edge = Face(space, found.point.params, found.point.gradient).at_zero.any()
-    return axes / np.sqrt(np.maximum(np.abs(shares), FLAT)), bool(
-        at_edge or shares.min(initial=1) < 100 * FLAT
-    )
+    in_doubt = bool(at_edge or shares.min(initial=1) < 100 * FLAT)
+    return axes / np.sqrt(np.maximum(np.abs(shares), FLAT)), in_doubt
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,16 +203,15 @@ class Mixed(Glm):
         """The variance of a row on the scale of the link, given its random effects."""
 
     def icc(self, record: Record) -> float:
-        between = math.nan if self.found.dispersion_unknown else latent_moments(record)[1]
+        between = math.nan if self.found.dispersion_unknown else latent_moments(record)[2:].sum()
         return float(between / (between + self.latent_residual(record)))
 
     def r_squared(self, record: Record) -> tuple[float, float]:
         """Nakagawa and Schielzeth's shares of the latent variance: of the fixed part, and of both parts."""
-        fixed, between, _ = latent_moments(record)
+        fixed, between = latent_moments(record)[0], latent_moments(record)[2:].sum()
         whole = fixed + between + self.latent_residual(record)
-        return float(fixed / whole), math.nan if self.found.dispersion_unknown else float(
-            (fixed + between) / whole
-        )
+        both = math.nan if self.found.dispersion_unknown else fixed + between
+        return float(fixed / whole), float(both / whole)
 
     def caveats(self, record: Record) -> list[Caveat]:
         if not record.solution.converged:

@@ -131,8 +131,8 @@ class Structure:
                 white += own
                 self.changes.append(change)
             groupings.append(GroupColumns(groups[name].codes, len(groups[name]), tuple(white)))
-            own = _inflations(white, design.size) if len(components) > 1 else np.ones(len(white))
-            inflations += [np.pad(own[c.columns], (0, math.comb(c.size, 2))) for c in components]
+            inflated = _inflations(white, design.size) if len(components) > 1 else np.ones(len(white))
+            inflations += [np.pad(inflated[c.columns], (0, math.comb(c.size, 2))) for c in components]
         self.design = GroupDesign(groupings)
         names = ", ".join(list(terms.components)[own] for own in self.design.crossed)
         remedy = "Only one grouping, with those that it is nested in, can be larger. Drop one, or absorb it in gk.glm."
@@ -159,10 +159,8 @@ class Structure:
         Its slopes within and between groups can differ, and then each can have a peak of its own. The column
         of a random slope can do the same, so that always counts.
         """
-        design, roots = (
-            self.design,
-            [math.sqrt(1e7 * large) * np.eye(len(own.columns)) for own in self.design.groupings],
-        )
+        design = self.design
+        roots = [math.sqrt(1e7 * large) * np.eye(len(own.columns)) for own in self.design.groupings]
         if design.crossed_size > _CHEAP or len(design.columns) > len(roots) or not len(gram):
             return design.crossed_size <= _CHEAP and len(design.columns) > len(roots)
         right = design.mapped(roots, cross)

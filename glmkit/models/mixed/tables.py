@@ -116,10 +116,8 @@ class MixedPrintout(Printout):
         known = np.isfinite(record.errors)
         if not 1 < known.sum() <= _MOST_CORRELATED:
             return []
-        root, names = (
-            record.covariance.root[known] / record.errors[known, None],
-            np.array(record.names)[known],
-        )
+        root = record.covariance.root[known] / record.errors[known, None]
+        names = np.array(record.names)[known]
         cells = np.full((len(root), len(root)), "", dtype=object)
         below = np.tril_indices(len(root), -1)
         texts = [f"{round_to(value, 3) + 0:.3f}" for value in (root @ root.T)[below]]

@@ -194,10 +194,8 @@ def ranova(record: Record) -> Table:
     df, pvalues, notes = _ratio_tests(list(zip(smaller, itertools.repeat(record))), statistics)
     columns = {"npar": counts, "logLik": -deviance / 2, "AIC": deviance + 2 * counts}
     columns |= {"LRT": after_gap(statistics), "Df": after_gap(df), "Pr(>Chi)": after_gap(pvalues)}
-    title, labels = (
-        ["Single term deletions of random effects", "", "Model:", code_lines(record.formula.text)],
-        ["<none>", *reductions],
-    )
+    title = ["Single term deletions of random effects", "", "Model:", code_lines(record.formula.text)]
+    labels = ["<none>", *reductions]
     failed = [labels[i] for i in np.flatnonzero(np.isnan(deviance))]
     return Tests(record, "Chisq").table(
         columns, labels, title, failed, [*_method_notes(records, points), *notes]
