@@ -1,4 +1,4 @@
-"""Draw the manual's figures from its own examples: ``python docs/figures/make.py``.
+"""Draw the manual's figures from its own examples: ``python docs/figures/make.py [page ...]``.
 
 An image in a page is the last figure that the examples above it drew.
 """
@@ -7,6 +7,7 @@ import contextlib
 import doctest
 import io
 import re
+import sys
 import warnings
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from PIL import Image
 import glmkit as gk
 
 FIGURES = Path(__file__).resolve().parent
-PAGES = [FIGURES.parent / "getting-started.md", *sorted((FIGURES.parent / "tutorials").glob("*.md"))]
+PAGES = sorted([*FIGURES.parent.glob("*.md"), *FIGURES.parent.glob("tutorials/*.md")])
 BLOCK_OR_IMAGE = re.compile(r"^```pycon\n(?P<block>.*?)^```|^!\[[^\]]*\]\((?P<image>[^)]+)\)", re.S | re.M)
 
 
@@ -56,5 +57,7 @@ if __name__ == "__main__":
     plt.switch_backend("Agg")
     warnings.simplefilter("ignore", gk.GlmkitWarning)  # the pages show them
     for page in PAGES:
-        draw_page(page)
-    draw_readme()
+        if "![" in page.read_text(encoding="utf-8") and page.stem in (sys.argv[1:] or [page.stem]):
+            draw_page(page)
+    if not sys.argv[1:]:
+        draw_readme()
