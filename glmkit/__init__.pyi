@@ -27,6 +27,7 @@ from .models.loading import load as load
 from .models.multinomial.fit import multinomial as multinomial
 from .models.ordinal.fit import ordinal as ordinal
 from .report.table import Table as Table
+from .results.comparison import aic_table as aic_table
 from .results.comparison import anova as anova
 from .results.comparison import compare as compare
 from .results.matrix import model_matrix as model_matrix

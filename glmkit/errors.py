@@ -97,6 +97,14 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + rest
 
 
+def names_in(argument: str, given: object) -> list[str]:
+    """The names in an argument that takes one or several."""
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise GlmkitError(f"{argument} must be a name or a list of names, not {given!r}.")
+    return [str(name) for name in names]
+
+
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Refuse an argument that is none of its choices."""
     if not (value is None or isinstance(value, (str, numbers.Number))) or value not in choices:

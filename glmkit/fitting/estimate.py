@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
-from glmkit.errors import Caveat, ConvergenceWarning, SeparationWarning, listing, warn
+from glmkit.errors import Caveat, ConvergenceWarning, SeparationWarning, listing, silenced, warn
 from glmkit.fitting.prepare import Coding, RowCounts, Training, prepare
 from glmkit.fitting.recipe import Recipe, check_recipe
 from glmkit.fitting.record import Record
 from glmkit.fitting.robust import robust_caveats, survey_design
+from glmkit.formula.layout import Layout, lay_out
 from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.terms import Formula
 from glmkit.report.progress import progress
 
 
@@ -19,6 +21,20 @@ def estimate(recipe: Recipe, coding: Coding, counts: RowCounts, training: Traini
             check_recipe(recipe)
             recipe.model.checked(recipe, training.data)
     return Record(recipe, coding, counts, *recipe.model.fit(recipe, coding, training), training)
+
+
+def refit(record: Record, layout: Layout, formula: Formula | None = None) -> Record:
+    """Other columns of a fit's variables, fitted on its own rows without a warning."""
+    training, recipe = record.trained("A refit"), replace(record.recipe, start=None)
+    training = replace(training, source=training.source.with_layout(layout))
+    with silenced():
+        recipe = recipe.with_request(formula=formula) if formula else recipe
+        return estimate(recipe, replace(record.coding, layout=layout), record.counts, training)
+
+
+def with_terms(record: Record, formula: Formula) -> Record:
+    """Some of a fit's terms, fitted on its own rows."""
+    return refit(record, lay_out(formula, record.layout.variables), formula)
 
 
 def fit(recipe: Recipe, data: Snapshot) -> Record:

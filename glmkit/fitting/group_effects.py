@@ -157,10 +157,10 @@ class GroupAveraging(ABC):
     """
 
     @abstractmethod
-    def predictor(self, arrays: Mapping[str, Array], rows: slice) -> Array: ...
+    def predictor(self, arrays: Mapping[str, Array], rows: Array) -> Array: ...
 
     @abstractmethod
-    def transposed(self, arrays: Mapping[str, Array], rows: slice, values: Array) -> Array:
+    def transposed(self, arrays: Mapping[str, Array], rows: Array, values: Array) -> Array:
         """The derivatives of Σ values · predictor in those parameters."""
 
     @abstractmethod

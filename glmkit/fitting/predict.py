@@ -165,6 +165,19 @@ def training_rows(record: Record, verb: str, random: bool = True) -> NewRows:
     return NewRows(rows, record.index(verb), None, frame)
 
 
+def model_matrix(record: Record, data: Any) -> pd.DataFrame:
+    """Without an intercept that thresholds or groups take the place of."""
+    if data is None:
+        new = training_rows(record, "model_matrix() without data", random=False)
+    else:
+        recipe = record.recipe.with_request(formula=replace(record.formula, offsets=()), offset=None)
+        new = encode_new(recipe, record.coding, data, groups=False)
+    first = int(record.layout.intercept and 0 not in record.shown)
+    return pd.DataFrame(
+        new.spread(new.rows.design.matrix())[first:].T, new.index, list(record.layout.names[first:])
+    )
+
+
 def _moved(block: Block, directions: Array, least: float) -> Array:
     """Which rows' linear predictors move along any of these directions of the coefficients."""
     return QuadraticForm(directions).through_root(block.x) > least**2

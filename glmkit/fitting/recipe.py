@@ -43,7 +43,10 @@ SHARED_ARGUMENTS = (*ROLES.keys() - {"time"}, "missing", "impute", "contrasts", 
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """The arguments of one `step`, and the model that it ran under. In a scope, `.` is the model at that time."""
+    """The arguments of one `step`, and the model that it ran under. In a scope, `.` is the model at that time.
+
+    The `direction` of a search through every subset is "all".
+    """
 
     scope: str | None
     lower: str | None

@@ -17,6 +17,7 @@ from glmkit.families import Family
 from glmkit.fitting import statistics
 from glmkit.fitting.group_effects import GroupEffects
 from glmkit.fitting.model import Model, Need
+from glmkit.fitting.penalty import Penalty
 from glmkit.fitting.prepare import Coding, RowCounts, Training
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.response import Response
@@ -207,9 +208,8 @@ class Record:
         unreported = self.model.nuisance_count + self.model.group_parameters
         return self.solution.rank + unreported + (not self.likelihood.fixed_dispersion)
 
-    @property
-    def bic_cost(self) -> float:
-        return math.log(self.model.sample_size(self))
+    def penalty(self, k: float | str) -> Penalty:
+        return Penalty.of(k, self.model.sample_size(self))
 
     @property
     def sparse_remedy(self) -> str:
@@ -231,8 +231,12 @@ class Record:
         others += self.model.group_parameters
         return self.deviance if quasi else -2 * self.llf, float(np.divide(effects, scale) + others)
 
-    def information_criterion(self, k: float) -> float:
+    def criterion_parts(self) -> tuple[float, float]:
+        """The misfit and the count of parameters in an information criterion."""
         if self.recipe.robust:  # an estimate that rests on one unit has an unknown design effect
-            misfit, effective = self.design_criterion
-            return misfit + k * effective if self.covariance.unreplicated is None else math.nan
-        return -2 * self.llf + k * self.parameter_count
+            return self.design_criterion if self.covariance.unreplicated is None else (math.nan, math.nan)
+        return -2 * self.llf, self.parameter_count
+
+    def information_criterion(self, k: float | str) -> float:
+        misfit, count = self.criterion_parts()
+        return float(misfit + self.penalty(k)(count))

@@ -12,7 +12,18 @@ import scipy
 
 from glmkit.arrays import Array, quantiles
 from glmkit.plots.smoothing import bin_means
-from glmkit.plots.style import BLUE, GUIDE, Axes, Figure, axes, line_style, literal, panels, thin_curve
+from glmkit.plots.style import (
+    BLUE,
+    GUIDE,
+    Axes,
+    Figure,
+    axes,
+    line_style,
+    literal,
+    panels,
+    thin_curve,
+    wrapped,
+)
 
 # The name, which may be empty, the curve and the AUC of each of several predictions.
 Curves = Sequence[tuple[str, pd.DataFrame, float]]
@@ -105,7 +116,7 @@ def evaluation_figure(
     _precision_recall(second, curve)
     _calibration(third, calibration_bins(probability, outcome, counts))
     _thresholds(fourth, curve, threshold)
-    figure.suptitle(literal(title, 90))
+    figure.suptitle(wrapped(title, 80))
     return figure
 
 
@@ -145,5 +156,5 @@ def classes_figure(
     third.set(xlim=_UNIT, ylim=_UNIT, xlabel="Predicted probability", ylabel="Observed share")
     third.set_title(f"Calibration of {which}")
     third.legend(loc="best", frameon=False)
-    figure.suptitle(literal(title, 90))
+    figure.suptitle(wrapped(title, 80))
     return figure

@@ -138,7 +138,7 @@ def diagnostic_panels(rows: Residuals, rank: int, linear: bool, title: str, labe
     _cook_contours(leverage, rank)
     for ax in (fitted, leverage):
         ax.axhline(0, **style.GUIDE)
-    figure.suptitle(style.literal(title, 90))
+    figure.suptitle(style.wrapped(title, 80))
     hidden = {
         "Separated rows, not shown": np.isinf(rows.predicted),
         "Rows of leverage 1, first panel only": weight == 1,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from glmkit.arrays import Array, quantiles, quietly, weighted
-from glmkit.plots.style import BLUE, GUIDE, Axes, Figure, literal, panels, thin_scatter
+from glmkit.plots.style import BLUE, GUIDE, Axes, Figure, literal, panels, thin_scatter, wrapped
 
 
 def _diagonal(ax: Axes, predicted: Array, label: str) -> None:
@@ -48,5 +48,5 @@ def evaluation_figure(
     figure, (first, second) = panels(2, size=(4.6, 4.2))
     _observed(first, predicted, observed, literal(name, 30))
     _calibration(second, predicted, observed, weights, literal(name, 30))
-    figure.suptitle(literal(title, 90))
+    figure.suptitle(wrapped(title, 80))
     return figure

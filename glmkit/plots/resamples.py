@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Array
-from glmkit.plots.style import BLACK, GREY, Axes, Figure, axes, colour, literal, panels
+from glmkit.plots.style import BLACK, GREY, Axes, Figure, axes, colour, literal, panels, wrapped
 
 _NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "f1": "F1", "brier": "Brier score"}
 _LOSSES = ("rmse", "mae", "mean_deviance", "log_loss", "brier", "false_positive_rate", "false_negative_rate")
@@ -51,6 +51,6 @@ def scores_figure(models: Sequence[Any], scores: Mapping[str, Array], title: str
     figure, made = panels(len(scores), columns, (width, _height(models)))
     for ax, (metric, values) in zip(made, scores.items(), strict=True):
         draw_scores(models, values, metric, ax)
-    figure.suptitle(f"Held-out scores (◇ mean)\n{literal(title, 90)}", fontsize="medium")
+    figure.suptitle(f"Held-out scores (◇ mean)\n{wrapped(title, 80)}", fontsize="medium")
     figure.set_figheight(figure.get_figheight() + 0.5)
     return figure

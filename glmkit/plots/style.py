@@ -3,12 +3,13 @@
 import functools
 import math
 import sys
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from glmkit.arrays import Array
-from glmkit.errors import GlmkitError
+from glmkit.errors import GlmkitError, LimitError
 from glmkit.report.text import one_line
 
 if TYPE_CHECKING:
@@ -23,7 +24,8 @@ BLUE, ORANGE, GREEN, PURPLE, SKY, RED, BLACK, YELLOW = PALETTE
 GREY = "#808080"
 # For a line of reference: ax.axhline(0, **GUIDE).
 GUIDE: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1, "zorder": 1}
-MOST_POINTS = 4000
+MOST_POINTS, MOST_LEVELS = 4000, 1000
+MARKERS = "os^Dv"
 
 _DASHES = ("-", "--", "-.", ":")
 _GRID_CELLS = 64
@@ -88,6 +90,33 @@ def literal(text: object, most: int | None = None) -> str:
         tail = most // 3
         plain = plain[: most - tail - 1] + "…" + plain[len(plain) - tail :]
     return ("\u200b" if plain.startswith("_") else "") + plain.replace("$", r"\$")
+
+
+def wrapped(text: object, width: int) -> str:
+    """A title or label in lines of `width` characters. Only a text of more than six lines is shortened."""
+    lines = [line for own in str(text).split("\n") for line in textwrap.wrap(own, width)]
+    return "\n".join(map(literal, lines if len(lines) <= 6 else [*lines[:4], "…", lines[-1]]))
+
+
+def log_axis(ax: Axes, which: str) -> None:
+    """Make the "x" or the "y" axis logarithmic, with plain numbers on it. Draw first."""
+    from matplotlib import ticker
+
+    ax.set(**{f"{which}scale": "log"})
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    decades = np.ptp(np.log10(axis.get_view_interval()))
+    if decades < 0.8:
+        axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    else:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if decades < 2.7 else (1,), numticks=8))
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def check_rows(count: int, what: str, remedy: str) -> None:
+    """Every level is drawn and named, so there is a limit to them."""
+    if count > MOST_LEVELS:
+        raise LimitError(f"This plot would have {count:,} {what}, and the limit is {MOST_LEVELS}. {remedy}")
 
 
 def thin_scatter(x: Array, y: Array, most: int = MOST_POINTS) -> Array:

@@ -22,20 +22,43 @@ _STATISTIC = re.compile(r". value|(F|Cp|Chisq)$")
 
 @dataclass(frozen=True)
 class Column:
-    """A heading and the text under it. Exports set words to the left and numbers to the right."""
+    """A heading and the text under it. Exports set words to the left and numbers to the right.
+
+    With `marks`, stars and a closing bracket hang beyond the digits, so that the decimal points line up.
+    """
 
     heading: str
     cells: list[str]
     words: bool = False
+    marks: bool = False
+
+    @property
+    def width(self) -> int:
+        return max(map(len, [self.heading, *self.cells]))
+
+    def parts(self) -> list[tuple[str, str]]:
+        """The heading and each cell, as its digits and the marks after them."""
+        texts = [self.heading, *self.cells]
+        digits = [self.heading, *(cell.rstrip("*)") if self.marks else cell for cell in self.cells)]
+        return [(own, text[len(own) :]) for own, text in zip(digits, texts, strict=True)]
+
+    def to_the_left(self) -> "Column":
+        """Words that plain text also sets to the left."""
+        width = self.width
+        return Column(self.heading.ljust(width), [cell.ljust(width) for cell in self.cells], words=True)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A table's body as text. `labels` is None if rows have none, and `stars` if no row earns any."""
+    """A table's body as text. `labels` is None if rows have none, and `stars` if no row earns any.
+
+    Exports draw a rule above the last `foot` rows.
+    """
 
     labels: list[str] | None
     columns: list[Column]
     stars: list[str] | None = None
+    foot: int = 0
 
 
 def formatted_grid(frame: pd.DataFrame, style: Style, digits: int | None, index: bool) -> Grid:
@@ -45,7 +68,7 @@ def formatted_grid(frame: pd.DataFrame, style: Style, digits: int | None, index:
     headings = _labels(frame.columns)
     series = [column for _, column in frame.items()]
     if style == "plain":
-        return Grid(labels, [_plain(*named, digits) for named in zip(headings, series, strict=True)])
+        return Grid(labels, [plain_column(*named, digits) for named in zip(headings, series, strict=True)])
 
     numbers = [_floats(column) for column in series]
     pvalues = numbers.pop() if headings and _P_VALUE.match(headings[-1]) else None
@@ -95,7 +118,7 @@ def _floats(column: pd.Series) -> list[float]:
     return list(column.astype("float64").tolist())
 
 
-def _plain(heading: str, column: pd.Series, digits: int) -> Column:
+def plain_column(heading: str, column: pd.Series, digits: int) -> Column:
     if column.dtype.kind == "f":
         values = _floats(column)
         if heading == "p_value":

@@ -51,12 +51,32 @@ class Markup(ABC):
             columns.append(Column("", grid.stars, words=True))
         if not columns:
             return []
-        texts = ([self.escape(one_line(cell).strip()) for cell in (c.heading, *c.cells)] for c in columns)
-        headings, *rows = zip(*texts, strict=True)
+        headings, *rows = zip(*map(self._cells, columns), strict=True)
         alignment = ["left" if column.words else "right" for column in columns]
         # tabulate cannot lay out headings alone, so a table without rows gets a blank one.
         rows = rows or [("",) * len(columns)]
-        return [tabulate(rows, headings, self.tabulate_format, disable_numparse=True, colalign=alignment)]
+        body = tabulate(rows, headings, self.tabulate_format, disable_numparse=True, colalign=alignment)
+        return [self.ruled(body.split("\n"), grid.foot, sum(c.width + 2 for c in columns))]
+
+    def _cells(self, column: Column) -> list[str]:
+        parts = column.parts()
+        longest = max((marks for _, marks in parts), key=len)
+        cells = (self.cell(one_line(digits).strip(), column.words) for digits, _ in parts)
+        return [
+            self.hanging(own, marks, longest) if longest and own + marks else own
+            for own, (_, marks) in zip(cells, parts, strict=True)
+        ]
+
+    def cell(self, text: str, words: bool) -> str:
+        return self.escape(text)
+
+    def hanging(self, digits: str, marks: str, longest: str) -> str:
+        """Escaped digits with their marks, in the room that the longest marks take."""
+        return digits + self.escape(marks)
+
+    def ruled(self, lines: list[str], foot: int, width: int) -> str:
+        """The lines of a table that is `width` characters wide, with a rule above its last `foot` rows."""
+        return "\n".join(lines)
 
 
 class Html(Markup):
@@ -76,10 +96,20 @@ class Html(Markup):
         # The classes stop a notebook from reading the text between two dollar signs as mathematics.
         return "\n".join(['<div class="glmkit tex2jax_ignore mathjax_ignore">', *blocks, "</div>"])
 
-    def _body(self, grid: Grid) -> list[str]:
+    def hanging(self, digits: str, marks: str, longest: str) -> str:
+        look = f"display: inline-block; width: {0.5 * len(longest):g}em; text-align: left"
+        return f'{digits}<span style="{look}">{marks}</span>'
+
+    def ruled(self, lines: list[str], foot: int, width: int) -> str:
+        """The styles are inline, so that they survive pasting into a word processor."""
+        rule, rows = "border-top: 1px solid;", [i for i, line in enumerate(lines) if line.startswith("<tr>")]
+        for row in rows[1:2] + (rows[-foot:][:1] if foot else []):
+            lines[row] = lines[row].replace("<tr>", f'<tr style="{rule}">')
+        lines[0] = f'<table style="border-collapse: collapse; {rule} border-bottom: 1px solid;">'
         # Notebooks set every cell to the right unless it says otherwise.
-        bare_cell = re.compile("<(t[dh])>")
-        return [bare_cell.sub(r'<\1 style="text-align: left;">', body) for body in super()._body(grid)]
+        body = re.sub("<(t[dh])>", r'<\1 style="text-align: left;">', "\n".join(lines))
+        body = body.replace('style="text-align: right;', 'style="text-align: right; white-space: nowrap;')
+        return re.sub('(<t[dh] style="[^"]*)', r"\1 padding: 0.15em 0.6em;", body)
 
 
 class Markdown(Markup):
@@ -107,6 +137,7 @@ def _latex_escapes() -> dict[int, str]:
     signs = {c: unicodedata.name(c).split()[-1].lower() for c in "αβγδεζηθικμνξπρστυφχψω"}
     signs |= {c: unicodedata.name(c).split()[-1].title() for c in "ΓΔΘΞΠΣΦΨΩ"}
     signs |= {"λ": "lambda", "Λ": "Lambda", "≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx", "∞": "infty"}
+    signs |= {"×": "times", "†": "dagger"}
     escapes = {c: "\\" + c for c in "&%$#_{}"} | {"−": "$-$"}
     escapes |= {c: f"\\text{name}{{}}" for c, name in named.items()}
     escapes |= {c: f"$\\{name}$" for c, name in signs.items()}
@@ -122,6 +153,24 @@ class Latex(Markup):
         text = re.sub("-(?=-)", "-{}", text.translate(self._ESCAPES))
         # The line break that ends the row above would take a leading [ or * as its own option.
         return "{}" + text if text.startswith(("[", "*")) else text
+
+    def cell(self, text: str, words: bool) -> str:
+        return self.escape(text if words else re.sub(r"(?<![\w-])-(?=\d|Inf)", "−", text))
+
+    def hanging(self, digits: str, marks: str, longest: str) -> str:
+        shown = f"$^{{{marks}}}$" if "*" in marks else marks
+        return f"{digits}\\makebox[{0.45 * len(longest):g}em][l]{{{shown}}}"
+
+    def ruled(self, lines: list[str], foot: int, width: int) -> str:
+        if foot:
+            lines.insert(-2 - foot, "\\hline")
+        # A page holds about 85 characters, so a wider table is set smaller and tighter.
+        size = (
+            ""
+            if width <= 85
+            else "\\setlength{\\tabcolsep}{4pt}" + ("\\small" if width <= 105 else "\\footnotesize")
+        )
+        return "\n".join([f"\\nopagebreak\\smallskip\\noindent{{{size}%", *lines, "}\\smallskip"])
 
     def paragraph(self, lines: list[str]) -> str:
         return "\\noindent " + " \\\\\n".join(map(self.escape, lines))

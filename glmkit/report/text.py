@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from glmkit.report.cells import LEGEND, Grid
+from glmkit.report.cells import LEGEND, Column, Grid
 from glmkit.report.numbers import format_padded
 
 LINE_WIDTH = 80
@@ -67,9 +67,15 @@ def named_values(
     )
 
 
+def _with_marks(column: Column) -> list[str]:
+    parts = column.parts()
+    room = max(len(marks) for _, marks in parts)
+    return [digits + marks.ljust(room) for digits, marks in parts]
+
+
 def table_text(title: Sequence[str], grid: Grid, notes: Sequence[str]) -> str:
     """A table with its title above, and its legend and notes below."""
-    columns = [_aligned([column.heading, *column.cells]) for column in grid.columns]
+    columns = [_aligned(_with_marks(column)) for column in grid.columns]
     if grid.labels is not None:
         columns.insert(0, _aligned(["", *grid.labels], left=True))
     elif columns:

@@ -177,6 +177,24 @@ class FitBase(Printed):
         arguments = dict(locals())
         return predict.predict(arguments.pop("self")._record, **arguments)
 
+    def model_matrix(self, data: Any = None) -> pd.DataFrame:
+        """The columns that the coefficients multiply, with the fit's own knots, levels and imputed values.
+
+        Parameters
+        ----------
+        data : table, optional
+            Left out, the rows used in the fit. A row with a missing input is NaN.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.lm("breaks ~ tension", gk.datasets.load("warpbreaks"))
+        >>> fit.model_matrix({"tension": ["H"]})
+           (Intercept)  tensionM  tensionH
+        0          1.0       0.0       1.0
+        """
+        return predict.model_matrix(self._record, data)
+
     def update(self, formula: str | None = None, **arguments: Any) -> Self:
         """Fit again with the formula or other arguments changed.
 

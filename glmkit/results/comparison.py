@@ -1,25 +1,65 @@
 """The functions that set several fits side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from glmkit.errors import GlmkitError, check_choice, listing
+import pandas as pd
+
+from glmkit.errors import GlmkitError, listing
 from glmkit.inference.comparison.anova_models import anova_between
-from glmkit.inference.tables.regression_table import paper_table
+from glmkit.inference.tables.candidates import GivenFits
+from glmkit.inference.tables.model_table import ModelTable, criterion_name
+from glmkit.inference.tables.printout import printout_of
+from glmkit.inference.tables.regression_table import UNNAMED, Options, RegressionTable, regression_table
 from glmkit.report.table import Table
 from glmkit.results.fit import Fit
 
 
-def compare(
-    *fits: Fit | Mapping[Any, Fit], exponentiate: bool = False, level: float = 0.95, method: str | None = None
-) -> Table:
-    """Set models side by side: estimates with intervals, reference levels, N, AIC, BIC and ΔAIC.
+def _named(given: Sequence[Any], verb: str) -> tuple[dict[str, Fit], bool]:
+    """Fits given one by one, as a list or as a dict, by name; and whether the names are the user's."""
+    if (
+        len(given) == 1
+        and isinstance(given[0], Iterable)
+        and not isinstance(given[0], str | Mapping | pd.DataFrame)
+    ):
+        given = list(given[0])
+    own = len(given) == 1 and isinstance(given[0], Mapping)
+    named = given[0] if own else {f"Model {number}": fit for number, fit in enumerate(given, 1)}
+    if not named:
+        raise GlmkitError(f"{verb} has no fits. Pass a list or a dict of them.")
+    for name, fit in named.items():
+        if not isinstance(fit, Fit):
+            raise GlmkitError(
+                f"{name} is a {type(fit).__name__}, not a fit. Pass {verb} a list or a dict of fits."
+            )
+    if len(fits := {str(name): fit for name, fit in named.items()}) < len(named):
+        raise GlmkitError(f"The names {listing(map(repr, named))} do not all print differently. Rename them.")
+    return fits, own
 
-    ΔAIC is given only if the fits share their rows, response and weights. Otherwise a note says why not.
+
+def compare(
+    *fits: Fit | Sequence[Fit] | Mapping[Any, Fit],
+    exponentiate: bool = False,
+    level: float = 0.95,
+    method: str | None = None,
+    crude: bool = False,
+    statistic: str = "interval",
+    p_values: bool = False,
+    stars: bool | Sequence[float] = False,
+    counts: bool = False,
+    keep: str | Sequence[str] | None = None,
+    drop: str | Sequence[str] | None = None,
+    labels: Mapping[Any, str] | None = None,
+    digits: int | None = None,
+) -> RegressionTable:
+    """Set models side by side by variable and level, as a paper shows them.
+
+    An ordered factor shows its levels against the first, and a spline its joint test. ΔAIC is given only if
+    the fits share their rows, response and weights. Otherwise a note says why not.
 
     Parameters
     ----------
-    *fits : fits of any kind, or one dict of them
+    *fits : fits of any kind, or one list or dict of them
         The keys of a dict name the columns.
     exponentiate : bool
         Whether to show exp(estimate): odds ratios on the logit link, rate ratios on the log link.
@@ -27,36 +67,80 @@ def compare(
         The intervals' coverage.
     method : {"profile", "wald"}, optional
         As in `confint` unless given. A loaded fit has Wald intervals, and an elastic net none.
+    crude : bool
+        Add a first column with each term fitted alone, on the same rows.
+    statistic : {"interval", "se"}
+        An interval beside each estimate; or its standard error below it, with R² at the foot.
+    p_values : bool
+        Add each coefficient's p-value.
+    stars : bool or list of float
+        Mark p-values below 0.1, 0.05 and 0.01, or below the values given.
+    counts : bool
+        Add the events and totals, or the exposure, at each level.
+    keep, drop : str or list of str, optional
+        The columns, terms or coefficients to show, in this order, or to leave out.
+    labels : dict, optional
+        Text to show, by column, term, coefficient, or pair of a column and a level.
+    digits : int, optional
+        The decimals. Left out, enough for two figures of the narrowest interval.
 
     Returns
     -------
-    Table
-        `to_frame()` has the columns ``estimate conf_low conf_high`` under each model's name.
+    RegressionTable
+        `to_frame()` has ``estimate conf_low conf_high`` under each model's name, with any ``std_error``,
+        ``p_value`` and counts. `plot()` is its forest plot.
 
     Examples
     --------
     >>> import glmkit as gk
-    >>> crude = gk.glm("low ~ smoke", gk.datasets.load("birthwt"), family="binomial")
-    >>> table = gk.compare({"Crude": crude, "Adjusted": crude.update(". ~ . + lwt")}, exponentiate=True)
-    >>> table.to_frame().loc["smoke", "Adjusted"].round(2).tolist()
-    [1.97, 1.04, 3.73]
+    >>> fit = gk.glm("low ~ smoke + lwt", gk.datasets.load("birthwt"), family="binomial")
+    >>> table = gk.compare(fit, crude=True, exponentiate=True)
+    >>> table.to_frame().loc["smoke"].round(2).tolist()
+    [2.02, 1.08, 3.8, 1.97, 1.04, 3.73]
     """
-    check_choice("exponentiate", exponentiate, (False, True))
-    named: Mapping[Any, Any] = {f"Model {number}": fit for number, fit in enumerate(fits, 1)}
-    if len(fits) == 1 and isinstance(fits[0], Mapping):
-        named = fits[0]
-    if not named:
-        raise GlmkitError("compare() has no fits. Call gk.compare(first, second), or pass a dict of fits.")
-    for name, fit in named.items():
-        if not isinstance(fit, Fit):
-            raise GlmkitError(
-                f"{name} is a {type(fit).__name__}, not a fit. "
-                "Call gk.compare(first, second), gk.compare(*fits), or pass one dict of fits."
-            )
-    records = {str(name): fit._record for name, fit in named.items()}
-    if len(records) < len(named):
-        raise GlmkitError(f"The names {listing(map(repr, named))} do not all print differently. Rename them.")
-    return paper_table(records, exponentiate, level, method)
+    options = Options(
+        exponentiate, level, method, crude, statistic, p_values, stars, counts, keep, drop, labels, digits
+    )
+    named, own = _named(fits, "compare()")
+    if crude and len(named) == 1 and not own:
+        named = {"Adjusted": named[UNNAMED]}
+    return regression_table({name: fit._record for name, fit in named.items()}, options)
+
+
+def aic_table(fits: Sequence[Fit] | Mapping[Any, Fit], criterion: str = "aicc") -> ModelTable[Fit]:
+    """Rank fits of the same rows by an information criterion, as MuMIn's ``model.sel``.
+
+    Parameters
+    ----------
+    fits : list or dict of fits
+        The keys of a dict name the rows. Otherwise their terms do.
+    criterion : {"aicc", "aic", "bic"}
+
+    Returns
+    -------
+    ModelTable
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> fit = gk.lm("mpg ~ wt", gk.datasets.load("mtcars"))
+    >>> gk.aic_table([fit, fit.update(". ~ . + hp")]).to_frame().round(2)
+              df  log_lik  criterion  delta  weight
+    wt + hp  4.0   -74.33     158.13   0.00    0.99
+    wt       3.0   -80.01     166.89   8.75    0.01
+    """
+    if isinstance(criterion, Fit):
+        raise GlmkitError("aic_table() takes its fits together. Write gk.aic_table([first, second]).")
+    criterion, (named, own) = criterion_name(criterion), _named([fits], "aic_table()")
+    sides = [fit.formula.partition("~")[2].strip() for fit in named.values()]
+    if len(set(sides)) < len(sides):
+        sides = [
+            f"{side}; {printout_of(fit._record).description()}"
+            for side, fit in zip(sides, named.values(), strict=True)
+        ]
+    names = list(named) if own or len(set(sides)) < len(sides) else sides
+    records = {name: fit._record for name, fit in zip(names, named.values(), strict=True)}
+    return ModelTable(GivenFits(records, named.values()), criterion)
 
 
 def anova(*fits: Fit, test: str | None = None) -> Table:

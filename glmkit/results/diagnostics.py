@@ -1,6 +1,6 @@
 """The verbs that ask whether a fit can be trusted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -9,6 +9,8 @@ from glmkit.inference.diagnostics import checks as check
 from glmkit.inference.diagnostics import collinearity, influence
 from glmkit.inference.diagnostics import plots as diagnostic_plots
 from glmkit.inference.diagnostics.findings import Audit
+from glmkit.inference.tables.coefficient_plot import plot_coefficients
+from glmkit.inference.tables.columns import Intervals
 from glmkit.report.table import Table
 from glmkit.results.base import FitBase
 
@@ -94,10 +96,11 @@ class DiagnosticVerbs(FitBase):
         terms: str | Sequence[str] | None = None,
         level: float = 0.95,
         method: str | None = None,
-        most: int = 50,
+        most: int | None = None,
+        labels: Mapping[Any, str] | None = None,
         ax: "Axes | None" = None,
     ) -> "Axes":
-        """A forest plot of the slopes and their intervals. An infinite bound is an arrow.
+        """A forest plot of the slopes by variable and level, with their numbers. An infinite bound is an arrow.
 
         Parameters
         ----------
@@ -109,8 +112,10 @@ class DiagnosticVerbs(FitBase):
             The intervals' coverage.
         method : {"profile", "wald"}, optional
             As in `confint`, except that a large regular fit gets Wald intervals. The axis says which.
-        most : int
-            Of more coefficients than this, those with the largest test statistics are shown.
+        most : int, optional
+            Show only so many coefficients: those with the largest test statistics.
+        labels : dict, optional
+            As in `glmkit.compare`.
         ax : matplotlib Axes, optional
 
         Examples
@@ -120,7 +125,9 @@ class DiagnosticVerbs(FitBase):
         >>> fit.plot_coefficients(exponentiate=True).get_xlabel()
         'Odds ratio, with 95% profile-likelihood intervals'
         """
-        return diagnostic_plots.plot_coefficients(self._record, exponentiate, terms, level, method, most, ax)
+        return plot_coefficients(
+            self._record, exponentiate, terms, Intervals(level, method), most, labels, ax
+        )
 
     def influence(self) -> pd.DataFrame:
         """R's ``hatvalues``, ``cooks.distance``, ``rstandard`` and ``rstudent`` for each row used.

@@ -69,7 +69,13 @@ class Fit(LikelihoodVerbs, DiagnosticVerbs, EffectVerbs, ScoringVerbs):
         """
         return printout_of(self._record).summary()
 
-    def tidy(self, exponentiate: bool = False, conf_int: bool = False, level: float = 0.95) -> pd.DataFrame:
+    def tidy(
+        self,
+        exponentiate: bool = False,
+        conf_int: bool = False,
+        level: float = 0.95,
+        method: str | None = None,
+    ) -> pd.DataFrame:
         """One row for each coefficient.
 
         Parameters
@@ -80,6 +86,8 @@ class Fit(LikelihoodVerbs, DiagnosticVerbs, EffectVerbs, ScoringVerbs):
             Add the intervals of `confint`.
         level : float
             Their coverage.
+        method : {"profile", "wald"}, optional
+            As in `confint`.
 
         Returns
         -------
@@ -95,7 +103,7 @@ class Fit(LikelihoodVerbs, DiagnosticVerbs, EffectVerbs, ScoringVerbs):
         0  (Intercept)     0.337      0.215     -5.062    0.000     0.218      0.507
         1        smoke     2.022      0.320      2.203    0.028     1.082      3.801
         """
-        return printout_of(self._record).tidy(exponentiate, conf_int, level)
+        return printout_of(self._record).tidy(exponentiate, conf_int, level, method)
 
     def glance(self) -> pd.DataFrame:
         """One row: deviances, AIC, BIC, and McFadden's and Nagelkerke's R² (for `lm`, R² and F).

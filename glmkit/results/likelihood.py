@@ -1,5 +1,7 @@
 """The numbers and verbs of every model that is fitted by its likelihood."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +13,8 @@ from glmkit.fitting.record import Record
 from glmkit.inference import intervals
 from glmkit.inference.comparison import anova as sequential
 from glmkit.inference.comparison import single_terms, stepwise, wald
+from glmkit.inference.tables.candidates import AllSubsets
+from glmkit.inference.tables.model_table import ModelTable, criterion_name
 from glmkit.report.table import Table
 from glmkit.results.base import FitBase
 
@@ -73,7 +77,13 @@ class LikelihoodVerbs(FitBase):
     @property
     def bic(self) -> float:
         """Schwarz's information criterion: the AIC with log n in the place of 2."""
-        return self._with_likelihood("bic").information_criterion(self._record.bic_cost)
+        return self._with_likelihood("bic").information_criterion("bic")
+
+    @property
+    def aicc(self) -> float:
+        """The AIC with Hurvich and Tsai's correction for small samples; NaN unless n > parameters + 1."""
+        value = self._with_likelihood("aicc").information_criterion("aicc")
+        return math.nan if value == math.inf else value
 
     @property
     def dispersion(self) -> float:
@@ -152,7 +162,7 @@ class LikelihoodVerbs(FitBase):
         test : {"Chisq", "LRT", "F", "Rao", "Wald", "none"}, optional
             Left out, Chisq where the dispersion is fixed, F where it is estimated, and Wald on a robust
             fit. There "LRT" is Rao and Scott's adjusted test.
-        k : float or "bic"
+        k : float, "bic" or "aicc"
             What a parameter costs in the AIC column.
 
         Examples
@@ -208,8 +218,8 @@ class LikelihoodVerbs(FitBase):
         lower : str, optional
             The terms that must stay.
         direction : {"both", "backward", "forward"}
-        k : float or "bic"
-            What a parameter costs: 2 for the AIC, ``"bic"`` for log n.
+        k : float, "bic" or "aicc"
+            What a parameter costs: 2 for the AIC, ``"bic"`` for log n, ``"aicc"`` for the corrected AIC.
         trace : bool
             Print R's trace.
 
@@ -226,6 +236,29 @@ class LikelihoodVerbs(FitBase):
         'low ~ lwt + smoke'
         """
         return type(self)(warn_of(stepwise.step(self._record, scope, lower, direction, k, trace)))
+
+    def all_subsets(self, lower: Any = None, criterion: str = "aicc") -> ModelTable[Self]:
+        """Rank every submodel that respects marginality, on the fit's own rows, as MuMIn's ``dredge``.
+
+        Parameters
+        ----------
+        lower : str or list of str, optional
+            The terms that every submodel keeps. There may be up to 65,536 submodels.
+        criterion : {"aicc", "aic", "bic"}
+
+        Returns
+        -------
+        ModelTable
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("low ~ age + lwt + smoke", gk.datasets.load("birthwt"), family="binomial")
+        >>> fit.all_subsets().best.formula
+        'low ~ lwt + smoke'
+        """
+        criterion = criterion_name(criterion)
+        return ModelTable(AllSubsets(self._record, lower, criterion, type(self)), criterion)
 
     def wald_test(self, what: str | list[str]) -> wald.WaldTest:
         """Test terms or linear constraints on the fit's covariance.
@@ -249,7 +282,14 @@ class LikelihoodVerbs(FitBase):
         """
         return wald.wald_test(self._record, what)
 
-    def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
+    def confint(
+        self,
+        level: float = 0.95,
+        method: str | None = None,
+        *,
+        parm: str | Sequence[str] | None = None,
+        exponentiate: bool = False,
+    ) -> pd.DataFrame:
         """Confidence intervals for the coefficients.
 
         Parameters
@@ -258,6 +298,10 @@ class LikelihoodVerbs(FitBase):
         method : {"profile", "wald"}, optional
             Left out, the exact roots of the profile likelihood, or Wald's on a robust fit. There
             a profile is scaled by each coefficient's design effect.
+        parm : str or list of str, optional
+            The coefficients or terms wanted. Only they are profiled.
+        exponentiate : bool
+            Give the bounds of odds or rate ratios.
 
         Examples
         --------
@@ -267,4 +311,4 @@ class LikelihoodVerbs(FitBase):
         (Intercept)    5.2    23.6
         wt            -7.7    -1.8
         """
-        return intervals.confint(self._record, level, method)
+        return intervals.confint(self._record, level, method, parm, exponentiate)

@@ -14,7 +14,7 @@ Number = float | Literal["Inf", "-Inf", "NaN"]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
-Direction = Literal["both", "backward", "forward"]
+Direction = Literal["both", "backward", "forward", "all"]
 Argument = Literal[
     "weights", "freq_weights", "sampling_weights", "offset", "cluster", "strata", "fpc", "time", "subset"
 ]
@@ -247,7 +247,9 @@ class Estimates(Part):
 class Selection(Part):
     """The direction and the cost k of each stepwise search, and the last one's table by column."""
 
-    searches: Annotated[list[tuple[Direction, NotNegative | Literal["aic", "bic"]]], Meta(min_length=1)]
+    searches: Annotated[
+        list[tuple[Direction, NotNegative | Literal["aic", "aicc", "bic"]]], Meta(min_length=1)
+    ]
     steps: list[str]
     columns: list[tuple[str, list[Count | Number]]]
     notes: list[str]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import glmkit as gk
-from glmkit.inference.effects.tukey import studentised_range_tail
+from glmkit.inference.effects.simultaneous import tukey
 
 births = gk.datasets.load("birthwt")
 housing = gk.datasets.load("housing")
@@ -226,6 +226,10 @@ def test_a_ratio_is_tested_against_one():
     assert_allclose(ratios[["conf_low", "conf_high"]], np.exp(logs.loc[["smoke", "age"]]))
 
 
+def studentised_range_tail(q, count, df):
+    return tukey(count).tail(q / math.sqrt(2), np.full(len(q), df))
+
+
 @pytest.mark.parametrize("df", [1, 2.5, 10, 300, 1e6, math.inf])
 def test_the_range_of_two_is_a_t_test_far_into_the_tail(df):
     q = np.array([0, 0.3, 2, 8.1, 15, 40])
@@ -250,7 +254,6 @@ def test_a_far_tail_meets_bonferronis_bound():
         (lambda fit: fit.marginal_effects("factor(race)"), "column itself: 'race'"),
         (lambda fit: fit.marginal_effects([]), "list of names"),
         (lambda fit: fit.marginal_effects(scale="odds"), "'ratio'"),
-        (lambda fit: fit.marginal_means(["race", "smoke", "lwt"]), "one or two"),
         (lambda fit: fit.marginal_means(["race", "race"]), "twice"),
         (lambda fit: fit.marginal_means("race", [1]), "must be a dict"),
         (lambda fit: fit.marginal_means("race", {"race": 4}), "no value of factor"),
@@ -275,7 +278,11 @@ def test_the_plot_runs_along_the_number_whichever_comes_first():
     ax = means.plot()
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("Age", "Probability of Survived = 1")
     assert [line.get_label() for line in ax.lines] == ["female", "male"]
-    assert_allclose(np.concatenate([line.get_ydata() for line in ax.lines]), means.to_frame().estimate)
+    for line in ax.lines:
+        ages, drawn = (own[np.isfinite(line.get_ydata())] for own in line.get_data())
+        rows = titanic.dropna(subset="Age").assign(Sex=line.get_label())
+        assert len(ages) > 50 and ages.max() < titanic.Age[titanic.Sex == line.get_label()].max() + 2
+        assert_allclose(drawn[::20], [fit.predict(rows.assign(Age=age)).mean() for age in ages[::20]])
     assert len(fit.marginal_means(["Age", "Fare"]).plot().lines) == 3
 
 

@@ -121,16 +121,22 @@ def test_trend_follows_a_line_exactly():
 def test_forest_draws_ratios_and_arrows(separated):
     fit = separated[1]
     ax = fit.plot_coefficients(exponentiate=True)
-    marks = {line.get_marker(): line for line in ax.lines}
+    marks = {line.get_marker(): line for line in reversed(ax.lines)}
     assert ax.get_xscale() == "log"
-    assert [label.get_text() for label in ax.get_yticklabels()] == ["lwt", "age", "rareTRUE"]
+    assert [label.get_text().strip() for label in ax.get_yticklabels()] == [
+        "lwt",
+        "age",
+        "rare",
+        "FALSE",
+        "TRUE",
+    ]
     assert_allclose(marks["o"].get_xdata(), np.exp(fit.params[["lwt", "age"]]))
-    assert marks["<"].get_ydata().tolist() == [2]
+    assert marks["<"].get_ydata().tolist() == [ax.get_yticks()[-1]]
 
 
 def test_forest_chooses_coefficients():
     fit = gk.ordinal("Pclass ~ Age + Sex + SibSp", TITANIC)
-    assert len(fit.plot_coefficients().get_yticks()) == 3
+    assert len(fit.plot_coefficients().get_yticks()) == 5
     assert [label.get_text() for label in fit.plot_coefficients(most=1).get_yticklabels()] == ["Age"]
     with pytest.raises(gk.GlmkitError, match="Did you mean 'Sex'"):
         fit.plot_coefficients(terms="sex")

@@ -83,7 +83,7 @@ def test_names_stay_text():
     assert r"95\% CI" in table.to_latex()
 
 
-@pytest.mark.parametrize("arguments", [(), ({},), ([CRUDE],), (CRUDE, True), ({1: CRUDE, "1": CRUDE},)])
+@pytest.mark.parametrize("arguments", [(), ({},), ([CRUDE, 1],), (CRUDE, True), ({1: CRUDE, "1": CRUDE},)])
 def test_bad_arguments(arguments):
     with pytest.raises(gk.GlmkitError):
         gk.compare(*arguments)

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import scipy
 from matplotlib import pyplot
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import glmkit as gk
@@ -340,6 +341,76 @@ def cross_validate(fit):
     scores = printed(gk.cross_validate(fit, folds=2, seed=1)).scores
     assert scores.columns[:3].tolist() == ["model", "repeat", "fold"]
     assert len(scores) == 2
+
+
+@verb("elastic_net")
+def estimate(fit):
+    found = exported(fit.estimate([f"`{name}`" for name in fit.params.index]), *ESTIMATES, *BOUNDS)
+    assert_allclose(found[["estimate", "std_error"]].T, [fit.params, fit.bse])
+    assert_allclose(found[BOUNDS], fit.confint(method="wald"))
+
+
+@verb()
+def model_matrix(fit):
+    matrix = fit.model_matrix(DATA)
+    assert matrix.index.equals(DATA.index) and matrix.dropna().index.equals(USED.index)
+    assert_allclose(matrix.loc[USED.index, ["x", "gb"]], np.c_[USED.x, USED.g == "b"])
+    assert all(any(name.endswith(column) for name in fit.params.index) for column in matrix)
+
+
+@verb("elastic_net loaded dask")
+def dose_response(fit):
+    table = fit.dose_response("x", 0.5, at={"x": [1.5]})
+    found, slopes = exported(table, *ESTIMATES), fit.params[fit.params.index.str.endswith("x")]
+    assert_allclose(found.estimate, np.exp(slopes) if "atio" in repr(table).split("\n")[0] else slopes)
+    assert_allclose(found.statistic, fit.tvalues[slopes.index])
+    assert fit.dose_response("x", 0.5).plot(Figure().add_subplot()).get_xlabel() == "x"
+
+
+@verb("elastic_net loaded dask")
+def levels_against_a_reference(fit):
+    found = exported(fit.pairwise("g", reference="a"), *ESTIMATES, *BOUNDS)
+    ordered(found)
+    if "gb" in fit.params:
+        assert_allclose(found[["estimate", "std_error"]].T, [fit.params[["gb", "gc"]], fit.bse[["gb", "gc"]]])
+
+
+@verb("elastic_net clogit loaded dask")
+def subgroups(fit):
+    parts, whole = (fit.marginal_effects({"x": 2}, by=by).to_frame() for by in ("g", None))
+    if "Weights" not in repr(fit.marginal_effects("x")).title() and "cbind" not in fit.formula:
+        by_class = parts.estimate.to_numpy().reshape(3, -1)
+        assert_allclose(USED.g.value_counts(normalize=True).sort_index() @ by_class, whole.estimate)
+    ordered(parts.dropna())
+
+
+@verb("elastic_net loaded dask")
+def crude_table(fit):
+    table = gk.compare(fit, crude=True, counts=True, p_values=True, method="wald")
+    frame, alone = exported(table), fit.update(". ~ . - z - g")
+    names = alone.params.index[alone.params.index.str.endswith("x")]
+    assert_allclose(frame.loc[names, "Crude"].estimate, alone.params[names], rtol=1e-4)
+    assert_allclose(frame.loc[names, "Adjusted"].p_value, fit.pvalues[names])
+
+
+@verb()
+def economists_table(fit):
+    frame = exported(table := gk.compare([fit], statistic="se", stars=True))["Model 1"]
+    assert_allclose(frame.estimate[fit.params.index], fit.params)
+    assert table.plot(Figure().add_subplot()).get_yticklabels()
+
+
+@verb("quasibinomial quasipoisson tweedie firth gee elastic_net loaded")
+def all_subsets(fit):
+    table = fit.all_subsets(lower="x")
+    others = ["", " - g", *[" - z", " - z - g"] * ("z" in fit.terms)]
+    ranked = gk.aic_table([fit.update(f". ~ .{less}") for less in others])
+    assert_allclose(exported(table), exported(ranked), rtol=1e-5, atol=1e-4)
+    assert_allclose(table.best.aicc, table.to_frame().criterion.iloc[0])
+    averages = [
+        exported(own.average()).set_index("term")[["estimate", "std_error"]] for own in (table, ranked)
+    ]
+    assert_allclose(averages[0], averages[1].loc[averages[0].index], rtol=2e-3, atol=1e-5)
 
 
 @pytest.fixture(scope="module")

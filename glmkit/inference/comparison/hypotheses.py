@@ -68,12 +68,30 @@ def wald(record: Record, constraints: Array, distance: Array, unconverged: bool 
         return Result(count, den_df=covariance.df)
     white = scipy.linalg.solve_triangular(triangle, both, lower=True)
     solved, _, rank, _ = np.linalg.lstsq(white[:, 1:], white[:, 0], rcond=1e-6)
-    statistic, den_df = covariance.joint_test(float(solved @ solved), constraints)
-    if covariance.robust and (rank < count or math.isnan(den_df)):
+    if covariance.robust and rank < count:
+        return Result(count, obstacle=TOO_FEW)
+    return tested(record, float(solved @ solved), constraints)
+
+
+def tested(record: Record, chi_squared: float, constraints: Array) -> Result:
+    """Wald's statistic for independent constraints, against the distribution that the fit's covariance gives it."""
+    count, (statistic, den_df) = len(constraints), record.covariance.joint_test(chi_squared, constraints)
+    if record.covariance.robust and math.isnan(den_df):
         return Result(count, obstacle=TOO_FEW)
     if math.isinf(den_df):
         return Result(count, statistic * count, den_df, float(scipy.special.chdtrc(count, statistic * count)))
     return Result(count, statistic, den_df, float(scipy.special.fdtrc(count, den_df, statistic)))
+
+
+def independent(record: Record, constraints: Array, tolerance: float = 1e-8) -> Array:
+    """The positions of some constraints from which all the others follow."""
+    lengths = np.linalg.norm(plain := constraints @ record.solution.root, axis=1)
+    if not len(some := np.flatnonzero(lengths > 1e-300)):
+        return some
+    _, triangle, order = scipy.linalg.qr(
+        (plain[some] / lengths[some, None]).T, mode="economic", pivoting=True
+    )
+    return np.asarray(some[order[: (np.abs(triangle.diagonal()) > tolerance).sum()]])
 
 
 def chi_squared_sum_tail(statistic: float, weights: Array, den_df: float) -> float:

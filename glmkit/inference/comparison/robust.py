@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from glmkit.arrays import Array, lower_root
-from glmkit.errors import NotAvailableError, check_choice, listing, silenced
-from glmkit.fitting.estimate import estimate
+from glmkit.errors import NotAvailableError, check_choice, listing
+from glmkit.fitting.estimate import refit
+from glmkit.fitting.penalty import Penalty
 from glmkit.fitting.record import Record
 from glmkit.formula.layout import Layout
 from glmkit.inference.comparison.hypotheses import Result, rao_scott, wald, without_columns
@@ -86,41 +87,38 @@ class CovarianceTests(Tests):
                 columns[span] = True
         return Layout(layout.variables, tuple(terms), intercept), columns
 
-    def _fitted(self, parent: Parent, layout: Layout) -> Record:
+    def _fitted(self, layout: Layout) -> Record:
         """The fit of some terms. Only the last two are kept, since each holds blocks of rows."""
         record, key = self.record, (layout.terms, layout.intercept)
         if key == (record.layout.terms, record.layout.intercept):
             return record
         if key not in self._latest:
-            training = replace(record.trained("This"), source=parent.problem.source.with_layout(layout))
-            recipe, coding = replace(record.recipe, start=None), replace(record.coding, layout=layout)
-            with silenced():
-                fit = estimate(recipe, coding, record.counts, training)
-            self._latest = dict(list(self._latest.items())[-1:]) | {key: fit}
+            self._latest = dict(list(self._latest.items())[-1:]) | {key: refit(record, layout)}
         return self._latest[key]
 
     def parts(self, parent: Parent, free: Array, with_criterion: bool = True) -> Array:
         """A model's deviance, and its criterion as a misfit and a count of parameters."""
         layout = self._terms(parent, free)[0]
         if (key := (layout.terms, layout.intercept, with_criterion)) not in self._known:
-            record = self._fitted(parent, layout)
+            record = self._fitted(layout)
             deviance, criterion = _deviance(record), (math.nan, math.nan)
             if with_criterion and not record.recipe.robust:
-                misfit = record.information_criterion(0)
-                criterion = misfit, record.information_criterion(1) - misfit
+                criterion = record.criterion_parts()
             # The design effect of an unreplicated estimate is unknown, so only models that share them compare.
             elif with_criterion and _unreplicated(record) == _unreplicated(self.record):
                 criterion = record.design_criterion
             self._known[key] = np.array([deviance, *criterion]) + 0 * deviance
         return self._known[key]
 
-    def criteria(self, parent: Parent, free: Array, deviance: Any, rank: Any, cost: float) -> Array:
-        return np.array([self.parts(parent, own)[1:] @ [1, cost] for own in free])
+    def criteria(self, parent: Parent, free: Array, deviance: Any, rank: Any, cost: Penalty) -> Array:
+        parts = np.array([self.parts(parent, own) for own in free]).reshape(-1, 3)
+        return np.asarray(parts[:, 1] + cost(parts[:, 2]))
 
-    def criterion_notes(self, cost: float) -> list[str]:
+    def criterion_notes(self, cost: Penalty) -> list[str]:
         if not self.record.recipe.robust:
-            return []
-        notes = ["AIC is Lumley and Scott's design-based AIC" + f", with k = {cost:.4g}" * (cost != 2) + "."]
+            return super().criterion_notes(cost)
+        name = "AICc" if cost.corrected else "AIC" + f", with k = {cost.k:.4g}" * (cost.k != 2)
+        notes = [f"AIC is Lumley and Scott's design-based {name}."]
         partial = (
             "It leaves out the estimates that rest on one row or cluster, so it compares only these models."
         )
@@ -141,7 +139,7 @@ class CovarianceTests(Tests):
     def _tested(self, parent: Parent, smaller: Array, larger: Array) -> Result:
         layout, columns = self._terms(parent, larger | smaller)  # an aliased column may have come free
         change = self.parts(parent, smaller, False)[0] if self.test == "LRT" else math.nan
-        record = self._fitted(parent, layout)
+        record = self._fitted(layout)
         constraints = self._constraints(record, ~parent.problem.likelihood.columns(smaller)[columns])
         if self.test == "LRT":
             return rao_scott(record, constraints, change - _deviance(record))
@@ -233,13 +231,14 @@ class CovarianceTests(Tests):
         labels: list[str],
         title: list[str],
         adding: bool,
-        cost: float,
+        cost: Penalty,
     ) -> Table:
         assert isinstance(pairs, TestedPairs)
         if not self.has_criterion:
             return self.sequential(parent, pairs, labels, title)
         own, side = self.parts(parent, parent.problem.free), int(adding)
-        criterion = np.r_[own[1:] @ [1, cost], [1, cost] @ pairs.criteria[:, side]]
+        misfits, counts = np.column_stack([own[1:], pairs.criteria[:, side]])
+        criterion = misfits + cost(counts)
         columns = self.candidates(after_gap(pairs.df), np.r_[own[0], pairs.deviance[side]], criterion)
         notes = self.criterion_notes(cost)
         if np.isnan(criterion).all():

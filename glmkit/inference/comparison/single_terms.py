@@ -27,7 +27,7 @@ def _table(
     tests = tests_for(record, test)
     title = [f"Single term {'additions' if adding else 'deletions'}", "", "Model:"]
     title.append(code_lines(record.formula.text))
-    cost = tests.cost(k)
+    cost = tests.record.penalty(k)
     with progress("add1" if adding else "drop1"):
         pairs = NestedPairs.joined(tests.compare_candidates(*group) for group in groups)
     return tests.single_terms(groups[0][0], pairs, labels, title, adding, cost)

@@ -12,6 +12,7 @@ from glmkit.engine.problem import Problem
 from glmkit.engine.solve import maximise
 from glmkit.errors import ConvergenceWarning, NotAvailableError, check_choice, listing, warn
 from glmkit.fitting.estimate import fit
+from glmkit.fitting.penalty import Penalty
 from glmkit.fitting.recipe import Recipe, Search, Selection
 from glmkit.fitting.record import Record
 from glmkit.formula import terms
@@ -22,7 +23,8 @@ from glmkit.formula.terms import Formula, Term
 from glmkit.inference.comparison import scope as scopes
 from glmkit.inference.comparison.nested import Parent, in_batches
 from glmkit.inference.comparison.robust import tests_for
-from glmkit.inference.comparison.tests import EXACT, Tests, after_gap
+from glmkit.inference.comparison.subsets import best_subset, check_ranked
+from glmkit.inference.comparison.tests import Tests, after_gap
 from glmkit.report.numbers import format_number
 from glmkit.report.progress import progress
 from glmkit.report.table import Table
@@ -53,7 +55,7 @@ class _Walk:
     upper: Formula
     lower: Formula | None
     variables: dict[str, Variable]
-    cost: float
+    cost: Penalty
     trace: bool
 
     def criterion(self, model: Parent) -> float:
@@ -118,7 +120,7 @@ class _Walk:
 
 
 def _path_table(
-    tests: Tests, cost: float, path: list[tuple[str, float, int, float]], failed: list[str]
+    tests: Tests, cost: Penalty, path: list[tuple[str, float, int, float]], failed: list[str]
 ) -> Table:
     labels, deviance, rank, criterion = map(np.array, zip(*path, strict=True))
     change = np.abs(np.diff(deviance)) * (np.diff(rank) != 0)  # an aliased term leaves only rounding
@@ -140,22 +142,17 @@ def _search(
     record: Record, search: Search, upper: Formula, lower: Formula | None, trace: bool = False
 ) -> tuple[Record, Table]:
     """The model that a search from `record` ends at, and the path to it."""
-    if np.isnan(record.require("an AIC", "step()").llf) and not record.recipe.robust:
-        raise NotAvailableError(
-            f"step() needs an AIC, and the {record.family.name} family has none. Use drop1() and add1()."
-        )
-    if not (record.df_resid or record.likelihood.fixed_dispersion):
-        raise NotAvailableError(
-            f"The model fits all {record.nobs} rows exactly, so its AIC is -Inf. Start step() from a smaller one."
-        )
-    if record.exact:
-        warn(f"{EXACT} Rounding decides what step() chooses. Is the response among the predictors?")
+    check_ranked(record, "step()")
     upper = record.formula if search.direction == "backward" else upper
     record, variables = scopes.on_common_rows(record, upper, "step()")
     tests = tests_for(record)
-    walk = _Walk(tests, search.direction, upper, lower, variables, tests.cost(search.k), trace)
+    walk = _Walk(tests, search.direction, upper, lower, variables, record.penalty(search.k), trace)
     formula, parent = record.formula, Parent.of(record, "step()")
     path = [("", parent.deviance, parent.rank, walk.criterion(parent))]
+    if path[0][3] == np.inf:
+        raise NotAvailableError(
+            f"The model has too many parameters for an AICc on {record.nobs:g} rows. Start step() from a smaller one."
+        )
     failed: dict[str, None] = {}
     with progress("step"):
         while True:
@@ -222,8 +219,12 @@ def step(
         )
     if floor is not None:
         scopes.find_terms(formula, floor)
-    selection = (record.recipe.selection or Selection(formula, (), formula)).then(search, upper)
-    chosen, steps = _search(record, search, upper, floor, trace)
+    return remembering(record, search, upper, *_search(record, search, upper, floor, trace))
+
+
+def remembering(start: Record, search: Search, upper: Formula, chosen: Record, steps: Table) -> Record:
+    """The chosen fit, with the search added to its recipe."""
+    selection = (start.recipe.selection or Selection(start.formula, (), start.formula)).then(search, upper)
     return replace(chosen, recipe=replace(chosen.recipe, selection=replace(selection, path=steps)))
 
 
@@ -245,7 +246,11 @@ def select_again(recipe: Recipe, data: Snapshot) -> Record:
             record = fit(
                 replace(recipe.with_request(formula=formula, complete=complete), model=stage.model), data
             )
-        record = _search(record, stage, upper, lower)[0]
+        record = (
+            best_subset(record, stage, lower)
+            if stage.direction == "all"
+            else _search(record, stage, upper, lower)[0]
+        )
         formula, complete = record.formula, record.recipe.request.complete
     same = record and (record.model.key, record.model.kind) == (recipe.model.key, recipe.model.kind)
     if record and same and formula.response is recipe.formula.response:

@@ -8,7 +8,8 @@ import pandas as pd
 import scipy
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import ConvergenceWarning, NotAvailableError, check_choice, check_number, listing, warn
+from glmkit.errors import ConvergenceWarning, NotAvailableError, listing, warn
+from glmkit.fitting.penalty import Penalty
 from glmkit.fitting.record import Record
 from glmkit.fitting.robust import basis_notes
 from glmkit.inference.comparison.joined import Joined
@@ -114,27 +115,24 @@ class Tests:
         """The same for `drop1` and `add1`."""
         return self.compare(parent, smaller, larger)
 
-    def cost(self, k: float | str) -> float:
-        """What a parameter costs in an information criterion."""
-        if isinstance(k, str):
-            check_choice("k", k.lower(), ("aic", "bic"))
-            return self.record.bic_cost if k.lower() == "bic" else 2.0
-        check_number("k", k, 0, closed=True)
-        return float(k)
-
-    def criterion(self, deviance: Any, rank: Any, cost: float) -> Array:
+    def criterion(self, deviance: Any, rank: Any, cost: Penalty) -> Array:
         """Each model's own AIC."""
-        model = self.record.model
-        count = rank + model.group_parameters + (not self.record.likelihood.fixed_dispersion)
-        return np.asarray(-2 * model.loglik(self.record, deviance) + cost * count)
+        misfit, count = self.criterion_parts(deviance, rank)
+        return np.asarray(misfit + cost(count))
 
-    def criteria(self, parent: Parent, free: Array, deviance: Any, rank: Any, cost: float) -> Array:
+    def criterion_parts(self, deviance: Any, rank: Any) -> tuple[Any, Any]:
+        """Each model's −2 log-likelihood and count of parameters."""
+        record, model = self.record, self.record.model
+        count = rank + model.group_parameters + (not record.likelihood.fixed_dispersion)
+        return -2 * model.loglik(record, deviance), count
+
+    def criteria(self, parent: Parent, free: Array, deviance: Any, rank: Any, cost: Penalty) -> Array:
         """The criterion of the models with these free parameters, which have these deviances and ranks."""
         return self.criterion(deviance, rank, cost)
 
-    def criterion_notes(self, cost: float) -> list[str]:
+    def criterion_notes(self, cost: Penalty) -> list[str]:
         """What a table says of its column AIC."""
-        return []
+        return ["The column AIC holds the AICc."] * cost.corrected
 
     def residual_df(self, rank: Any) -> Any:
         return self.record.model.residual_df(self.record, rank) + self.record.model.nuisance_count
@@ -191,7 +189,7 @@ class Tests:
         labels: list[str],
         title: list[str],
         adding: bool,
-        cost: float,
+        cost: Penalty,
     ) -> Table:
         """The fit, and then the fit with each term added or dropped."""
         deviance = np.r_[parent.deviance, pairs.deviance[int(adding)]]
@@ -201,7 +199,9 @@ class Tests:
             del columns["AIC"]
         if self.test != "none":
             columns |= {name: after_gap(column) for name, column in self.single_term_tests(pairs).items()}
-        return self.table(columns, ["<none>", *labels], title, pairs.failed(labels))
+        return self.table(
+            columns, ["<none>", *labels], title, pairs.failed(labels), Tests.criterion_notes(self, cost)
+        )
 
     def between(
         self, records: Sequence[Record], pairs: Iterable[Joined], labels: list[str], title: list[str]

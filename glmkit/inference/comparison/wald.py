@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy
 
 from glmkit.arrays import Array, quietly
 from glmkit.errors import FormulaError, GlmkitError, listing
@@ -13,7 +12,7 @@ from glmkit.fitting.record import Record
 from glmkit.fitting.robust import basis_notes
 from glmkit.formula import terms
 from glmkit.formula.constraints import read_constraints
-from glmkit.inference.comparison.hypotheses import wald
+from glmkit.inference.comparison.hypotheses import independent, wald
 from glmkit.inference.comparison.tests import EXACT
 from glmkit.report.numbers import format_number, format_pvalues
 from glmkit.report.table import Printed
@@ -107,8 +106,7 @@ def wald_test(record: Record, what: Any) -> WaldTest:
     distance = matrix @ record.solution.params - target
     # Repeated constraints count once.
     lengths = np.linalg.norm(plain := matrix @ record.solution.root, axis=1)
-    _, triangle, order = scipy.linalg.qr((plain / lengths[:, None]).T, mode="economic", pivoting=True)
-    kept = order[: (df := int((np.abs(triangle.diagonal()) > 1e-10).sum()))]
+    df = len(kept := independent(record, matrix, 1e-10))
     solved = np.linalg.lstsq(plain / lengths[:, None], distance / lengths, rcond=1e-10)[0]
     if df < len(matrix) and not np.allclose(plain @ solved / lengths, distance / lengths, atol=1e-6):
         raise GlmkitError(f"The constraints {listing(items)} contradict each other. Remove one.")

@@ -14,9 +14,10 @@ import scipy
 from glmkit.arrays import Array, total, weighted
 from glmkit.engine.rows import Block
 from glmkit.formula.blocks import DesignBlock
-from glmkit.formula.values import take
-from glmkit.inference.effects.delta import Averages, Estimability, Prediction
-from glmkit.inference.effects.population import Choices, Columns, Part, Population, crossed
+from glmkit.formula.values import as_number, take
+from glmkit.inference.effects.columns import Choices, Columns, Part, Sample, crossed
+from glmkit.inference.effects.delta import Estimability, Functions, Prediction
+from glmkit.inference.effects.population import Population
 from glmkit.inference.effects.slopes import slope
 from glmkit.lazy import cached_property
 
@@ -63,29 +64,27 @@ class Averager:
         distances = self.keys.query(_distinct(keys), distance_upper_bound=10 * _ZERO)[0]
         return Estimability.LIMIT if np.isfinite(distances).all() else Estimability.DIVERGES
 
-    def run(self, tasks: Sequence["Task"]) -> list[Averages]:
-        """Each task's average."""
+    def run(self, tasks: Sequence["Task"], sample: Sample | None = None) -> list[Functions]:
+        """Each task's average, over all the rows unless a sample is given."""
+        rows = sample or self.population.whole
 
-        def work(block: Block) -> tuple[Averages, ...]:
-            piece = Piece(
-                self, block, columns.take(block.rows), None if counts is None else counts[block.rows]
-            )
+        def work(block: Block) -> tuple[Functions, ...]:
+            piece = Piece(self, block, rows.rows.design.arrays, *rows.of_block(block.rows))
             return tuple(task(piece) for task in tasks)
 
-        columns, counts = self.population.columns, self.population.counts
-        count = columns.size if counts is None else counts.sum()
-        sums = self.population.rows.reduce(work)
-        return [Averages(own.value / count, own.gradient / count, own.estimability) for own in sums]
+        return [own.mapped(own.value / rows.count, 1 / rows.count) for own in rows.rows.reduce(work)]
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A block, with the data's columns on its rows, and what each row counts for."""
+    """A block of a sample, with the data's columns, what each row counts for, and its place among the fit's."""
 
     averager: Averager
     block: Block
+    sample_arrays: Mapping[str, Array]
     columns: Columns
     counts: Array | None
+    places: Array
 
     @cached_property
     def observed(self) -> Array:
@@ -100,19 +99,19 @@ class Piece:
         """The prediction at these linear predictors, with some variables replaced."""
         averager, eta = self.averager, eta[: self.averager.predictors]
         if averager.groups is not None:
-            eta = np.vstack([eta, averager.groups.predictor(self.arrays | dict(changed), self.block.rows)])
+            eta = np.vstack([eta, averager.groups.predictor(self.arrays | dict(changed), self.places)])
         return Prediction(averager.record, eta, averager.groups)
 
     def by_others(self, jacobian: Array, changed: Mapping[str, Array]) -> Array:
         """The summed derivatives in the parameters that are no coefficients: the extras, or the groups' own."""
         if (groups := self.averager.groups) is None:
             return np.asarray(jacobian[:, self.averager.predictors :].sum(-1))
-        return groups.transposed(self.arrays | dict(changed), self.block.rows, jacobian[0, -1])[None]
+        return groups.transposed(self.arrays | dict(changed), self.places, jacobian[0, -1])[None]
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
-        design = self.averager.population.rows.design
-        return {name: design.arrays[name][..., self.block.rows] for name in design.layout.variables}
+        names = self.averager.record.layout.variables
+        return {name: self.sample_arrays[name][..., self.block.rows] for name in names}
 
     def linear(self, beta: Array) -> Array:
         eta = self.block.x.times(beta)
@@ -132,13 +131,13 @@ class Piece:
         return np.asarray(total(values, self.counts))
 
 
-Task = Callable[[Piece], Averages]
+Task = Callable[[Piece], Functions]
 
 
 def _summed(
     value: Array, by_column: Array, by_others: Array, estimability: Estimability
 ) -> tuple[Array, Array, Array]:
-    """One setting's entries in `Averages`."""
+    """One setting's entries in `Functions`."""
     gradient = np.hstack([by_column.reshape(len(value), -1), by_others])
     return value, gradient, np.full(len(value), estimability)
 
@@ -146,13 +145,15 @@ def _summed(
 class Change:
     """The mean prediction at each of several settings of some columns.
 
-    With a `grid`, each of its rows is a setting. Without, the column is left as it is and then raised by 1.
+    With a `grid`, each of its rows is a setting. Without, the column is left as it is and then raised by `step`.
     """
 
-    def __init__(self, population: Population, names: list[str], grid: Columns | None = None) -> None:
+    def __init__(
+        self, population: Population, names: list[str], grid: Columns | None = None, step: float = 1
+    ) -> None:
         layout, using = population.record.layout, population.using(names)
         self.names, self.grid, self.offsets = names, grid, population.offsets_using(names)
-        self.count = 2 if grid is None else grid.size
+        self.count, self.step = 2 if grid is None else grid.size, step
         alike = [] if grid is None else [v for v in using if set(population.sources([v])) <= set(names)]
         self.by_row = [variable for variable in using if variable not in alike]
         self.arrays, self.undefined = ({}, np.zeros(2, bool)) if grid is None else grid.coded(alike)
@@ -169,17 +170,17 @@ class Change:
 
     def _columns(self, observed: Columns, setting: int) -> Columns:
         if self.grid is None:
-            return observed.shifted(self.names[0], setting)
+            return observed.shifted(self.names[0], setting * self.step)
         rows = np.full(observed.size, setting)
         return observed.set({name: take(value, rows) for name, value in self.grid.values.items()})
 
-    def __call__(self, piece: Piece) -> Averages:
+    def __call__(self, piece: Piece) -> Functions:
         beta = piece.averager.beta.copy()
         beta[:, self.constant.places] = beta[:, self.varying.places] = 0
         rest = piece.linear(beta)
         rest[: piece.averager.predictors] -= sum(piece.columns.numbers(node) for node in self.offsets)
         sums = [self._at(piece, rest, setting) for setting in range(self.count)]
-        return Averages(*map(np.array, zip(*sums, strict=True)))
+        return Functions(*map(np.array, zip(*sums, strict=True)))
 
     def _at(self, piece: Piece, rest: Array, setting: int) -> tuple[Array, Array, Array]:
         averager, size, undefined = piece.averager, piece.columns.size, self.undefined[setting]
@@ -212,10 +213,13 @@ class Change:
 
 
 class Slope:
-    """The mean derivative of the prediction in a numeric column. Factors made from the column stay as they are."""
+    """The mean derivative of the prediction in a numeric column. Factors made from the column stay as they are.
 
-    def __init__(self, population: Population, name: str) -> None:
-        layout = population.record.layout
+    An `elasticity` is that of the prediction's log in the column's log.
+    """
+
+    def __init__(self, population: Population, name: str, elasticity: bool = False) -> None:
+        layout, self.elasticity = population.record.layout, elasticity
         self.name, self.offsets = name, population.offsets_using([name])
         # A term is a product of its variables, so the product rule gives a part for each.
         self.parts = {
@@ -226,7 +230,7 @@ class Slope:
         self.nodes = population.variables
         self.spread = float(population.numbers(name)[0].std()) or 1.0
 
-    def __call__(self, piece: Piece) -> Averages:
+    def __call__(self, piece: Piece) -> Functions:
         averager, columns = piece.averager, piece.columns
         predictors, change = averager.predictors, np.zeros(piece.observed.shape)
         rates = {name: slope(columns, self.nodes[name], self.name, self.spread) for name in self.parts}
@@ -241,10 +245,15 @@ class Slope:
         moving, step = change[:predictors], _STEP * self.spread
         if averager.groups is not None:  # the groups' predictor moves too if the column is a random slope
             ends = [{name: piece.arrays[name] + h * rates[name] for name in rates} for h in (step, -step)]
-            above, below = (averager.groups.predictor(piece.arrays | own, piece.block.rows) for own in ends)
+            above, below = (averager.groups.predictor(piece.arrays | own, piece.places) for own in ends)
             moving = np.vstack([moving, (above - below) / (2 * step)])
         rate, second = piece.prediction.along(moving)
-        second, whole = piece.counted(second), piece.counted(piece.prediction.jacobian)
+        whole = piece.prediction.jacobian
+        if self.elasticity:
+            mean, x = piece.prediction.mean[:, None], as_number(columns.values[self.name])
+            second, whole = (second - whole * rate[:, None] / mean) * x / mean, whole * x / mean
+            rate = rate * x / mean[:, 0]
+        second, whole = piece.counted(second), piece.counted(whole)
         jacobian, by_others = whole[:, :predictors], piece.by_others(second, {})
         if averager.groups is not None:
             by_others += (piece.by_others(whole, ends[0]) - piece.by_others(whole, ends[1])) / (2 * step)
@@ -252,6 +261,8 @@ class Slope:
         for places, design in designs:
             by_column[..., places] += design.transposed(jacobian)
         diverges = averager.separated and (np.abs(change[predictors:]) * self.spread > _ZERO).any()
+        # The log of a prediction that tends to 0 has no slope.
+        diverges = diverges or (self.elasticity and (np.abs(piece.observed[predictors:]) > _ZERO).any())
         estimability = Estimability.DIVERGES if diverges else Estimability.FULL
         sums = _summed(piece.total(rate), by_column, by_others, estimability)
-        return Averages(*(entry[None] for entry in sums))
+        return Functions(*(entry[None] for entry in sums))

@@ -1,15 +1,24 @@
 """emmeans' reference grid, averaged term by term, so that the whole grid is never built."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
+import scipy
 
-from glmkit.arrays import Array, total
+from glmkit.arrays import Array, quantiles, total
+from glmkit.errors import LimitError
 from glmkit.formula.transforms import mean_of
-from glmkit.formula.values import Matrix, as_number, label, with_cells
-from glmkit.inference.effects.population import Choices, Columns, Part, Population, crossed
+from glmkit.formula.values import Matrix, as_number, label, take, with_cells
+from glmkit.inference.effects.columns import Choices, Columns, Part
+from glmkit.inference.effects.nests import find_nests
+from glmkit.inference.effects.population import Population
 from glmkit.report.numbers import format_number
+
+MOST_SETTINGS = 100_000
+_FEW = 5
 
 
 def _reference(population: Population, name: str) -> Choices:
@@ -34,7 +43,8 @@ def _term_columns(part: Part, grid: Columns) -> Array:
 class BalancedGrid:
     """The mean row of the design, and the mean offset, at each combination of the `by` columns.
 
-    The last of those varies fastest. `chosen` holds their values, and any for other columns.
+    The last of those varies fastest. `chosen` holds their values, and any for other columns. With nested
+    factors, not every combination `exists`.
     """
 
     def __init__(self, population: Population, by: list[str], chosen: Mapping[str, Choices]) -> None:
@@ -50,6 +60,8 @@ class BalancedGrid:
             name: chosen.get(name) or _reference(population, name) for name in dict.fromkeys(needed)
         }
         count = int(np.prod([len(chosen[name]) for name in by]))
+        self._nests = find_nests(population, self._choices, by)
+        self.exists = np.isfinite(self._average(by, lambda grid: np.ones((1, grid.size)))[0])
 
         self.design, self.offset = np.ones((count, layout.width)), np.zeros(count)
         for position, term in enumerate(layout.terms):
@@ -63,24 +75,71 @@ class BalancedGrid:
 
     def _average(self, names: list[str], evaluate: Callable[[Columns], Array]) -> Array:
         """Something computed from these columns alone, averaged over those that are not in `by`."""
-        own = {name: self._choices[name] for name in [*self._by, *names] if name in names}
-        values = evaluate(crossed(self._population.record, own))
-        shape = [len(own[name]) if name in own else 1 for name in self._by]
-        whole = [len(self._choices[name]) for name in self._by]
-        averaged = values.reshape(len(values), *shape, -1).mean(-1)
-        return np.broadcast_to(averaged, (len(values), *whole)).reshape(len(values), -1)
+        nests = [nest for nest in self._nests if not nest.positions.keys().isdisjoint(names)]
+        sizes = [len(nest.weights) for nest in nests]
+        size, weights, positions = math.prod(sizes), np.ones(math.prod(sizes)), dict[str, Array]()
+        for nest, rows in zip(nests, np.indices(sizes).reshape(len(sizes), size), strict=True):
+            weights *= nest.weights[rows]
+            positions |= {name: own[rows] for name, own in nest.positions.items()}
+        grid = {name: take(self._choices[name].values, own) for name, own in positions.items()}
+        values = evaluate(Columns(self._population.record, size, grid, {}))
+        whole, cells = [len(self._choices[name]) for name in self._by], np.zeros(size, dtype=np.intp)
+        shape = [count if name in positions else 1 for name, count in zip(self._by, whole, strict=True)]
+        for name, count in zip(self._by, shape, strict=True):
+            cells = cells * count + positions.get(name, 0)
+        shares = scipy.sparse.csr_array((weights, (cells, np.arange(size))), (math.prod(shape), size))
+        averaged = (shares @ values.T).T / np.bincount(cells, weights, math.prod(shape))
+        return np.broadcast_to(averaged.reshape(-1, *shape), (len(values), *whole)).reshape(len(values), -1)
 
-    def notes(self) -> list[str]:
-        """What was averaged over, and what was held."""
+    def notes(self, only: Collection[str] | None = None) -> list[str]:
+        """What was averaged over, and what was held, of all the columns or `only` some."""
         others = {name: own for name, own in self._choices.items() if name not in self._by}
+        others = {name: own for name, own in others.items() if only is None or name in only}
+        if only is not None and not others:
+            return []
         averaged = [name for name, own in others.items() if len(own) > 1]
         held = [setting(name, own) for name, own in others.items() if len(own) == 1]
-        held += ["the offset at its mean"] * (self._held is not None)
+        held += ["the offset at its mean"] * (self._held is not None and only is None)
         over = f", averaged equally over the levels of: {', '.join(averaged)}" if averaged else ""
+        nested = [", ".join(nest.positions) for nest in self._nests if len(nest.positions) > 1]
+        over += "".join(f". Nested factors are averaged within their nests: {own}" for own in nested)
         return [f"Balanced grid{over}.", *([f"Held fixed: {', '.join(held)}."] if held else [])]
 
 
 def setting(name: str, choices: Choices) -> str:
     """A column's values, for a note."""
-    shown = (format_number(value, 4) if isinstance(value, float) else label(value) for value in choices.shown)
-    return f"{name} = {' or '.join(shown)}"
+    return f"{name} = {' or '.join(map(value_text, choices.shown))}"
+
+
+def value_text(value: Any) -> str:
+    """A number keeps four figures, and all of its whole part."""
+    whole = not isinstance(value, float) or value.is_integer()
+    return label(value) if whole else format_number(value, max(4, len(str(int(value))) + 1))
+
+
+def spaced_values(population: Population, name: str, most: int | None = None) -> Choices:
+    """A column's levels, or its own values if they are few; else `most` even steps, or without that its quartiles."""
+    if levels := population.levels(name):
+        return levels
+    (values, counts), few = population.numbers(name), most or _FEW
+    if len(np.unique(values[:1000])) <= few and len(distinct := np.unique(values)) <= few:
+        return population.at_numbers(name, distinct)
+    if most is None:
+        return population.at_numbers(name, np.unique(quantiles(values, [0.25, 0.5, 0.75], counts)))
+    return population.at_numbers(name, np.linspace(values.min(), values.max(), most))
+
+
+def check_settings(choices: Mapping[str, Choices]) -> None:
+    if (count := math.prod(map(len, choices.values()))) > MOST_SETTINGS:
+        raise LimitError(
+            f"by and at give {count:,} combinations, and the limit is {MOST_SETTINGS:,}. Give fewer values in at."
+        )
+
+
+def key_columns(choices: Mapping[str, Choices], order: Array) -> list[tuple[str, list[Any]]]:
+    """Each column's value in some of their combinations, which are numbered with the last varying fastest."""
+    positions = np.unravel_index(order, [len(own) for own in choices.values()]) if choices else ()
+    return [
+        (name, [own.shown[i] for i in rows])
+        for (name, own), rows in zip(choices.items(), positions, strict=True)
+    ]

@@ -1,56 +1,67 @@
-"""Marginal means: predictions at chosen values of one or two columns, averaged over everything else."""
+"""Marginal means: predictions at chosen values of some columns, averaged over everything else."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from glmkit.arrays import Array, quantiles, quietly
-from glmkit.covariance.covariance import critical_value
-from glmkit.errors import GlmkitError, LimitError, check_choice
-from glmkit.families import Family
+from glmkit.arrays import Array, quietly
+from glmkit.errors import DataError, GlmkitError, NotAvailableError, check_choice, check_number
 from glmkit.fitting.record import Record
-from glmkit.formula.values import label
+from glmkit.formula.transforms import mean_of
 from glmkit.inference.effects import delta
 from glmkit.inference.effects.averages import Averager, Change
-from glmkit.inference.effects.delta import LEVEL, Averages, Estimability, Prediction
-from glmkit.inference.effects.grid import BalancedGrid, setting
+from glmkit.inference.effects.columns import Choices
+from glmkit.inference.effects.curves import Curves
+from glmkit.inference.effects.delta import Estimability, Functions, Prediction
+from glmkit.inference.effects.grid import BalancedGrid, check_settings, key_columns, setting, spaced_values
 from glmkit.inference.effects.marginal import outcome_name
-from glmkit.inference.effects.population import Choices, Population
-from glmkit.plots.effects import Axis, Dependence, plot_dependence
+from glmkit.inference.effects.population import Population
+from glmkit.inference.effects.table import EstimateTable, Keys, Numbers, Wording, mean_numbers
+from glmkit.inference.tables.printout import log_response
+from glmkit.plots.effects import Axis, check_log, draw_panels
+from glmkit.report.estimates import capitalised
 from glmkit.report.progress import progress
-from glmkit.report.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 GRID_POINTS = 25
-MOST_LINES = 5
-MOST_SETTINGS = 100_000
 
 
-class MarginalMeans(Table):
-    """A table of marginal means that can also be drawn."""
+class MarginalMeans(EstimateTable):
+    """A table of marginal means that can also be drawn.
 
-    def __init__(
-        self, frame: pd.DataFrame, title: Sequence[str], notes: Sequence[str], dependence: Dependence
-    ) -> None:
-        super().__init__(frame, title=title, notes=notes, digits=4, index=False)
-        self._dependence = dependence
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> list(gk.lm("mpg ~ wt", gk.datasets.load("mtcars")).marginal_means("wt").to_frame())
+    ['wt', 'estimate', 'std_error', 'conf_low', 'conf_high']
+    """
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes | Figure":
-        """Draw the means: a line with a band along a number, or points with error bars across levels.
+    def __init__(self, keys: Keys, numbers: Numbers, wording: Wording, curves: Curves) -> None:
+        super().__init__(keys, numbers, wording)
+        self._curves = curves
 
-        A second variable gives a line for each of its values, and so do the classes of a multinomial or
-        ordinal model. With both, each class has a panel.
+    def plot(
+        self, ax: "Axes | None" = None, *, data: bool = False, log: str | None = None
+    ) -> "Axes | Figure":
+        """Draw the means: a smooth curve with a band along a number, or points with error bars across levels.
+
+        A second variable gives a line for each of its values. Further ones give panels. The classes of a
+        multinomial or ordinal model count as the last variable.
 
         Parameters
         ----------
         ax : Axes, optional
             Where to draw a single panel.
+        data : bool
+            Add the observed responses. Events and classes are shown as shares of groups of rows.
+        log : {"x", "y", "xy"}, optional
+            The axes to make logarithmic.
 
         Returns
         -------
@@ -61,34 +72,22 @@ class MarginalMeans(Table):
         --------
         >>> import glmkit as gk
         >>> fit = gk.lm("mpg ~ wt * factor(am)", gk.datasets.load("mtcars"))
-        >>> fit.marginal_means(["wt", "am"]).plot().get_xlabel()
+        >>> fit.marginal_means(["wt", "am"]).plot(data=True).get_xlabel()
         'wt'
         """
-        return plot_dependence(self._dependence, ax)
+        check_choice("data", data, (False, True))
+        panels, columns = self._curves.panels(data, log := check_log(log))
+        return draw_panels(panels, ax, log, columns)
 
 
-def _grid(population: Population, name: str, as_lines: bool) -> Choices:
-    """A column's own values if they are few; else its quartiles for lines, or even steps over its range."""
-    values, counts = population.numbers(name)
-    most = MOST_LINES if as_lines else GRID_POINTS
-    if len(np.unique(values[:1000])) <= most and len(distinct := np.unique(values)) <= most:
-        return population.at_numbers(name, distinct)
-    if as_lines:
-        return population.at_numbers(name, np.unique(quantiles(values, [0.25, 0.5, 0.75], counts)))
-    return population.at_numbers(name, np.linspace(values.min(), values.max(), GRID_POINTS))
-
-
-def _observed(averager: Averager, chosen: dict[str, Choices], count: int) -> Averages:
+def _observed(averager: Averager, chosen: Mapping[str, Choices], count: int) -> Functions:
     with progress("Marginal means"):
         (means,) = averager.run([Change.to(averager.population, chosen)])
-    value, gradient, estimability = (
-        numbers.reshape(count, -1, *numbers.shape[1:])
-        for numbers in (means.value, means.gradient, means.estimability)
-    )
-    return Averages(value.mean(1), gradient.mean(1), estimability.max(1))
+    value, gradient, estimability = (own.reshape(count, -1, *own.shape[1:]) for own in vars(means).values())
+    return Functions(value.mean(1), gradient.mean(1), estimability.max(1))
 
 
-def _balanced(record: Record, grid: BalancedGrid) -> Averages:
+def _balanced(record: Record, grid: BalancedGrid) -> Functions:
     beta = record.likelihood.split(record.solution.params)[0]
     prediction = Prediction(record, beta @ grid.design.T + grid.offset)
 
@@ -101,78 +100,187 @@ def _balanced(record: Record, grid: BalancedGrid) -> Averages:
     linear = record.likelihood.linear_indices()
     shift, allowed = delta.diverging_share(record, gradient(linear[..., None].repeat(len(grid.design), -1)))
     estimability = Estimability.DIVERGES * (np.linalg.norm(shift, axis=-1) > allowed).any(1, keepdims=True)
-    return Averages(
+    return Functions(
         prediction.mean.T, gradient(prediction.jacobian), estimability.repeat(len(prediction.mean), 1)
     )
 
 
-def _interval(family: Family, estimate: Array, error: Array, df: Array) -> Array:
-    """Taken on the scale of the family's link, so that it stays inside the mean's range."""
-    link, (low, high) = family.link, sorted(family.edges)
-    centre = link(estimate)
-    spread = critical_value(LEVEL, df) * error / np.abs(link.derivative(centre))
-    ends = np.sort(link.inverse(np.clip([centre - spread, centre + spread], low + 0.0, high)), axis=0)
-    return np.where(error == 0, estimate, ends)
+@dataclass(frozen=True)
+class _Found:
+    """The numbers as (outputs, combinations), which combinations exist, and what has to be said."""
+
+    numbers: Numbers
+    exists: Array
+    notes: list[str]
+
+
+class _Means:
+    """How the means are to be taken, at whatever values of the columns in `by`."""
+
+    def __init__(
+        self, population: Population, averaged_over: str, per: Any, exponentiate: bool, level: float
+    ) -> None:
+        check_choice("population", averaged_over, ("observed", "balanced"))
+        check_choice("exponentiate", exponentiate, (False, True))
+        check_number("level", level, 0, 1)
+        self.population, self.record, self.balanced = (
+            population,
+            population.record,
+            averaged_over == "balanced",
+        )
+        self.per, self.level, self.fixed = per, level, dict[str, Choices]()
+        if exponentiate and self.record.model.link_name != "identity":
+            raise GlmkitError(
+                "exponentiate=True undoes a logged response on the identity link. These means are on the scale of "
+                f"{self.record.response.name} already: leave it out."
+            )
+        self.log = (log_response(self.record) or (1.0, 0.0)) if exponentiate else None
+        self.exposures = None if per is None else self._exposures(per)
+        self.exposure = 1.0 if self.exposures is None else mean_of(self.exposures, population.counts)
+
+    def _exposures(self, per: Any) -> Array:
+        if not isinstance(per, str):
+            raise GlmkitError(f"per={per!r} must name a column, such as the years of exposure.")
+        values = self.population.column("per", per)
+        if not (isinstance(values, np.ndarray) and (values >= 0).all() and 0 < values.max() < np.inf):
+            raise DataError(f"per names {per}, which must hold a number of at least 0 in every row used.")
+        if self.balanced and not self.population.offsets_using([per]):
+            raise GlmkitError(
+                f"A balanced rate needs {per} in the model's offset. Write offset(log({per})), "
+                "or use population='observed'."
+            )
+        return values
+
+    def fix(self, names: list[str], given: Mapping[str, Choices]) -> None:
+        self.population.check_movable([*names, *given])
+        if self.per in [*names, *given]:
+            raise GlmkitError(
+                f"per divides by the mean of {self.per}, so by and at cannot set it. Use one of them."
+            )
+        self.fixed = {name: own for name, own in given.items() if name not in names}
+        if self.per and self.balanced:
+            self.fixed[self.per] = self.population.at_numbers(self.per, np.array([self.exposure]))
+
+    def _undone(self, values: Array) -> Array:
+        return values if self.log is None else np.exp(self.log[0] * values) - self.log[1]
+
+    @quietly
+    def at(self, chosen: Mapping[str, Choices]) -> _Found:
+        population, record, count = self.population, self.record, math.prod(map(len, chosen.values()))
+        check_settings(settings := {**chosen, **self.fixed})
+        if self.balanced:
+            groups, grid = (
+                population.averaging(balanced=True),
+                BalancedGrid(population, list(chosen), settings),
+            )
+            means, exists, notes = _balanced(record, grid), grid.exists, grid.notes()
+            notes += ["Averaged on the link scale, and then transformed back."] * (
+                record.family.link.name != "identity"
+            )
+        else:
+            averager, exists = Averager(population), np.ones(count, dtype=bool)
+            means, groups = _observed(averager, settings, count), averager.groups
+            notes = [f"Averaged over {population.description()}."]
+            notes += [f"Held fixed: {', '.join(setting(*item) for item in self.fixed.items())}."] * bool(
+                self.fixed
+            )
+        found = means.estimates(record, groups).each(np.transpose)
+        numbers = mean_numbers(found, self.level, record.model.interval_family)
+        numbers = {name: self._undone(own) for name, own in numbers.items()}
+        numbers["std_error"] = found.error if self.log is None else found.exponentiated(self.log[0]).error
+        notes += ["Averaged on the log scale, and then transformed back."] * bool(self.log)
+        notes += [f"Divided by the mean of {self.per}, {self.exposure:.6g}."] * bool(self.per)
+        notes += record.groups.notes(self.balanced) if record.groups else []
+        notes += delta.inference_notes(record, found.estimability[:, exists])
+        return _Found({name: own / self.exposure for name, own in numbers.items()}, exists, notes)
+
+    def drawn(self, chosen: Mapping[str, Choices]) -> Array:
+        numbers = self.at(chosen).numbers
+        return np.reshape(
+            [numbers[name] for name in ("estimate", "conf_low", "conf_high")],
+            (3, -1, *map(len, chosen.values())),
+        )
+
+    def responses(self) -> Array:
+        y, response = self.population.rows.outcome.y, self.record.response
+        if response.by_class:
+            return np.asarray(y == np.arange(len(response.labels))[:, None], dtype=float)
+        return np.asarray(self._undone(y) / (1 if self.exposures is None else self.exposures))[None]
+
+    @property
+    def outcome(self) -> str:
+        name, node = outcome_name(self.population), self.record.formula.response
+        if self.log and node:
+            name = (
+                f"geometric mean of {', '.join(node.names())}"
+                if log_response(self.record)
+                else f"exp({name})"
+            )
+        return name.replace("mean of ", "rate of ", 1) + f" per unit of {self.per}" if self.per else name
+
+    def curves(self, names: list[str], given: Mapping[str, Choices]) -> Curves:
+        """The first number takes even steps, and any other its quartiles."""
+        chosen, population, response = dict[str, Choices](), self.population, self.record.response
+        for name in names:
+            first = not any(
+                population.levels(other) is None and len(own) > 1 for other, own in chosen.items()
+            )
+            chosen[name] = given.get(name) or spaced_values(population, name, GRID_POINTS if first else None)
+        classes = Axis(response.name, list(response.labels), False) if response.by_class else None
+        outcome = capitalised(self.outcome.partition(" of each class")[0])
+        return Curves(population, chosen, given, self.drawn, outcome, classes, self.responses)
 
 
 @quietly
-def marginal_means(record: Record, by: Any, at: Any, averaged_over: str) -> MarginalMeans:
+def marginal_means(
+    record: Record, by: Any, at: Any, averaged_over: str, per: Any, exponentiate: bool, level: float
+) -> MarginalMeans:
     """A row for each combination of the values of `by`, and class."""
-    check_choice("population", averaged_over, ("observed", "balanced"))
     population = Population(record, "marginal_means()")
-    names = population.named("by", by)
-    if len(names) > 2:
-        raise GlmkitError(f"by names {len(names)} columns, but takes one or two. Fix the others with at=.")
-    if at is not None and not isinstance(at, Mapping):
-        raise GlmkitError(
-            f"at must be a dict from a column's name to its values, such as {{{names[0]!r}: [...]}}."
-        )
-    given = dict(zip(population.named("at", at), at.values(), strict=True)) if at else {}
-    fixed = {name: population.chosen(name, values) for name, values in given.items()}
-
-    chosen: dict[str, Choices] = {}
-    axes: list[Axis] = []
-    for name in names:
-        levels, as_lines = population.levels(name), any(axis.continuous for axis in axes)
-        chosen[name] = own = fixed.pop(name, None) or levels or _grid(population, name, as_lines)
-        continuous = levels is None and len(own) > 1
-        axes.append(Axis(name, own.shown if levels is None else [label(v) for v in own.shown], continuous))
-    shape = [len(own) for own in chosen.values()]
-    if (settings := math.prod(map(len, (chosen | fixed).values()))) > MOST_SETTINGS:
-        raise LimitError(
-            f"by and at give {settings:,} combinations, and the limit is {MOST_SETTINGS:,}. Give fewer values in at."
-        )
-
-    if averaged_over == "observed":
-        averager = Averager(population)
-        means, groups = _observed(averager, chosen | fixed, math.prod(shape)), averager.groups
-        notes = [f"Averaged over {population.description()}."]
-        if fixed:
-            notes.append(f"Held fixed: {', '.join(setting(*item) for item in fixed.items())}.")
-    else:
-        groups = population.averaging(balanced=True)
-        grid = BalancedGrid(population, names, chosen | fixed)
-        means, notes = _balanced(record, grid), grid.notes()
-        if record.family.link.name != "identity":
-            notes.append("Averaged on the link scale, and then transformed back.")
-    notes += record.groups.notes(averaged_over == "balanced") if record.groups else []
-    estimate, error, df, estimability = (numbers.T for numbers in means.errors(record, groups))
-    low, high = _interval(record.model.interval_family, estimate, error, df)
-
+    means = _Means(population, averaged_over, per, exponentiate, level)
+    means.fix(names := population.named("by", by), given := population.settings(at))
+    curves = means.curves(names, given)
+    found, shape = means.at(curves.chosen), [len(own) for own in curves.chosen.values()]
     # The first column varies slowest in avg_predictions, and fastest in emmeans.
-    order = np.arange(math.prod(shape)).reshape(shape).ravel("C" if averaged_over == "observed" else "F")
-    positions = np.unravel_index(np.tile(order, len(estimate)), shape)
-    numbers = {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
-    shown = ([own.shown[i] for i in rows] for own, rows in zip(chosen.values(), positions, strict=True))
-    columns = [*delta.class_labels(record, len(order)).items(), *zip(chosen, shown, strict=True)]
-    columns += [(heading, values[:, order].ravel()) for heading, values in numbers.items()]
-    response, outcome = record.response, outcome_name(population)
-    classes = Axis(response.name, list(response.labels), False) if record.response.by_class else None
-    drawn = np.array([estimate, low, high]).reshape(3, -1, *shape)
-    shown_as = outcome.partition(" of each class")[0] if classes else outcome
-    return MarginalMeans(
-        delta.estimate_frame(columns),
-        [f"Marginal means: the {outcome}, with 95% intervals", ""],
-        ["", *notes, *delta.inference_notes(record, estimability)],
-        Dependence(drawn, axes, classes, shown_as[0].upper() + shown_as[1:]),
+    order = np.arange(math.prod(shape)).reshape(shape).ravel("F" if means.balanced else "C")
+    order, outputs = order[found.exists[order]], len(found.numbers["estimate"])
+    keys = [
+        *delta.class_labels(record, outputs, len(order)),
+        *key_columns(curves.chosen, np.tile(order, outputs)),
+    ]
+    numbers = {name: own[:, order].ravel() for name, own in found.numbers.items()}
+    wording = Wording(
+        "rate" if per else "estimate", f"Marginal means: the {means.outcome}", found.notes, level
     )
+    return MarginalMeans(keys, numbers, wording, curves)
+
+
+@quietly
+def plot_effects(
+    record: Record,
+    variables: Any,
+    averaged_over: str,
+    per: Any,
+    exponentiate: bool,
+    level: float,
+    data: bool,
+    log: str | None,
+) -> "Figure":
+    """A panel of marginal means for each column."""
+    check_choice("data", data, (False, True))
+    population, log = Population(record, "plot_effects()"), check_log(log)
+    means = _Means(population, averaged_over, per, exponentiate, level)
+    names = (
+        [n for n in population.predictors() if n != per]
+        if variables is None
+        else population.named("variables", variables)
+    )
+    if not names:
+        raise NotAvailableError(f"{record.formula.text} has no predictors, so it has no effects. Add one.")
+    means.fix(names, {})
+    with progress("Effects"):
+        drawn: Any = draw_panels(
+            [means.curves([name], {}).panels(data, log)[0][0] for name in names], None, log
+        )
+    figure: Figure = drawn.figure
+    return figure

@@ -1,24 +1,34 @@
-"""All pairwise differences between a factor's levels, on the link scale and a balanced grid."""
+"""Differences between a factor's levels, on the link scale and a balanced grid."""
 
 import math
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from glmkit.arrays import Array, quietly
-from glmkit.covariance.covariance import two_sided
-from glmkit.errors import DataError, GlmkitError, LimitError, check_choice
+from glmkit.covariance.covariance import critical_value, two_sided
+from glmkit.errors import DataError, GlmkitError, LimitError, check_choice, check_number, listing
 from glmkit.fitting.record import Record
 from glmkit.formula.values import label, to_float
-from glmkit.inference.effects import delta
-from glmkit.inference.effects.delta import Estimability
-from glmkit.inference.effects.grid import BalancedGrid
-from glmkit.inference.effects.population import Choices, Population
-from glmkit.inference.effects.tukey import studentised_range_tail
-from glmkit.report.table import Table
+from glmkit.inference.effects import delta, simultaneous
+from glmkit.inference.effects.columns import Choices
+from glmkit.inference.effects.delta import Estimates, Functions
+from glmkit.inference.effects.grid import key_columns, spaced_values
+from glmkit.inference.effects.linear import LinearGrid, LinearPoints, ratio_scale
+from glmkit.inference.effects.population import Population
+from glmkit.inference.effects.subgroups import Cell, EffectTable, Family, Subgroups, interacts, ways_of
+from glmkit.inference.effects.table import Wording, statistic_letter, wald_numbers
 
 MOST_PAIRS = 1_000_000
+_ADJUSTMENTS = {
+    "tukey": "P-values and intervals adjusted by Tukey's method for {} means",
+    "dunnett": "P-values and intervals adjusted by Dunnett's method for {} comparisons",
+    "bonferroni": "P-values and intervals adjusted by Bonferroni's method for {} comparisons",
+    "holm": "P-values adjusted by Holm's method, and intervals by Bonferroni's, for {} comparisons",
+    "none": "P-values and intervals are not adjusted",
+}
 
 
 def _level_names(name: str, levels: Choices) -> list[str]:
@@ -29,98 +39,147 @@ def _level_names(name: str, levels: Choices) -> list[str]:
     return [f"({level})" if re.search(r"[-+*/]", level) else level for level in names]
 
 
-def _distances(rows: Array) -> Array:
-    """The distance between each row and each later one."""
-    return np.concatenate([np.linalg.norm(rows[i + 1 :] - rows[i], axis=1) for i in range(len(rows))])
+def _reference_place(population: Population, name: str, levels: Choices, reference: Any) -> int:
+    chosen, shown = population.chosen(name, reference, "reference"), list(map(label, levels.shown))
+    if len(chosen) > 1 or label(chosen.shown[0]) not in shown:
+        raise DataError(
+            f"reference={reference!r} must be one of the levels of {name} compared: {listing(shown)}."
+        )
+    return shown.index(label(chosen.shown[0]))
 
 
-def _differences(record: Record, gradient: Array, offset: Array, first: Array, second: Array) -> list[Array]:
-    """The estimates, errors, df and estimability of differences between linear functions of the parameters."""
-    undefined = ~np.isfinite(gradient.sum(1))
-    # What all levels share would only cost digits.
-    gradient = np.nan_to_num(gradient - gradient[undefined.argmin()])
-    estimability = np.zeros(len(first), dtype=int)
-    for kind, share in (
-        (Estimability.DIVERGES, delta.diverging_share),
-        (Estimability.ALIASED, delta.aliased_share),
-    ):
-        shift, allowed = share(record, gradient)
-        estimability[_distances(shift) > np.minimum(allowed[first] + allowed[second], 1e50)] = kind
-    estimability[undefined[first] | undefined[second]] = Estimability.UNDEFINED
-    values, errors = gradient @ record.solution.params + offset, _distances(gradient @ record.covariance.root)
-    covariance, later = record.covariance, (gradient[i + 1 :] - gradient[i] for i in range(len(gradient)))
-    df, supported = np.hstack([[covariance.df_of(own), covariance.supports(own)] for own in later])
-    numbers = np.where(
-        estimability, np.nan, [values[first] - values[second], np.where(supported, errors, np.nan)]
-    )
-    estimability[(estimability == 0) & (supported == 0)] = Estimability.UNREPLICATED
-    return [*numbers, df, estimability]
+@dataclass(frozen=True)
+class _Adjusted:
+    """A family's p-values and critical values, and how many means or comparisons it has. Missing ones do not count."""
+
+    pvalues: Array
+    critical: Array
+    count: int
+
+    @classmethod
+    def of(
+        cls, points: LinearPoints, pairs: Array, found: Estimates, adjust: str, level: float
+    ) -> "_Adjusted":
+        statistic, df = found.value / found.error, found.df
+        pvalues, known = two_sided(statistic, df), np.isfinite(statistic)
+        count = len(np.unique(pairs[:, known])) if adjust == "tukey" else int(known.sum())
+        if adjust == "none" or known.sum() < 2:
+            return cls(pvalues, critical_value(level, df), count)
+        if adjust in ("holm", "bonferroni"):
+            pvalues = simultaneous.holm(pvalues) if adjust == "holm" else np.minimum(count * pvalues, 1)
+            return cls(pvalues, critical_value(1 - (1 - level) / count, df), count)
+        if adjust == "tukey":
+            largest = simultaneous.tukey(count)
+        else:
+            first, second = pairs[:, known]
+            spread = (points.gradient[first] - points.gradient[second]) @ points.record.covariance.root
+            spread /= np.linalg.norm(spread, axis=1, keepdims=True)
+            largest = simultaneous.dunnett(spread @ spread.T)
+        df = np.where(known, df, np.nan)
+        return cls(largest.tail(statistic, df), largest.critical(level, df), count)
 
 
-def _adjusted(statistic: Array, df: Array, adjust: str, count: int) -> Array:
-    """The p-values of a family of differences between `count` means. Missing ones do not count."""
-    pvalues, known = two_sided(statistic, df), np.isfinite(statistic)
-    if adjust == "tukey" and count > 2:
-        for own in np.unique(df[known & (df > 0)]):
-            pvalues[df == own] = studentised_range_tail(
-                math.sqrt(2) * np.abs(statistic[df == own]), count, own
-            )
-    elif adjust == "holm" and known.any():
-        from statsmodels.stats.multitest import multipletests
+def _pairs(exists: Array, reference: int | None) -> Array:
+    places = np.flatnonzero(exists)
+    if reference is None:
+        return np.asarray(places[np.array(np.triu_indices(len(places), 1))])
+    others = places[(places != reference) & exists[reference]]
+    return np.array([others, np.full(len(others), reference)])
 
-        pvalues[known] = multipletests(pvalues[known], method="holm")[1]
-    return pvalues
+
+def _levels(population: Population, name: str, fixed: dict[str, Choices]) -> Choices:
+    if (levels := fixed.pop(name, None) or population.levels(name)) is None or len(levels) < 2:
+        raise DataError(
+            f"{name} has no levels to compare. Write factor({name}) in the formula, give two or more values "
+            f"with at=, or use marginal_effects({name!r}) for its slope."
+        )
+    return levels
 
 
 @quietly
-def pairwise(record: Record, factor: Any, adjust: str) -> Table:
-    """A row for each pair of levels, and for each class of a multinomial model."""
-    check_choice("adjust", adjust, ("tukey", "holm", "none"))
-    population = Population(record, "pairwise()")
-    name, *others = population.named("factor", factor)
-    if others:
-        raise GlmkitError(f"factor names {len(others) + 1} columns. Give one, such as {name!r}.")
-    if (levels := population.levels(name)) is None or len(levels) < 2:
-        raise DataError(
-            f"{name} has no levels to compare. Write factor({name}) in the formula, "
-            f"or use marginal_effects({name!r}) for its slope."
-        )
-    if (pairs := math.comb(len(levels), 2)) > MOST_PAIRS:
-        raise LimitError(
-            f"{name} has {pairs:,} pairs of levels, and the limit is {MOST_PAIRS:,}. "
-            f"Use marginal_effects({name!r}), which compares each level with the first."
-        )
-    grid, likelihood = BalancedGrid(population, [name], {name: levels}), record.likelihood
-    first, second = np.triu_indices(len(levels), 1)
-    scale, mixes = record.model.link_scale(likelihood.predictors)
-    by_class = len(mixes) > 1
+def pairwise(
+    record: Record,
+    factor: Any,
+    adjust: str | None,
+    by: Any,
+    at: Any,
+    reference: Any,
+    exponentiate: bool,
+    level: float,
+) -> EffectTable:
+    """A row for each pair of levels, within each subgroup and each class of a multinomial model."""
+    check_choice("adjust", adjust := adjust or ("tukey" if reference is None else "dunnett"), _ADJUSTMENTS)
+    check_choice("exponentiate", exponentiate, (False, True))
+    check_number("level", level, 0, 1)
+    if adjust == "dunnett" and reference is None:
+        raise GlmkitError("Dunnett's method compares each level with one other. Name it with reference=.")
+    population, subgroups, adjusted, notes = Population(record, "pairwise()"), Subgroups(), [], list[str]()
+    name, fixed = population.one("factor", factor), population.settings(at)
+    levels = _levels(population, name, fixed)
+    place = None if reference is None else _reference_place(population, name, levels, reference)
+    names, (ratio_name, unit) = _level_names(name, levels), ratio_scale(record)
+    scale, mixes = record.model.link_scale(record.likelihood.predictors)
+    classes = delta.class_labels(record, len(mixes), 1)
+    ways = [population.named("by", way) if way else [] for way in ways_of(population, by)]
 
-    families = []
-    for mix in mixes:
-        gradient = np.pad(np.kron(mix, grid.design), ((0, 0), (0, likelihood.extras)))
-        estimate, error, df, estimability = _differences(
-            record, gradient, grid.offset * mix.sum(), first, second
-        )
-        statistic = estimate / error
-        count = len(np.union1d(first[estimability == 0], second[estimability == 0]))
-        pvalues = _adjusted(statistic, df, adjust, count)
-        families.append((estimate, error, statistic, pvalues, estimability))
-    *numbers, estimability = map(np.concatenate, zip(*families, strict=True))
+    for way in ways:
+        if name in way:
+            raise GlmkitError(f"by names {name!r}, whose levels are being compared. Name another column.")
+        outer = {own: fixed.get(own) or spaced_values(population, own) for own in way}
+        cells = math.prod(map(len, outer.values()))
+        if (count := cells * (math.comb(len(levels), 2) if place is None else len(levels))) > MOST_PAIRS:
+            raise LimitError(
+                f"{name} has {count:,} pairs of levels, and the limit is {MOST_PAIRS:,}. "
+                "Compare each level with one, by reference=."
+            )
+        grid, keys = LinearGrid(population, outer, name, levels, fixed), key_columns(outer, np.arange(cells))
+        by_class, notes = [list(grid.points(mix)) for mix in mixes], notes + grid.grid.notes()
+        for cell, output in np.ndindex(cells, len(mixes)):
+            points = by_class[output][cell]
+            if not (pairs := _pairs(points.exists, place)).size:
+                continue
+            found = points.differences(*pairs)
+            adjusted.append(_Adjusted.of(points, pairs, found, adjust, level))
+            contrasts = [f"{names[i]} {'/' if exponentiate else '-'} {names[j]}" for i, j in pairs.T.tolist()]
+            where = Cell(tuple(way), tuple(own[cell] for _, own in keys))
+            settings = tuple((heading, own[output]) for heading, own in classes)
+            subgroups.families.append(Family(where, settings, name, contrasts, found))
+        if cells > 1 and not interacts(population, name, way, as_levels=False):
+            subgroups.untested[":".join([name, *way])] = None
+        elif cells > 1 and grid.grid.exists.all():
+            for each, family in zip(by_class, subgroups.families[-len(mixes) :], strict=True):
+                effects = Functions.stacked(points.less_the_first() for points in each)
+                subgroups.tests[", ".join(way), family.subject] = delta.equality_test(record, effects)
+    if not subgroups.families:
+        raise DataError(f"No subgroup has two levels of {name} to compare. Leave out by=.")
 
-    names = _level_names(name, levels)
-    columns = [
-        *(delta.class_labels(record, pairs).items() if by_class else ()),
-        ("contrast", [f"{names[i]} - {names[j]}" for i, j in zip(first, second, strict=True)] * len(mixes)),
-        *zip(("estimate", "std_error", "statistic", "p_value"), numbers, strict=True),
-    ]
-    adjustment = {
-        "tukey": f"P-values adjusted by Tukey's method for a family of {count} estimates",
-        "holm": f"P-values adjusted by Holm's method for {int((families[-1][-1] == 0).sum())} tests",
-        "none": "P-values are not adjusted",
-    }[adjust] + (", within each class." if by_class and adjust != "none" else ".")
-    notes = [*grid.notes(), adjustment, *delta.inference_notes(record, estimability)]
-    using = set(population.using([name]))
-    if any(using.intersection(term) and population.sources(term) != [name] for term in record.formula.terms):
-        notes.append(f"{name} is part of an interaction, so these differences vary with other variables.")
-    title = [f"Pairwise differences between the levels of {name}, on the {scale} scale", ""]
-    return Table(delta.estimate_frame(columns), title=title, notes=["", *notes], digits=4, index=False)
+    found = subgroups.estimates().exponentiated(unit) if exponentiate else subgroups.estimates()
+    numbers = wald_numbers(found, level, exponentiate, np.concatenate([own.critical for own in adjusted]))
+    numbers["p_value"] = np.concatenate([own.pvalues for own in adjusted])
+    counts, within = (
+        sorted({own.count for own in adjusted}),
+        ["subgroup"] * any(ways) + ["class"] * bool(classes),
+    )
+    if any(len(own.pvalues) > 1 for own in adjusted):
+        families = f", within each {' and '.join(within)}" * bool(within and adjust != "none")
+        notes.append(_ADJUSTMENTS[adjust].format(" or ".join(map(str, counts))) + families + ".")
+    notes += ["Tests and intervals are taken on the log scale."] * exponentiate
+    if others := [
+        own
+        for own in population.interacting(name)
+        if own not in fixed and not any(own in way for way in ways)
+    ]:
+        notes.append(f"{name} is part of an interaction, so these differences vary with {listing(others)}.")
+    notes = [*dict.fromkeys(notes), *subgroups.notes(), *delta.inference_notes(record, found.estimability)]
+    against = "the levels of" if place is None else f"{label(levels.shown[place])} and the other levels of"
+    title = f"Comparisons between {against} {name}" + f", on the {scale} scale" * (not exponentiate)
+    ratio_name = "ratio" if classes else ratio_name
+    wording = Wording(
+        ratio_name if exponentiate else "difference",
+        title,
+        notes,
+        level,
+        exponentiate,
+        statistic_letter(found),
+    )
+    return EffectTable(subgroups.keys(False, None), numbers, wording, subgroups)

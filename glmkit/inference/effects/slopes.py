@@ -5,7 +5,7 @@ import numpy as np
 from glmkit.arrays import Array
 from glmkit.formula.syntax import Node
 from glmkit.formula.values import as_number
-from glmkit.inference.effects.population import Columns
+from glmkit.inference.effects.columns import Columns
 
 _STEP = 1e-5
 # One-sided slopes that agree this closely leave an error of about its square in their mean.

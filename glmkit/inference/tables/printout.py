@@ -1,14 +1,17 @@
 """A fit's printouts and tidy frames, in R's layout."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import check_number, listing
+from glmkit.errors import GlmkitError, check_choice, check_number, listing
+from glmkit.families import Binomial, NegativeBinomial, Poisson
 from glmkit.fitting.estimate import caveats
+from glmkit.fitting.penalty import CRITERIA
 from glmkit.fitting.recipe import ROLES
 from glmkit.fitting.record import Record
 from glmkit.fitting.robust import basis_notes
@@ -33,6 +36,37 @@ def gives_risks(record: Record) -> bool:
     return binary and record.recipe.robust and record.model.link_name == "log"
 
 
+def log_response(record: Record) -> tuple[float, float] | None:
+    """If the response is written as the log of something plus a constant: the base's own log, and the constant."""
+    node = record.formula.response
+    while node and (node.kind == "group" or node.is_call("I")):
+        node = node.parts[0]
+    if not node or not node.is_call("log", "log2", "log10", "log1p"):
+        return None
+    inner, *base = node.parts
+    if base and base[0].kind != "number":
+        return None
+    unit = math.log(base[0].value if base else {"log2": 2, "log10": 10}.get(node.value, math.e))
+    added = [own.value for own in inner.parts if own.kind == "number" and inner.labels == ("+",)]
+    return unit, float(sum(added) + node.is_call("log1p"))
+
+
+def scale_name(record: Record, exponentiate: bool) -> str:
+    """What the numbers shown for a model's slopes are."""
+    family, link = record.family, record.model.link_name
+    if not exponentiate:
+        return "coefficient"
+    if link == "logit":
+        return "odds ratio"
+    if link == "log" and (isinstance(family, Binomial) or gives_risks(record)):
+        return "risk ratio"
+    if link == "log":
+        return "rate ratio" if isinstance(family, Poisson | NegativeBinomial) else "ratio of means"
+    if link == "identity" and (logged := log_response(record)) and logged == (1, 0):
+        return "ratio of geometric means"
+    return "hazard ratio" if link == "cloglog" and not record.response.by_class else "exp(coefficient)"
+
+
 def count_text(number: float) -> str:
     return f"{number:.10g}"
 
@@ -53,7 +87,7 @@ def _imputed(record: Record, name: str, count: int) -> str:
 
 
 def _criterion_name(k: float | str) -> str:
-    return k.upper() if isinstance(k, str) else "AIC" if k == 2 else f"k = {k:g}"
+    return CRITERIA[k.lower()] if isinstance(k, str) else "AIC" if k == 2 else f"k = {k:g}"
 
 
 def _polynomial_note(record: Record) -> list[str]:
@@ -78,6 +112,7 @@ class Printout:
     table_style: Style = "coefficients"
     # The heading of the likelihood's extra parameters.
     extras_name = "Other parameters"
+    test_name = "Wald"
 
     def __init__(self, record: Record) -> None:
         self.record = record
@@ -120,12 +155,9 @@ class Printout:
         finite = math.isfinite(self.record.information_criterion(2))
         return None if finite else "No AIC, since this fit has no finite likelihood."
 
-    def comparable_criterion(self, k: float) -> float:
-        """The information criterion that a table of several models shows."""
-        return self.record.information_criterion(k)
-
-    def criterion_note(self) -> str:
-        return "AIC and BIC are design-based." * self.record.recipe.robust
+    def common_criteria(self, records: Sequence[Record]) -> tuple[Array, list[str]] | None:
+        """If this fit's own criteria do not compare with others': every fit's misfit and count, and notes."""
+        return None
 
     def group_notes(self) -> list[str]:
         """What the fit's groups are, and what became of them."""
@@ -161,9 +193,8 @@ class Printout:
         lines += self.method_notes() if of_method else []
         if (selection := record.recipe.selection) is not None:
             rule = ", then ".join(_criterion_name(search.k) for search in selection.searches)
-            lines.append(
-                f"Terms chosen stepwise by {rule}: the p-values and intervals ignore that selection."
-            )
+            how = "among all subsets" if selection.searches[-1].direction == "all" else "stepwise"
+            lines.append(f"Terms chosen {how} by {rule}: the p-values and intervals ignore that selection.")
         if record.solution.several_peaks:
             lines.append(
                 "The likelihood has several peaks. These are the estimates at the highest one found."
@@ -260,16 +291,20 @@ class Printout:
         ]
 
     @quietly
-    def tidy(self, exponentiate: bool, conf_int: bool, level: float) -> pd.DataFrame:
+    def tidy(self, exponentiate: bool, conf_int: bool, level: float, method: str | None) -> pd.DataFrame:
         """As in broom, exponentiating leaves the standard error on the scale of the link."""
         check_number("level", level, 0, 1)
+        check_choice("exponentiate", exponentiate, (False, True))
+        check_choice("conf_int", conf_int, (False, True))
+        if not conf_int and (method is not None or level != 0.95):
+            raise GlmkitError("level= and method= shape the intervals. Pass conf_int=True as well.")
         record, scaled = self.record, np.exp if exponentiate else np.asarray
         numbers = {"estimate": scaled(record.estimates)}
         if "standard errors" not in record.model.lacks:
             numbers |= {"std_error": record.errors, "statistic": record.tvalues, "p_value": record.pvalues}
         columns = {"term": list(record.names)} | {name: own[record.shown] for name, own in numbers.items()}
         if conf_int:
-            columns["conf_low"], columns["conf_high"] = scaled(interval_bounds(record, level)).T
+            columns["conf_low"], columns["conf_high"] = scaled(interval_bounds(record, level, method)).T
         return pd.DataFrame(columns)
 
     def likelihood_numbers(self) -> dict[str, Any]:
@@ -279,7 +314,7 @@ class Printout:
             "df_null": record.df_null,
             "log_lik": record.llf,
             "aic": record.information_criterion(2),
-            "bic": record.information_criterion(record.bic_cost),
+            "bic": record.information_criterion("bic"),
             "deviance": record.deviance,
             "df_residual": record.df_resid,
             "nobs": record.nobs,

@@ -1,259 +1,304 @@
 """Models side by side, as a paper shows them."""
 
-import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import check_choice, check_number
-from glmkit.families import Binomial, NegativeBinomial, Poisson
+from glmkit.errors import GlmkitError, NotAvailableError, check_choice, check_number, listing
 from glmkit.fitting.record import Record
-from glmkit.formula.layout import INTERCEPT, CodedTerm, Layout
 from glmkit.inference.comparison.anova_models import difference_in_data
-from glmkit.inference.intervals import default_method, interval_bounds
-from glmkit.inference.tables.printout import gives_risks, printout_of
+from glmkit.inference.tables.columns import (
+    NUMBERS,
+    Intervals,
+    ModelColumn,
+    cell_texts,
+    crude_parts,
+    plural_scale,
+    reading_notes,
+)
+from glmkit.inference.tables.counts import count_columns, line_counts
+from glmkit.inference.tables.foot import Foot, foot_of
+from glmkit.inference.tables.labels import Labels
+from glmkit.inference.tables.lines import Line, Lines, by_levels, chosen, forest_labels, label_columns, merged
+from glmkit.inference.tables.printout import printout_of, scale_name
+from glmkit.plots.forest import Forest, draw_forest
 from glmkit.report.cells import Column, Grid
+from glmkit.report.estimates import capitalised, interval_text, p_equals, p_text, percent
+from glmkit.report.progress import progress
 from glmkit.report.table import Table
 
-_EXTRAS = "(extras)"
-_FOOT = ("N", "AIC", "BIC", "ΔAIC")
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-
-def scale_name(record: Record, exponentiate: bool) -> str:
-    """What the numbers shown for a model's slopes are."""
-    family, link = record.family, record.model.link_name
-    if not exponentiate:
-        return "coefficient"
-    if link == "logit":
-        return "odds ratio"
-    if link == "log" and (isinstance(family, Binomial) or gives_risks(record)):
-        return "risk ratio"
-    if link == "log":
-        return "rate ratio" if isinstance(family, Poisson | NegativeBinomial) else "ratio of means"
-    return "hazard ratio" if link == "cloglog" and not record.response.by_class else "exp(coefficient)"
-
-
-def shown_intervals(record: Record, level: float, method: str | None) -> tuple[Array, str]:
-    """The bounds that a fit can give, and their name. A loaded fit has no rows to profile."""
-    check_number("level", level, 0, 1)
-    check_choice("method", method, (None, "profile", "wald"))
-    if "standard errors" in record.model.lacks or not record.solution.converged:
-        return np.full((len(record.names), 2), np.nan), "no intervals"
-    method = method or (default_method(record) if record.training else "wald")
-    name = printout_of(record).interval_name(method)
-    return interval_bounds(record, level, method), f"{100 * level:g}% {name} intervals"
+CRUDE = "Crude"
+# A lone fit without a name is headed by what its estimates are.
+UNNAMED = "Model 1"
+_STARS = (0.1, 0.05, 0.01)
 
 
 @dataclass(frozen=True)
-class _Line:
-    """One row of one model. Lines with equal `group` and `key` share a row; a reference has no `position`."""
+class Options:
+    """The arguments of `compare`."""
 
-    outcome: str
-    group: Hashable
-    key: Hashable
-    term: str
-    level: str
-    name: str
-    position: int | None
+    exponentiate: bool
+    level: float
+    method: str | None
+    crude: bool
+    statistic: str
+    p_values: bool
+    stars: Any
+    counts: bool
+    keep: Any
+    drop: Any
+    labels: Any
+    digits: int | None
 
+    def __post_init__(self) -> None:
+        for name in ("exponentiate", "crude", "p_values", "counts"):
+            check_choice(name, getattr(self, name), (False, True))
+        check_choice("statistic", self.statistic, ("interval", "se"))
+        if self.digits is not None:
+            check_number("digits", self.digits, 0, 12, closed=True, whole=True)
+        for threshold in self.thresholds:
+            check_number("stars", threshold, 0, 1)
 
-def _term_lines(layout: Layout, term: CodedTerm, start: int, outcome: str, shift: int) -> Iterator[_Line]:
-    variables = [layout.variables[name] for name in term.names]
-    pairs = list(zip(variables, term.full, strict=True))
-    by_level = all(v.kind == "number" or v.coding(full).matrix is None for v, full in pairs)
-    group, lines = frozenset(term.names), []
-    cells = itertools.product(*(v.column_suffixes(full) for v, full in reversed(pairs)))
-    for column, cell in enumerate(cells, start):
-        name, suffixes = layout.names[column], cell[::-1]
-        # A contrast's suffix is no level, though it may look like one.
-        level = ":".join(filter(None, suffixes)) if by_level else name
-        key = by_level, frozenset(zip(term.names, suffixes, strict=True))
-        lines.append(_Line(outcome, group, key, term.label, level, name, column + shift))
-    first, full = pairs[0]
-    if len(pairs) == 1 and by_level and first.levels and (at := first.coding(full).reference) is not None:
-        level = first.levels[at]
-        key = True, frozenset([(first.name, level)])
-        lines.insert(at, _Line(outcome, group, key, term.label, level, first.name + level, None))
-    yield from lines
+    @property
+    def by_error(self) -> bool:
+        return self.statistic == "se"
 
+    @property
+    def thresholds(self) -> Sequence[Any]:
+        if isinstance(self.stars, bool | np.bool_):
+            return _STARS * bool(self.stars)
+        return self.stars if isinstance(self.stars, list | tuple) else [self.stars]
 
-def _lines(record: Record) -> Iterator[_Line]:
-    layout, parts = record.layout, record.model.parts(record.coding)
-    for number, outcome in enumerate(parts):
-        shift = number * layout.width
-        if layout.intercept and shift in record.shown:
-            yield _Line(outcome, INTERCEPT, "", INTERCEPT, "", INTERCEPT, shift)
-        for term, span in zip(layout.terms, layout.spans, strict=True):
-            yield from _term_lines(layout, term, span.start, outcome, shift)
-    for position, name in enumerate(record.model.extra_names(record.coding), len(parts) * layout.width):
-        yield _Line("", _EXTRAS, name, printout_of(record).extras_name, name, name, position)
+    @property
+    def intervals(self) -> Intervals:
+        return Intervals(self.level, self.method or ("wald" if self.by_error else None))
 
 
-def _merged(models: list[list[_Line]]) -> list[list[_Line | None]]:
-    """The table's rows, each with a place for every model. A term's rows stay together."""
-    tree: dict[str, dict[Hashable, dict[Hashable, list[_Line | None]]]] = {}
-    for number, lines in enumerate(models):
-        for line in lines:
-            group = tree.setdefault(line.outcome, {}).setdefault(line.group, {})
-            group.setdefault(line.key, [None] * len(models))[number] = line
-    places: dict[Hashable, int] = {INTERCEPT: -1, _EXTRAS: 1}
-    return [
-        row
-        for _, groups in sorted(tree.items(), key=lambda item: item[0] != "")
-        for group in sorted(groups, key=lambda group: places.get(group, 0))
-        for row in groups[group].values()
-    ]
-
-
-def _incomparable(records: Mapping[str, Record]) -> str | None:
-    """Why the differences between these fits' AICs mean nothing, if so."""
-    if loaded := [name for name, record in records.items() if record.training is None]:
-        return (
-            f"{loaded[0]} was loaded from a file, so it cannot be verified that the fits use the same rows."
-        )
-    (name, first), *others = records.items()
-    for other, second in others:
-        if reason := difference_in_data(first, second):
-            return f"{name} and {other} do not compare, since {reason}"
-        if first.recipe.robust != second.recipe.robust:
-            return f"of {name} and {other}, only one has a design-based AIC. Give both the same covariance."
-        if first.recipe.robust and math.isnan(first.llf) != math.isnan(second.llf):
-            return f"of {name} and {other}, one has only a quasi-likelihood."
-        if first.family.fixed_dispersion != second.family.fixed_dispersion:
-            return (
-                f"of {name} and {other}, one gives probabilities and the other a density. "
-                "Compare them with gk.cross_validate."
-            )
-    return None
-
-
-def _criteria(records: Mapping[str, Record]) -> tuple[Array, list[str]]:
-    """N, AIC, BIC and ΔAIC as (4, models), and a note if there is no ΔAIC."""
-    rated = {name: record for name, record in records.items() if not printout_of(record).without_aic()}
-    values = np.full((4, len(records)), np.nan)
-    for number, (name, record) in enumerate(records.items()):
-        values[0, number] = record.nobs
-        if name in rated:
-            values[1:3, number] = [printout_of(record).comparable_criterion(k) for k in (2, record.bic_cost)]
-    if len(rated) < 2:
-        return values, []
-    if reason := _incomparable(rated):
-        return values, [f"No ΔAIC: {reason}"]
-    values[3] = values[1] - np.nanmin(values[1])
-    return values, []
-
-
-def _remarks(record: Record, exponentiate: bool, intervals: str) -> list[str]:
-    printout = printout_of(record)
-    scale = scale_name(record, exponentiate)
-    scale = (
-        scale.replace("ratio", "ratios") if "ratio" in scale else scale.replace("coefficient", "coefficients")
+def _remarks(record: Record, lines: Sequence[Line], options: Options) -> list[str]:
+    printout, intervals = printout_of(record), options.intervals.name(record)
+    tested = intervals != "no intervals"
+    beside = "standard errors in brackets" if options.by_error and tested else intervals
+    beside += f" and {printout.test_name} p-values" * (
+        tested and (options.p_values or bool(options.thresholds))
     )
-    covariance = "" if record.recipe.robust or intervals == "no intervals" else ", model-based covariance"
-    remarks = [
-        f"{printout.description()} model of {record.response.name}; {scale} with {intervals}{covariance}."
-    ]
+    beside += ", model-based covariance" * (tested and not record.recipe.robust)
+    scale = plural_scale(record, options.exponentiate)
+    remarks = [f"{printout.description()} model of {record.response.name}; {scale} with {beside}."]
     remarks += [" ".join(note.split()) for note in printout.notes(of_method=False)]
-    return [*remarks, *filter(None, [printout.without_aic() or printout.criterion_note()])]
+    return remarks + reading_notes(record, lines, options.exponentiate)
 
 
 def _footnotes(remarks: Mapping[str, list[str]]) -> list[str]:
     """Each remark once, with the models that it concerns unless it concerns them all."""
     owners: dict[str, list[str]] = {}
     for name, own in remarks.items():
-        for remark in own:
+        for remark in dict.fromkeys(own):
             owners.setdefault(remark, []).append(name)
     return [
-        remark[0].upper() + remark[1:] if len(names) == len(remarks) else f"{', '.join(names)}: {remark}"
+        capitalised(remark) if len(names) == len(remarks) else f"{', '.join(names)}: {remark}"
         for remark, names in owners.items()
     ]
 
 
-def _decimals(numbers: Array) -> int:
-    """Enough for two digits of a row's narrowest interval, or else of its estimates."""
-    widths = numbers[:, 2] - numbers[:, 1]
-    sizes = np.abs(np.where(np.isfinite(widths) & (widths > 0), widths, numbers[:, 0] / 10))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    return max(1 - math.floor(math.log10(sizes.min())), 2 * int(sizes.min() < 100)) if len(sizes) else 2
+class RegressionTable(Table):
+    """Models side by side. `to_frame()` has each model's numbers under its name, by the coefficients' names.
 
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> fit = gk.lm("mpg ~ wt + factor(cyl)", gk.datasets.load("mtcars"))
+    >>> gk.compare(fit).to_frame()["Model 1"].round(1).loc["factor(cyl)6"].tolist()
+    [-4.3, -7.1, -1.4]
+    """
 
-def _number(value: float, decimals: int, ratio: bool) -> str:
-    if not math.isfinite(value):
-        return "NA" if math.isnan(value) else "Inf" if value > 0 else "-Inf"
-    if abs(value) >= 1e7 or (0 < abs(value) < 1e-4 and decimals > 6):
-        return f"{value:.2e}"
-    if ratio and 0 < value < 10.0 ** (1 - decimals):  # a ratio must not round to 0
-        return f"{value:#.2g}"
-    return f"{value:.{min(decimals, 10)}f}"
+    def __init__(
+        self,
+        rows: Sequence[Line],
+        models: Sequence[ModelColumn],
+        counts: Mapping[str, dict[str, Array]],
+        foot: Foot,
+        notes: Sequence[str],
+        scales: Mapping[str, str],
+        options: Options,
+    ) -> None:
+        self._rows, self._models, self._counts, self._foot = rows, models, counts, foot
+        self._scales, self._options = scales, options
+        tested = options.p_values or bool(options.thresholds) or any(line.joint for line in rows)
+        shown = [n for n in NUMBERS if {"std_error": options.by_error, "p_value": tested}.get(n, True)]
+        columns, gap = dict[tuple[str, str], Array](), np.full(len(foot.rows), np.nan)
+        for model in models:
+            own = {name: np.r_[model.numbers[:, NUMBERS.index(name)], gap] for name in shown}
+            own["estimate"][len(rows) :] = [row.values.get(model.name, np.nan) for row in foot.rows]
+            own |= {kind: np.r_[values, gap] for kind, values in counts.get(model.name, {}).items()}
+            columns |= {(model.name, name): values for name, values in own.items()}
+        index = [*(line.full_name for line in rows), *(row.name for row in foot.rows)]
+        super().__init__(pd.DataFrame(columns, index), notes=notes)
 
+    def _count_columns(self) -> dict[str, list[Column]]:
+        """Counts that agree wherever two models have them stand once, before the first model."""
+        if not self._counts:
+            return {}
+        shared = {kind: values.copy() for kind, values in next(iter(self._counts.values())).items()}
+        for own in self._counts.values():
+            if own.keys() != shared.keys() or any(
+                (np.abs(own[kind] - shared[kind]) > 1e-6).any() for kind in own
+            ):
+                return {name: count_columns(each) for name, each in self._counts.items()}
+            shared = {kind: np.fmax(values, own[kind]) for kind, values in shared.items()}
+        return {self._models[0].name: count_columns(shared)}
 
-def _cells(line: _Line | None, numbers: Array, decimals: int, ratio: bool) -> tuple[str, str]:
-    if line is None or line.position is None:
-        return "" if line is None else "ref.", ""
-    estimate, low, high = (_number(value, decimals, ratio) for value in numbers)
-    return estimate, "" if low == high == "NA" else f"({low}, {high})"
-
-
-def _label_columns(heads: list[_Line], foot: list[str]) -> tuple[list[str], list[Column]]:
-    """The outcome, the term and the level, with the first two written once for each group."""
-    outcomes, terms = [], []
-    for before, line in zip([None, *heads], heads, strict=False):
-        same = before is not None and before.outcome == line.outcome
-        outcomes.append("" if same else line.outcome)
-        terms.append("" if before and same and before.group == line.group else line.term)
-    first, *rest = (
-        [outcomes] * any(outcomes) + [terms] + [own for own in [[h.level for h in heads]] if any(own)]
-    )
-    padded = ([cell.ljust(max(map(len, cells))) for cell in cells] + [""] * len(foot) for cells in rest)
-    return first + foot, [Column("", cells, words=True) for cells in padded]
-
-
-class PaperTable(Table):
-    """A table whose printed grid is not the shape of its numbers."""
-
-    def __init__(self, frame: pd.DataFrame, grid: Grid, footnotes: list[str]) -> None:
-        super().__init__(frame)
-        self._grid, self._footnotes = grid, footnotes
+    def _model_columns(
+        self, model: ModelColumn, texts: list[list[str]]
+    ) -> Iterator[tuple[Column, list[str]]]:
+        """Each column, with what stands under each cell."""
+        options, pvalues = self._options, model.numbers[:, -1].tolist()
+        blank = [""] * len(pvalues)
+        joint = [bool(line and line.joint) for line in model.lines]
+        stars = ["*" * sum(p < threshold for threshold in options.thresholds) for p in pvalues]
+        estimates = [own[0] + marks for own, marks in zip(texts, stars, strict=True)]
+        beside = [interval_text(*own[2:]) for own in texts]
+        for row in np.flatnonzero(joint):
+            test = "" if options.p_values or math.isnan(pvalues[row]) else p_equals(pvalues[row])
+            estimates[row], beside[row] = (test + stars[row], "") if options.by_error else (stars[row], test)
+        heading = self._scales[model.name] if [own.name for own in self._models] == [UNNAMED] else model.name
+        if options.by_error:
+            yield (
+                Column(heading, estimates, marks=True),
+                ["" if own[1] == "NA" else f"({own[1]})" for own in texts],
+            )
+        else:
+            yield Column(heading, estimates, marks=True), blank
+            if any(beside):
+                yield Column(f"{percent(options.level)} CI", beside), blank
+        if options.p_values:
+            yield Column("p-value", ["" if math.isnan(p) else p_text(p) for p in pvalues]), blank
 
     def _content(self) -> tuple[list[str], Grid, list[str]]:
-        return [], self._grid, ["", *self._footnotes]
+        foot, blank = [row for row in self._foot.rows if row.printed], [""] * len(self._rows)
+        first, *others = label_columns(self._rows)
+        columns = [(Column("", first), blank, [row.label for row in foot])]
+        columns += [(Column("", cells, words=True), blank, []) for cells in others]
+        counts = self._count_columns()
+        for model, texts in zip(
+            self._models, cell_texts(self._models, self._options.digits, self._options.by_error), strict=True
+        ):
+            columns += [(column, blank, []) for column in counts.get(model.name, [])]
+            for place, (column, below) in enumerate(self._model_columns(model, texts)):
+                columns.append((column, below, [] if place else [row.text(model.name) for row in foot]))
+        doubled = [any(own) for own in zip(*(below for _, below, _ in columns), strict=True)]
+        laid_out = []
+        for column, below, bottom in columns:
+            pairs = zip(column.cells, below, doubled, strict=True)
+            cells = [cell for own, under, both in pairs for cell in (own, under)[: 1 + both]]
+            whole = Column(column.heading, cells + (bottom or [""] * len(foot)), column.words, column.marks)
+            laid_out.append(whole.to_the_left() if column.words else whole)
+        return [], Grid(laid_out[0].cells, laid_out[1:], foot=len(foot)), ["", *self._notes]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """A forest plot of the table's slopes, with a colour for each model and the numbers beside them.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("low ~ smoke + factor(race)", gk.datasets.load("birthwt"), family="binomial")
+        >>> gk.compare(fit, crude=True, exponentiate=True).plot().get_xlabel()
+        'Odds ratio'
+        """
+        if not (rows := [row for row, line in enumerate(self._rows) if line.is_slope]):
+            raise NotAvailableError("The table has no slope to plot. Add a term, or keep one.")
+        options, names = self._options, set(self._scales.values())
+        name = names.pop() if len(names) == 1 else "Ratio" if options.exponentiate else "Coefficient"
+        groups, labels = forest_labels([self._rows[row] for row in rows])
+        series = [
+            model.series(own, rows)
+            for model, own in zip(self._models, cell_texts(self._models, options.digits), strict=True)
+        ]
+        heading = f"{name} ({percent(options.level)} CI)"
+        return draw_forest(Forest(groups, labels, series, options.exponentiate, heading, name), ax)
+
+
+def _crude_column(
+    each: Mapping[str, Lines], rows: Sequence[Line], options: Options
+) -> tuple[ModelColumn, list[str]]:
+    """Every term alone, with the family, weights and groups of the first fit that has it."""
+    (name, first), *others = (
+        (name, own.record.require("standard errors", "crude=True")) for name, own in each.items()
+    )
+    first.trained("crude=True")
+    for other, record in others:
+        reason = difference_in_data(first, record)
+        if reason or first.model.kind_without_groups != record.model.kind_without_groups:
+            reason = reason or "they are models of different kinds. Give each its own table."
+            raise GlmkitError(
+                f"{name} and {other} cannot share one column of crude estimates, since {reason}"
+            )
+    parts: list[tuple[Record, list[Line]]] = []
+    for lines in each.values():
+        done = {line.group for _, own in parts for line in own}
+        parts += crude_parts(lines, [line for line in rows if line.group not in done])
+    tests = options.p_values or bool(options.thresholds)
+    notes = ["each term alone, on the same rows."]
+    notes += [" ".join(own.split()) for record, _ in parts for own in printout_of(record).warnings()]
+    return ModelColumn.of(CRUDE, rows, parts, options.intervals, options.exponentiate, tests), notes
 
 
 @quietly
-def paper_table(records: Mapping[str, Record], exponentiate: bool, level: float, method: str | None) -> Table:
-    rows = _merged([list(_lines(record)) for record in records.values()])
-    numbers, remarks = np.full((len(rows) + len(_FOOT), len(records), 3), np.nan), {}
-    body = numbers[: len(rows)]
-    for model, (name, record) in enumerate(records.items()):
-        bounds, intervals = shown_intervals(record, level, method)
-        values = np.full((len(record.estimates), 3), np.nan)
-        values[record.shown] = np.column_stack([record.estimates[record.shown], bounds])
-        remarks[name] = _remarks(record, exponentiate, intervals)
-        for place, row in zip(body, rows, strict=True):
-            if line := row[model]:
-                place[model] = (0, np.nan, np.nan) if line.position is None else values[line.position]
-    if exponentiate:
-        np.exp(body, out=body)
-    criteria, no_difference = _criteria(records)
-    numbers[len(rows) :, :, 0] = criteria
-
-    heads, filled = [next(filter(None, row)) for row in rows], [not np.isnan(row).all() for row in criteria]
-    labels, columns = _label_columns(heads, list(itertools.compress(_FOOT, filled)))
-    decimals = [_decimals(own) for own in body]
-    for model, name in enumerate(records):
-        cells = [_cells(row[model], body[i, model], decimals[i], exponentiate) for i, row in enumerate(rows)]
-        count, *rest = criteria[filled, model]
-        foot = [f"{count:.10g}", *("" if math.isnan(value) else f"{value:.1f}" for value in rest)]
-        columns.append(Column(name, [estimate for estimate, _ in cells] + foot))
-        if any(bounds_text := [interval for _, interval in cells]):
-            columns.append(Column(f"{100 * level:g}% CI", bounds_text + [""] * len(foot)))
-    frame = pd.DataFrame(
-        numbers.reshape(len(numbers), -1),
-        [*(f"{head.outcome}:{head.name}" if head.outcome else head.name for head in heads), *_FOOT],
-        pd.MultiIndex.from_product([list(records), ["estimate", "conf_low", "conf_high"]]),
+def regression_table(records: Mapping[str, Record], options: Options) -> RegressionTable:
+    labels, ratios, tests = (
+        Labels(options.labels),
+        options.exponentiate,
+        options.p_values or bool(options.thresholds),
     )
-    return PaperTable(frame, Grid(labels, columns), _footnotes(remarks) + no_difference)
+    if options.crude and CRUDE in records:
+        raise GlmkitError(f"crude=True adds a column named {CRUDE!r}. Give that fit another name.")
+    with progress("compare"):
+        each = {
+            name: Lines(by_levels(own, ratios), labels, ratios, options.counts)
+            for name, own in records.items()
+        }
+        lines = {name: list(own) for name, own in each.items()}
+        every = merged(list(lines.values()))
+        # Crude estimates have no intercept or thresholds to set beside the others.
+        rows = chosen(
+            [line for line in every if line.is_slope or not options.crude], options.keep, options.drop
+        )
+        models, remarks, counts = [], {}, {}
+        for name, own in each.items():
+            models.append(
+                model := ModelColumn.of(
+                    name, rows, [(own.record, lines[name])], options.intervals, ratios, tests
+                )
+            )
+            shown = list(filter(None, model.lines))
+            remarks[name] = _remarks(own.record, shown, options)
+            groups = {line.group for line in shown}
+            hidden = {line.term: None for line in lines[name] if line.is_slope and line.group not in groups}
+            remarks[name] += [f"Also adjusted for {listing(hidden, 40)}."] * bool(hidden)
+            if options.counts:
+                counts[name] = line_counts(own.record, model.lines)
+                remarks[name] += ["The counts leave out the sampling weights."] * own.record.recipe.survey
+        foot = foot_of(records, labels, options.by_error)
+        notes = (
+            _footnotes({name: own + foot.remarks.get(name, []) for name, own in remarks.items()}) + foot.notes
+        )
+        if options.crude:
+            crude, said = _crude_column(each, rows, options)
+            models.insert(0, crude)
+            notes += [f"{CRUDE}: {note}" for note in dict.fromkeys(said) if note not in notes]
+    labels.check_all_used()
+    if thresholds := sorted(options.thresholds, reverse=True):
+        notes.append(", ".join(f"{'*' * count} p < {own:g}" for count, own in enumerate(thresholds, 1)))
+    scales = {name: capitalised(scale_name(record, ratios)) for name, record in records.items()}
+    return RegressionTable(rows, models, counts, foot, notes, scales, options)

@@ -102,10 +102,10 @@ class _WithEffects(GroupAveraging):
         self.effects, self.record, self.fitted = effects, effects.record, effects.model.fitted
         self.absorption = self.fitted.likelihood.absorption
 
-    def predictor(self, arrays: Mapping[str, Array], rows: slice) -> Array:
+    def predictor(self, arrays: Mapping[str, Array], rows: Array) -> Array:
         return self.fitted.effects[rows]
 
-    def transposed(self, arrays: Mapping[str, Array], rows: slice, values: Array) -> Array:
+    def transposed(self, arrays: Mapping[str, Array], rows: Array, values: Array) -> Array:
         groupings = self.absorption.design.groupings
         return np.concatenate([np.bincount(own.codes[rows], values, own.count) for own in groupings])
 

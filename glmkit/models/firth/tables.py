@@ -56,7 +56,7 @@ class FirthTests(SeparateTests):
 
 
 class FirthPrintout(GlmPrintout):
-    iteration_name = "Newton"
+    iteration_name, test_name = "Newton", "likelihood-ratio"
 
     def arguments(self, roles: dict[str, str]) -> dict[str, str]:
         return super().arguments(roles) | {"method": '"firth"'}

@@ -50,7 +50,7 @@ def linear_fit(record: Record) -> dict[str, float]:
 
 
 class LmPrintout(GlmPrintout):
-    residual_gap = 1
+    residual_gap, test_name = 1, "t-test"
 
     def arguments(self, roles: dict[str, str]) -> dict[str, str]:
         return roles

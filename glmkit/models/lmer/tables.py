@@ -1,8 +1,12 @@
 """What a linear mixed model prints, as lmerTest does."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
+
+from glmkit.arrays import Array
 from glmkit.fitting.record import Record
 from glmkit.fitting.statistics import Statistic
 from glmkit.models.mixed.tables import MixedPrintout
@@ -43,11 +47,11 @@ class LmerPrintout(MixedPrintout):
     def interval_name(self, method: str) -> str:
         return "Satterthwaite's t" if method == "wald" else super().interval_name(method)
 
-    def comparable_criterion(self, k: float) -> float:
-        return ml_deviance(self.record) + k * self.record.parameter_count
-
-    def criterion_note(self) -> str:
-        return "AIC and BIC are those of the fit by maximum likelihood." * self.reml
+    def common_criteria(self, records: Sequence[Record]) -> tuple[Array, list[str]] | None:
+        if len(records) > 1:
+            return super().common_criteria(records)
+        notes = ["AIC and BIC are those of the fit by maximum likelihood."] * self.reml
+        return np.array([[ml_deviance(self.record)], [self.record.parameter_count]]), notes
 
     def glance(self) -> dict[str, Any]:
         unknown = self.model.found.dispersion_unknown

@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import Array, upper_root, weighted
+from glmkit.fitting.penalty import Penalty
 from glmkit.fitting.record import Record
 from glmkit.formula.contrasts import Contrast
 from glmkit.formula.layout import Layout
@@ -35,10 +36,10 @@ class SatterthwaiteTests(CovarianceTests):
         self.asked, self.notes, self.has_criterion, self.adding = test, (), False, False
         self.title, self.unranked = plain.title, plain.unranked
 
-    def criteria(self, parent: Parent, free: Array, deviance: Any, rank: Any, cost: float) -> Array:
+    def criteria(self, parent: Parent, free: Array, deviance: Any, rank: Any, cost: Penalty) -> Array:
         return self.plain.criteria(parent, free, deviance, rank, cost)
 
-    def criterion_notes(self, cost: float) -> list[str]:
+    def criterion_notes(self, cost: Penalty) -> list[str]:
         return self.plain.criterion_notes(cost)
 
     def between(
@@ -126,7 +127,7 @@ class SatterthwaiteTests(CovarianceTests):
         labels: list[str],
         title: list[str],
         adding: bool,
-        cost: float,
+        cost: Penalty,
     ) -> Table:
         self.adding = (
             adding  # each larger model has its own residual variance, so there are no sums of squares

@@ -128,10 +128,10 @@ class _Integrated(GroupAveraging):
     def __init__(self, effects: RandomEffects) -> None:
         self.effects, self.link, self.fitted = effects, effects.record.family.link, effects.model.fitted
 
-    def predictor(self, arrays: Mapping[str, Array], rows: slice) -> Array:
-        return np.asarray(sum(self.effects.variances(arrays, rows.stop - rows.start).values()))
+    def predictor(self, arrays: Mapping[str, Array], rows: Array) -> Array:
+        return np.asarray(sum(self.effects.variances(arrays, len(rows)).values()))
 
-    def transposed(self, arrays: Mapping[str, Array], rows: slice, values: Array) -> Array:
+    def transposed(self, arrays: Mapping[str, Array], rows: Array, values: Array) -> Array:
         structure = self.fitted.likelihood.structure
         columns = self.effects.white_columns(structure, arrays, len(values))
         return structure.gradient(

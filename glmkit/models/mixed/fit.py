@@ -1,5 +1,6 @@
 """What the fit of any mixed model has."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -101,7 +102,13 @@ class MixedFit(Fit):
 
     @quietly
     def confint(
-        self, level: float = 0.95, method: str | None = None, *, variances: bool = False
+        self,
+        level: float = 0.95,
+        method: str | None = None,
+        *,
+        parm: str | Sequence[str] | None = None,
+        exponentiate: bool = False,
+        variances: bool = False,
     ) -> pd.DataFrame:
         """Confidence intervals for the fixed effects, and for the spread of the random ones.
 
@@ -110,6 +117,10 @@ class MixedFit(Fit):
         level : float
         method : {"profile", "wald"}, optional
             Left out, the bounds of the profile of the likelihood, also after a fit by REML.
+        parm : str or list of str, optional
+            The coefficients or terms wanted.
+        exponentiate : bool
+            Give the bounds of odds or rate ratios. The standard deviations stay as they are.
         variances : bool
             Whether to put the standard deviations and correlations first, under lme4's names.
 
@@ -127,7 +138,7 @@ class MixedFit(Fit):
         check_choice("variances", variances, (False, True))
         if variances and method == "wald":
             raise GlmkitError("Wald's rule does not suit a variance. Leave out method=, or variances=True.")
-        fixed = super().confint(level, method)
+        fixed = super().confint(level, method, parm=parm, exponentiate=exponentiate)
         if not variances:
             return fixed
         model, rows = self._model, {}

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from glmkit.fitting.statistics import vector
 from glmkit.inference.tables.printout import Printout, count_text
 from glmkit.models.glm.residuals import row_residuals
 from glmkit.models.mixed.effects import RandomEffects
+from glmkit.models.mixed.tests import likelihood_criteria
 from glmkit.report.numbers import format_column, format_number, format_padded, round_to, zap_small
 from glmkit.report.table import Table, named_values
 from glmkit.report.text import abbreviations, code_lines, left_aligned, wrapped
@@ -45,7 +47,7 @@ class MixedPrintout(Printout):
 
     def criteria(self, summary: bool) -> list[str]:
         record, names = self.record, ["AIC", "BIC", "logLik", "-2*log(L)", "df.resid"]
-        values = [*map(record.information_criterion, (2, record.bic_cost)), record.llf, -2 * record.llf]
+        values = [*map(record.information_criterion, ("aic", "bic")), record.llf, -2 * record.llf]
         values = [round_to(value, 1 if summary else 4) for value in values]
         texts = format_column(values, 12 if not summary else 7)
         width = max(map(len, [*names, *texts]))
@@ -142,12 +144,15 @@ class MixedPrintout(Printout):
             parts.append(f"{component.term.name} ({counts[component.term.name]} groups): {listed}")
         return [wrapped(f"Standard deviations of the random effects of {'; '.join(parts)}")]
 
+    def common_criteria(self, records: Sequence[Record]) -> tuple[Array, list[str]] | None:
+        return likelihood_criteria(records) if len(records) > 1 else None
+
     def glance(self) -> dict[str, Any]:
         record, (marginal, conditional) = self.record, self.model.r_squared(self.record)
         return {
             "log_lik": record.llf,
             "aic": record.information_criterion(2),
-            "bic": record.information_criterion(record.bic_cost),
+            "bic": record.information_criterion("bic"),
             "deviance": record.deviance,
             "df_residual": record.df_resid,
             "nobs": record.nobs,

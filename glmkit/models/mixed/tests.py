@@ -15,6 +15,7 @@ from glmkit.engine.solve import maximise
 from glmkit.errors import silenced
 from glmkit.families import Gamma
 from glmkit.fitting.estimate import estimate
+from glmkit.fitting.penalty import Penalty
 from glmkit.fitting.record import Record
 from glmkit.formula.group_terms import GroupTerm
 from glmkit.formula.terms import Formula
@@ -37,9 +38,13 @@ _MIXTURE = (
 _CONSERVATIVE = "A test of several variances is conservative, since 0 is their bound."
 
 
+def _is_mixed(record: Record) -> bool:
+    return any(term.kind == "random" for term in record.formula.groups)
+
+
 def _sizes(record: Record) -> list[int]:
     """The size of each of a fit's covariance matrices."""
-    return cast("Mixed", record.model).fitted.likelihood.structure.sizes if record.formula.groups else []
+    return cast("Mixed", record.model).fitted.likelihood.structure.sizes if _is_mixed(record) else []
 
 
 def _common_points(records: Sequence[Record]) -> int:
@@ -56,7 +61,7 @@ def _deviance(record: Record, points: int) -> float:
         solution = maximise(Problem.of(record.trained("anova()").source, replace(likelihood, points=points)))
     if not solution.converged:
         return math.nan
-    if record.formula.groups:
+    if _is_mixed(record):
         return solution.deviance
     if not isinstance(record.family, Gamma):
         return -2 * record.llf
@@ -99,14 +104,23 @@ def _rise(smaller: Array, larger: Array) -> Array:
 
 
 def _method_notes(records: Sequence[Record], points: int) -> list[str]:
-    likelihoods = [record.model.nested(record) for record in records if record.formula.groups]
-    mixed = [record for record in records if record.formula.groups]
+    mixed = list(filter(_is_mixed, records))
+    likelihoods = [record.model.nested(record) for record in mixed]
     if any(solution is not record.solution for (_, solution), record in zip(likelihoods, mixed, strict=True)):
         return ["The models were refitted by maximum likelihood."]
     if any(isinstance(own, LaplaceLikelihood) and own.points != points for own, _ in likelihoods):
         method = "Laplace's approximation" if points == 1 else f"{points} points of quadrature"
         return [f"All the models were fitted with {method}."]
     return []
+
+
+def likelihood_criteria(records: Sequence[Record]) -> tuple[Array, list[str]]:
+    """The misfits and counts of some fits at the maximum of their likelihoods, under one approximation."""
+    counts = [record.parameter_count for record in records]
+    points = _common_points(list(filter(_is_mixed, records)))
+    return np.array([[_deviance(record, points) for record in records], counts]), _method_notes(
+        records, points
+    )
 
 
 class MixedTests(Tests):
@@ -128,8 +142,8 @@ class MixedTests(Tests):
     def scale(self) -> float:
         return 1.0
 
-    def criterion_notes(self, cost: float) -> list[str]:
-        return list(self.notes)
+    def criterion_notes(self, cost: Penalty) -> list[str]:
+        return [*self.notes, *super().criterion_notes(cost)]
 
     def between(
         self, records: Sequence[Record], pairs: Iterable[Joined], labels: list[str], title: list[str]
@@ -144,7 +158,7 @@ class MixedTests(Tests):
         columns = {
             "npar": counts,
             "AIC": deviance + 2 * counts,
-            "BIC": deviance + self.record.bic_cost * counts,
+            "BIC": deviance + self.record.penalty("bic")(counts),
         }
         columns |= {
             "logLik": -deviance / 2,
