@@ -5,7 +5,7 @@ import math
 import numbers
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
@@ -83,6 +83,12 @@ def warn(message: str, category: type[GlmkitWarning] = GlmkitWarning) -> None:
         warnings.warn(message, category, stacklevel=caller()[1])
 
 
+def warn_if_unused(reason: str, **given: object) -> None:
+    """Name the arguments that were `given`, though they can have no effect in this call."""
+    if names := [f"{name}=" for name, is_given in given.items() if is_given]:
+        warn(f"{' and '.join(names)} {'have' if names[1:] else 'has'} no effect {reason}.")
+
+
 def suggestion(name: object, known: Iterable[object]) -> str:
     """A sentence offering the known name nearest to a misspelt one, or nothing."""
     folded = {str(candidate).strip().casefold(): candidate for candidate in known}
@@ -100,8 +106,8 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 def names_in(argument: str, given: object) -> list[str]:
     """The names in an argument that takes one or several."""
     names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not names or not all(isinstance(name, str) for name in names):
-        raise GlmkitError(f"{argument} must be a name or a list of names, not {given!r}.")
+    if not names or isinstance(given, Mapping) or not all(isinstance(name, str) for name in names):
+        raise GlmkitError(f"{argument} must be a text or a list of texts, not {given!r}.")
     return [str(name) for name in names]
 
 

@@ -171,6 +171,19 @@ def cross_validate(
     first = next(iter(fits))
     used, target = _common_rows(fits, findings)
     target.check_threshold(threshold)
+    sets = [
+        [t.name for t in own.formula.groups if t.kind == "sets"] if name in fits else []
+        for name, own in models.items()
+    ]
+    if any(own != sets[0] for own in sets):
+        raise GlmkitError(
+            "A conditional model is told each set's number of cases, so its scores compare only with those of "
+            "models of the same sets. Cross-validate the others apart."
+        )
+    findings += [("The predictions and the AUC are taken within the matched sets.", None)] * bool(sets[0])
+    findings += [
+        (f"{name}: {note}", None) for name, fit in fits.items() for note in scores.selection_notes(fit)
+    ]
     plan, copies = _plan(list(fits.values()), used, target, folds, repeats, groups, findings)
     if copies is not None:
         used, target = used[copies], replace(target, outcome=single_copies(target.outcome.take(copies)))

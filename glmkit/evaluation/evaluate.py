@@ -74,7 +74,7 @@ def scored_rows(record: Record, data: Snapshot | None, offset: Any, verb: str) -
         new = new_rows(
             record, data, offset=offset, unseen="nan", response=True, new_groups=_new_groups(record, "nan")
         )
-        target, offered = Target.of(record, new.rows.outcome), len(data)
+        target, offered = Target.of(record, new.rows.outcome, new.frame), len(data)
     rows, index = new.rows, new.index if new.positions is None else new.index[new.positions]
     values = scores.row_means(record, rows) if rows.size else np.zeros((1, 0))
     if not len(known := np.flatnonzero(~np.isnan(values[0]))):
@@ -138,6 +138,7 @@ class Evaluation(Exportable):
         self._target, self._forecast, self._index = target, scored.forecast, scored.index
         self._threshold, self._formula, self._notes = threshold, fit.formula.text, notes
         self._naive = baseline.predict(fit.baseline, target.response, fit.family, target.outcome.offset, size)
+        self._naive = self._naive if (shares := target.shares_of_sets()) is None else shares
         self._one_fold = np.zeros(size, dtype=np.intp)
 
     def _scores(self, forecast: Forecast) -> dict[str, float]:
@@ -191,6 +192,11 @@ class Evaluation(Exportable):
     @cached_property
     def roc(self) -> Roc | dict[Any, Roc]:
         """The ROC curve; for more than two classes, a dict of each class's curve against the rest."""
+        if self._target.sets is not None:
+            raise NotAvailableError(
+                "A ROC curve across matched sets would reward knowing each set's number of cases. "
+                "Use metrics, whose auc is taken within the sets."
+            )
         y, weights = self._target.outcome.y, self._target.outcome.weights
         classes, ranks = self._classes("A ROC curve"), scores.ranking(self._forecast.values)
         curve = partial(Roc, counts=weights, index=self._index, independent=self._target.independent)
@@ -275,6 +281,10 @@ def _unscored_note(record: Record, data: Snapshot | None, offset: Any, scored: S
 
 
 def _baseline_note(target: Target) -> str:
+    if target.sets is not None:
+        return (
+            "The baseline gives every row its own set's share of cases, and the AUC is taken within the sets."
+        )
     if target.classes:
         return "The baseline gives every row the class shares of the training rows."
     moved = target.outcome.offset is not None and baseline.follows_offset(target.response, target.family)
@@ -297,6 +307,7 @@ def evaluate(record: Record, data: Any = None, threshold: float = 0.5, offset: A
         notes.append("The rows are clustered or sampled, so the scores have no intervals or tests.")
     if snapshot is not None and _new_groups(record, ""):
         notes.append("Groups that the fit has seen get their own effects, and others an effect of 0.")
+    notes += scores.selection_notes(record) if snapshot is None else []
     if scored.skipped:
         notes.append(_unscored_note(record, snapshot, offset, scored))
     for node in request.all_weights.values():

@@ -161,6 +161,8 @@ class FoldModel(ABC):
         return forecast
 
     def _naive(self, held: Array) -> Array:
+        if (shares := self.target.take(held).shares_of_sets()) is not None:
+            return shares
         response, family, outcome = self.target.response, self.target.family, self.target.outcome
         blank = Design(replace(self.fold_data.record.layout, variables={}, terms=()), {}, int((~held).sum()))
         learnt = baseline.learn(response, family, Rows(blank, outcome.take(~held)))

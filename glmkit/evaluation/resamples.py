@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import GlmkitError, check_choice
+from glmkit.errors import GlmkitError, check_choice, names_in
 from glmkit.plots import resamples
 from glmkit.plots.style import Axes, Figure
 from glmkit.report.markup import Markup
@@ -85,7 +85,7 @@ class CrossValidation(Exportable):
         >>> fit = gk.lm("mpg ~ wt", gk.datasets.load("mtcars"))
         >>> ax = gk.cross_validate(fit, folds=4, seed=1).plot("rmse")
         """
-        names = [metrics] if isinstance(metrics, str) else list(metrics or self._headline)
+        names = self._headline if metrics is None else names_in("metrics", metrics)
         for name in names:
             check_choice("metrics", name, self._scores.columns.drop(_KEYS).tolist())
         if ax is not None and len(names) > 1:

@@ -1,7 +1,7 @@
 """The ROC curve and the area under it, with DeLong's interval and paired test."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,16 @@ import scipy
 
 from glmkit import threads
 from glmkit.arrays import Array, quietly, total
-from glmkit.errors import DataError, DataWarning, GlmkitError, NotAvailableError, check_number, listing, warn
+from glmkit.errors import (
+    DataError,
+    DataWarning,
+    GlmkitError,
+    NotAvailableError,
+    check_number,
+    listing,
+    names_in,
+    warn,
+)
 from glmkit.evaluation.labels import as_classes, find_level, read_pairs
 from glmkit.formula.values import Factor, as_number, label
 from glmkit.lazy import cached_property
@@ -331,7 +340,8 @@ class Roc(Printed):
         curves = (self, *others)
         if labels is None:
             labels = [f"Curve {number + 1}" for number in range(len(curves))] if others else [""]
-        names = [labels] if isinstance(labels, str) else list(labels)
+        listed = isinstance(labels, Iterable) and not isinstance(labels, str | Mapping)
+        names = names_in("labels", map(str, labels) if listed else labels)
         if len(names) != len(curves):
             raise GlmkitError(f"labels has {len(names)} names for {len(curves)} curves. Give one for each.")
         lines = [(name, each.curve, each.auc) for name, each in zip(names, curves, strict=True)]

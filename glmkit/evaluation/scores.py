@@ -14,6 +14,9 @@ from glmkit.fitting import predict
 from glmkit.fitting.record import Record
 from glmkit.fitting.response import Response
 from glmkit.fitting.weights import without_class_weights
+from glmkit.formula.frame import Frame
+from glmkit.formula.groups import coded
+from glmkit.report.text import counted
 
 # The least probability that log loss takes, as in caret's mnLogLoss.
 FLOOR = 1e-15
@@ -24,15 +27,17 @@ class Target:
     """The observed response. With two classes `outcome.y` is the share of events, and with more a class code.
 
     Rows that are clustered or sampled are not `independent`, so their scores have no intervals or tests.
+    Predictions that are conditional on each matched set's number of cases have the rows' `sets`.
     """
 
     response: Response
     family: Family
     outcome: Outcome
     independent: bool = True
+    sets: Array | None = None
 
     @classmethod
-    def of(cls, record: Record, outcome: Outcome) -> "Target":
+    def of(cls, record: Record, outcome: Outcome, frame: Frame) -> "Target":
         response = replace(record.response, class_weights=None)
         if len(response.labels) == 2:
             response = replace(response, kind="numbers")
@@ -40,12 +45,13 @@ class Target:
         request = record.recipe.request
         design = request.cluster or request.strata or request.sampling_weights or response.sampled
         design = design or any(term.kind != "absorbed" for term in record.formula.groups)
-        return cls(response, record.family, outcome, not design)
+        sets = [frame.groups[term.name].codes for term in record.formula.groups if term.kind == "sets"]
+        return cls(response, record.family, outcome, not design, *sets)
 
     @classmethod
     def in_training(cls, record: Record, verb: str) -> "Target":
         """The rows that a model was fitted to, without its class weights."""
-        return cls.of(record, without_class_weights(record, verb))
+        return cls.of(record, without_class_weights(record, verb), record.rows(verb)[0])
 
     @property
     def classes(self) -> int:
@@ -61,7 +67,19 @@ class Target:
         return ["accuracy", "kappa", *rates, "f1", "auc", "log_loss", "brier"]
 
     def take(self, rows: Array) -> "Target":
-        return replace(self, outcome=self.outcome.take(rows))
+        return replace(
+            self, outcome=self.outcome.take(rows), sets=None if self.sets is None else self.sets[rows]
+        )
+
+    def shares_of_sets(self) -> Array | None:
+        """The naive prediction within matched sets: each set's own share of cases."""
+        if self.sets is None:
+            return None
+        y, weights = self.outcome.y, self.outcome.weights
+        return np.asarray(
+            np.bincount(self.sets, weighted(y, weights))[self.sets]
+            / np.bincount(self.sets, weights)[self.sets]
+        )[None]
 
     def check_threshold(self, threshold: float) -> None:
         check_number("threshold", threshold, 0, 1, closed=True)
@@ -153,6 +171,14 @@ def floor_rule(target: Target) -> str:
 def _auc(target: Target, values: Array, folds: Array) -> Array:
     """With several classes, each is set against the rest, and those that occur are averaged."""
     y, weights = target.outcome.y, target.outcome.weights
+    if target.sets is not None:  # only a case and a control of one set make a pair
+        cells, _ = coded(folds * (int(target.sets.max()) + 1) + target.sets)
+        pairs = np.bincount(cells, weighted(y, weights)) * np.bincount(cells, weighted(1 - y, weights))
+        within, owners = fold_auc(ranking(values[0]), y, cells, weights), np.zeros(len(pairs), dtype=np.intp)
+        owners[cells] = folds
+        return np.asarray(
+            np.bincount(owners, np.where(pairs > 0, within * pairs, 0)) / np.bincount(owners, pairs)
+        )
     if target.classes == 2:
         return fold_auc(ranking(values[0]), y, folds, weights)
     by_class = [fold_auc(ranking(row), y == code, folds, weights) for code, row in enumerate(values)]
@@ -183,3 +209,13 @@ def fold_scores(target: Target, forecast: Forecast, threshold: float, folds: Arr
     else:
         squares = (values**2).sum(0) - 2 * _of_actual(target, values) + 1
     return scores | {"log_loss": mean(row_losses(target, values)), "brier": mean(squares)}
+
+
+def selection_notes(record: Record) -> list[str]:
+    """What scores of the training rows have to say of those that the fit found uninformative."""
+    if record.training is None or record.training.complete is None:
+        return []
+    count = counted(record.training.complete[0].size - record.counts.size, "row", ",")
+    return [
+        f"The scores leave out {count} whose groups carry no information, so they do not describe all the data."
+    ]

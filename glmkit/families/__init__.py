@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from glmkit.errors import GlmkitError, check_choice
+from glmkit.errors import GlmkitError, check_choice, warn
 from glmkit.families import bridge
 from glmkit.families.distributions import (
     Binomial,
@@ -87,4 +87,9 @@ def as_family(family: Any, link: Any = None) -> Family:
         chosen = FAMILIES[name]
     if link is None:
         return chosen
-    return chosen.with_link(bridge.link_from_statsmodels(link) if bridge.is_from_statsmodels(link) else link)
+    linked = chosen.with_link(
+        bridge.link_from_statsmodels(link) if bridge.is_from_statsmodels(link) else link
+    )
+    if chosen.link.name not in (linked.link.name, chosen.with_link(chosen.default_link).link.name):
+        warn(f"link={linked.link.name!r} replaces the family's own {chosen.link.name} link. Give only one.")
+    return linked

@@ -34,6 +34,15 @@ def _as_held(value: Value, levels: pd.Index) -> Array:
     return numbers.astype(np.int64) if ((numbers % 1 == 0) & (np.abs(numbers) < 2**53)).all() else numbers
 
 
+def _as_labels(value: Value) -> Factor:
+    """A column as a factor whose levels are spelt as those of a fit's groups are."""
+    if not isinstance(value, np.ndarray):
+        return as_factor(value)
+    groups = Groups.of(value)
+    numbers = tuple(_as_held(value, groups.labels.levels[0]).tolist())
+    return Factor(groups.codes, tuple(map(label, numbers)), originals=numbers)
+
+
 @dataclass(frozen=True, eq=False)
 class GroupLabels:
     """For each variable of a grouping, its value in every group."""
@@ -72,7 +81,7 @@ class GroupLabels:
     def find(self, frame: Frame, name: str, remedy: str | None) -> Array:
         """Each row's group, or -1 for one that the fit has not seen. With a `remedy`, that is an error."""
         (levels, cells), nodes = self._lookup, frame.request.formula.groupings[name]
-        factors = [as_factor(frame.values[node.text]) for node in nodes]
+        factors = [_as_labels(frame.values[node.text]) for node in nodes]
         codes = [
             Variable(name, "factor", levels=own).conform(f) for own, f in zip(levels, factors, strict=True)
         ]
@@ -140,6 +149,13 @@ class GroupEffects(ABC):
     def unknown_variance(self, frame: Frame, rows: Rows) -> Any:
         """The variance of the effects that were set to 0, which a new response has too."""
         return 0.0
+
+    def interval_df(self, frame: Frame, rows: Rows, fixed_df: Array, variances: Array) -> Array:
+        """Satterthwaite's df of the sum of each row's `variances`.
+
+        They are those of the coefficients, of the estimated effects, of the unknown effects, and the residual one.
+        """
+        return fixed_df
 
     def averaging(self, verb: str, balanced: bool) -> "GroupAveraging | None":
         """How the groups enter an average of predictions, if they do."""

@@ -264,6 +264,10 @@ class Model(ABC):
         """The factor on the inverse information. A likelihood that does not fix it has to estimate it here."""
         return 1.0
 
+    def absorbed_signal(self, record: "Record") -> float:
+        """The length of any part of the response that was taken out before the fit. It leaves its rounding."""
+        return 0.0
+
     def log_arrangements(self, record: "Record") -> float:
         """The part of the log-likelihood that only counts the orders in which grouped trials could fall."""
         return 0.0

@@ -22,6 +22,7 @@ from glmkit.errors import (
     check_number,
     listing,
     suggestion,
+    warn_if_unused,
 )
 from glmkit.fitting.dask.partitions import Partitioned
 from glmkit.fitting.prepare import Coding
@@ -76,7 +77,8 @@ def _seen(layout: Layout, frame: Frame, arrays: dict[str, Array], unseen: Unseen
             level = factor.levels[factor.codes[at]]
             raise DataError(
                 f"{name} is {level!r} in row {frame.row_name(at)}, a level that the model has not seen. It knows "
-                f"{listing(variable.levels)}.{suggestion(level, variable.levels)} Recode it, or pass unseen='nan'."
+                f"{listing(variable.levels)}.{suggestion(level, variable.levels)} "
+                "Recode it, or pass unseen='nan' to predict()."
             )
         strange = (arrays[name] < 0) | (False if strange is None else strange)
     return None if strange is None else np.flatnonzero(~strange)
@@ -286,20 +288,26 @@ def _with_errors(
     eta, errors = new.rows.per_row(
         lambda b: np.array([linear_predictors(record, b)[0], link_errors(record, b, form)])
     )
+    # The variances from the coefficients, the groups' estimated and unknown effects, and a new residual.
+    variances, reduced = np.zeros((4, len(eta))), None
     if record.groups and new.rows.outcome.effects is not None:
         if record.recipe.robust:
             raise NotAvailableError(
                 "The effects of groups have no sandwich errors. Leave out se_fit and interval."
             )
-        gradients, variance = record.groups.uncertainty(new.frame, new.rows)
-        errors = np.where(np.isfinite(eta), np.sqrt(covariance.errors(gradients) ** 2 + variance), np.nan)
+        reduced, variances[1] = record.groups.uncertainty(new.frame, new.rows)
+        errors = np.where(np.isfinite(eta), covariance.errors(reduced), np.nan)
+    variances[0] = errors**2
+    errors = errors if reduced is None else np.sqrt(variances.sum(0))
     errors[np.isnan(eta)] = np.nan
     df: Any = covariance.df if covariance.df > 0 else np.nan
     by_row = interval is not None and covariance.coefficient_df is not None
     if by_row or not covariance.supports().all():
 
         def examined(block: Block) -> Array:
-            gradients = block.x.times(np.eye(record.layout.width)).T
+            gradients = (
+                block.x.times(np.eye(record.layout.width)).T if reduced is None else reduced[block.rows]
+            )
             known, own = covariance.supports(gradients), np.full(len(gradients), df, dtype=float)
             own[known & by_row] = covariance.df_of(gradients[known]) if by_row and known.any() else df
             return np.array([known, own])
@@ -313,8 +321,11 @@ def _with_errors(
     if interval is not None:
         spread = errors
         if interval == "prediction":
-            unknown = record.groups.unknown_variance(new.frame, new.rows) if record.groups else 0.0
-            spread = np.sqrt(errors**2 + unknown + record.dispersion / new.rows.outcome.precision)
+            variances[2] = record.groups.unknown_variance(new.frame, new.rows) if record.groups else 0.0
+            variances[3] = record.dispersion / new.rows.outcome.precision
+            spread = np.sqrt(errors**2 + variances[2:].sum(0))
+        if by_row and record.groups:
+            df = record.groups.interval_df(new.frame, new.rows, df, variances)
         # Taken on the link scale, an interval stays inside the range of the mean.
         ends = eta + np.array([[-1], [1]]) * critical_value(level, df) * spread
         if not on_link:
@@ -383,6 +394,7 @@ def predict(
     check_choice("interval", interval, (None, *model.intervals))
     check_unseen(record, unseen)
     check_choice("random", random, (True, False))
+    check_choice("se_fit", se_fit, (True, False))
     check_number("level", level, 0, 1)
     check_number("threshold", threshold, 0, 1, closed=True)
     if (se_fit or interval) and (not single or kind == "class" or (interval and kind == "terms")):
@@ -393,6 +405,10 @@ def predict(
         record.require("standard errors", "predict() with se_fit or interval")
     if data is None and offset is not None:
         raise GlmkitError("offset= goes with new data. Pass data= too.")
+    warn_if_unused("without interval=", level=level != 0.95 and not interval)
+    warn_if_unused("unless type='class'", threshold=threshold != 0.5 and kind != "class")
+    warn_if_unused("on the rows of the fit", unseen=unseen != "raise" and data is None)
+    warn_if_unused("on the terms' shares", offset=offset is not None and kind == "terms")
     if data is None and record.training and isinstance(record.training.data, Partitioned):
         data = record.training.data.lazy
     if is_dask(data):

@@ -160,7 +160,7 @@ class Record:
         """Each estimate over its standard error; NaN where both are only the rounding of an exact fit."""
         ratios = self.estimates / self.errors
         if self.exact:
-            ratios[self._signals < 1e-11 * self._signals.max()] = np.nan
+            ratios[self._signals < 100 * self._rounding] = np.nan
         return ratios
 
     @cached_property
@@ -171,13 +171,18 @@ class Record:
         return np.where(self.finite, sizes, 0)
 
     @cached_property
+    def _rounding(self) -> float:
+        """Residuals of this length are rounding error. Groups are taken out by iteration, which leaves more."""
+        return max(1e-13 * float(self._signals.max()), 1e-11 * self.model.absorbed_signal(self))
+
+    @cached_property
     def exact(self) -> bool:
         """Whether the residuals that estimate the dispersion are only rounding error."""
         if self.likelihood.fixed_dispersion or not self.finite.any():
             return False
         if not self.df_resid:
             return self.deviance <= 1e-12 * self.null_deviance or not self.df_null
-        return bool(math.sqrt(self.dispersion * self.nobs) <= 1e-13 * self._signals.max())
+        return bool(math.sqrt(self.dispersion * self.nobs) <= self._rounding)
 
     @cached_property
     def pvalues(self) -> Array:

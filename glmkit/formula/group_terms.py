@@ -71,6 +71,8 @@ def operands(node: Node, *operators: str) -> list[Node]:
 
 def _labels(source: str, nodes: list[Node], remedy: str) -> tuple[Node, ...]:
     for node in nodes:
+        if node.is_call("offset"):
+            raise fault(source, node.position, f"{node.text} does not name groups. Put it before the |.")
         if node.kind not in ("name", "call") or node.text == ".":
             raise fault(source, node.position, f"{node.text} does not name groups. {remedy}")
     return tuple(dict.fromkeys(nodes))

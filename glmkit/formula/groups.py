@@ -80,6 +80,11 @@ class Groups:
             places, levels = pd.factorize(np.array([" ".join(own.split()) for own in value.levels], object))
             value = Factor(value.lookup(places, -1), tuple(levels))
         codes, distinct = coded(cells(value))
+        if (
+            distinct.dtype.kind == "f" and (distinct % 1).any()
+        ):  # as in a factor, 0.3 and 0.1 + 0.2 are one label
+            merged, distinct = coded(np.array([float(label(own)) for own in distinct]))
+            codes = merged[codes]
         names = pd.Index(value.levels, dtype=object)[distinct] if isinstance(value, Factor) else distinct
         if as_text and not isinstance(value, Factor):
             names = pd.Index(

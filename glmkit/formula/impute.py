@@ -24,6 +24,11 @@ _MOST_DUMMIES = 100
 _BLOCK_ROWS = 16_384
 
 
+def _labels(formula: Formula) -> set[str]:
+    """The columns that name groups. A row is never put in a group by a guess."""
+    return {name for by in formula.groupings.values() for node in by for name in node.names()}
+
+
 def check_strategies(impute: Any, formula: Formula, data: Any) -> None:
     """Refuse an `impute=` argument that names an unknown strategy or column."""
     if not isinstance(impute, Mapping):
@@ -33,6 +38,10 @@ def check_strategies(impute: Any, formula: Formula, data: Any) -> None:
         check_choice(f"impute[{name!r}]", strategy, STRATEGIES)
         if name not in data:
             raise GlmkitError(f"impute names {name!r}, which is not a column.{suggestion(name, data.names)}")
+        if name in _labels(formula):
+            raise GlmkitError(
+                f"impute names {name!r}, which labels the groups and is never filled in. Remove it."
+            )
         if formula.response and name in formula.response.names():
             raise GlmkitError(
                 f"impute names the response {name!r}. Only predictors are filled in: remove it."
@@ -76,7 +85,9 @@ def fill(
     columns = {name: value for name, value in zip(names, read, strict=True) if cells(value).ndim == 1}
     categories = _categorical(columns, [*variables, *basis])
     strategies = dict.fromkeys(columns, impute) if isinstance(impute, str) else impute
-    wanted = {name: strategies[name] for name in columns if name in strategies}
+    wanted = {
+        name: strategies[name] for name in columns if name in strategies and name not in _labels(formula)
+    }
 
     def rule(name: str) -> Any:
         if not transforms.learning:

@@ -108,7 +108,7 @@ def log_axis(ax: Axes, which: str) -> None:
     if decades < 0.8:
         axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
     else:
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if decades < 2.7 else (1,), numticks=8))
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if decades < 3.2 else (1,), numticks=10))
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axis.set_minor_locator(ticker.NullLocator())
 

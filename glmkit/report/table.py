@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from glmkit.errors import NotAvailableError
-from glmkit.report.cells import Grid, Style, formatted_grid, given_grid
+from glmkit.errors import GlmkitError, NotAvailableError, check_choice, check_number, names_in, warn_if_unused
+from glmkit.report.cells import DEFAULT_DIGITS, Grid, Style, formatted_grid, given_grid
 from glmkit.report.markup import HTML, LATEX, MARKDOWN, Markup
 from glmkit.report.text import named_values as named_values
 from glmkit.report.text import table_text
@@ -110,8 +110,16 @@ class Table(Exportable):
         index: bool = True,
         cells: pd.DataFrame | None = None,
     ) -> None:
+        check_choice("style", style, DEFAULT_DIGITS)
+        check_choice("index", index, (True, False))
+        if digits is not None:
+            check_number("digits", digits, 1, 22, closed=True, whole=True)
+        if not isinstance(cells, pd.DataFrame | None):
+            raise GlmkitError(f"cells must be a DataFrame of text, not {type(cells).__name__}.")
+        if cells is not None:
+            warn_if_unused("on ready-made cells", style=style != "plain", digits=digits)
         self._frame, self._cells = frame, cells
-        self._title, self._notes = title, notes
+        self._title, self._notes = _texts("title", title), _texts("notes", notes)
         self._style, self._digits, self._index = style, digits, index
 
     def to_frame(self) -> pd.DataFrame:
@@ -192,7 +200,9 @@ class Report(Exportable):
         return blocks
 
 
+def _texts(argument: str, given: Sequence[str]) -> list[str]:
+    return [] if isinstance(given, list | tuple) and not given else names_in(argument, given)
+
+
 def _lines(texts: Sequence[str]) -> list[str]:
-    if isinstance(texts, str):
-        texts = [texts]
     return [line for text in texts for line in text.split("\n")]

@@ -34,6 +34,7 @@ import glmkit as gk
 
 COLUMNS = [f"x{number}" for number in range(1, 21)]
 RIGHT = " + ".join(COLUMNS)
+TEN = " + ".join(COLUMNS[5:15])
 REPEAT_SECONDS = 2
 
 
@@ -90,6 +91,24 @@ RACES = [
     Race("CR2", 2_000, 2, f"gk.lm('visits ~ {RIGHT}', d, cluster='fold').pvalues", "result", 1e-6,
         [in_r("clubSandwich", f"clubSandwich::coef_test(lm(visits ~ {RIGHT}, d), 'CR2', cluster = d$fold)",
             "result$p_Satt")]),
+    Race("lmer, slopes", 100_000, 2, f"gk.lmer('amount ~ {RIGHT} + (x1 | site)', d).pvalues", "result", 1e-3,
+        [in_r("lmerTest", f"coef(summary(lmerTest::lmer(amount ~ {RIGHT} + (x1 | site), d)))", "result[, 5]")]),
+    Race("lmer, crossed", 100_000, 2, f"gk.lmer('amount ~ {RIGHT} + (1 | site) + (1 | person)', d)",
+        "result.params", 1e-4,
+        [in_r("lme4", f"lme4::lmer(amount ~ {RIGHT} + (1 | site) + (1 | person), d)", "lme4::fixef(result)")]),
+    Race("glmer", 20_000, 2, f"gk.glmer('event ~ {RIGHT} + (1 | site)', d, 'binomial', quadrature=1)",
+        "result.params", 1e-3,
+        [in_r("glmmTMB", f"glmmTMB::glmmTMB(event ~ {RIGHT} + (1 | site), d, binomial)",
+            "glmmTMB::fixef(result)$cond")]),
+    Race("absorbed, Poisson", 100_000, 2, f"gk.glm('visits ~ {RIGHT} | person + site', d, 'poisson', cluster='site')",
+        "result.params", 1e-5,
+        [in_r("fepois", f"fixest::fepois(visits ~ {RIGHT} | person + site, d, cluster = ~site)", "coef(result)")]),
+    Race("clogit", 100_000, 2, f"gk.clogit('y ~ {RIGHT} + strata(person)', d)", "result.params", 1e-5,
+        [in_r("survival", f"{{library(survival); clogit(y ~ {RIGHT} + strata(person), d)}}", "coef(result)")]),
+    Race("all subsets, averaged", 1_000, 20, f"gk.glm('y ~ {TEN}', d, 'binomial').all_subsets().average()",
+        "sorted(result.to_frame().estimate)", 1e-5,
+        [in_r("MuMIn", f"MuMIn::model.avg(MuMIn::dredge(glm(y ~ {TEN}, binomial, d, na.action = na.fail)))",
+            "sort(coef(result, full = TRUE))")]),
     Race("ROC with its interval", 1_000_000, 0.5, "(curve := gk.roc(d.y, d.x1)).auc, curve.auc_interval()",
         "result[0]", 1e-12, [in_python("roc_auc_score", "metrics.roc_auc_score(d.y, d.x1)", "result")]),
     Race("import glmkit", 0, 0, "start_python('import glmkit')", "", 0,
@@ -115,6 +134,15 @@ def start_python(code):
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def _group_effects(random, slope):
+    rows = np.arange(len(slope))
+    sites, people = (
+        random.normal(0, 0.6, (2, 400))[:, rows % 400],
+        random.normal(0, 0.4, len(rows))[rows // 5],
+    )
+    return sites[0] + sites[1] * slope / 2 + people
+
+
 def make_data(rows, seed):
     random = np.random.default_rng(seed)
     x = random.normal(size=(rows, len(COLUMNS))) + 0.6 * random.normal(size=(rows, 1))  # correlated columns
@@ -131,6 +159,8 @@ def make_data(rows, seed):
         site=np.arange(rows) % 400,
         stratum=np.arange(rows) % 20,
         w=random.lognormal(0, 0.5, rows),
+        amount=(grouped := link + _group_effects(random, x[:, 0])) + random.normal(size=rows),
+        event=(random.logistic(size=rows) < grouped).astype(int),
     )
 
 

@@ -1,6 +1,6 @@
 # The R side of the benchmarks. Each line of input is "time" or "value", a tab, and an expression.
 # Packages: broom car caret data.table e1071 emmeans fastglm fixest glmnet logistf marginaleffects
-# MASS nnet pROC sandwich.
+# MASS nnet pROC sandwich clubSandwich geepack glmmTMB lmerTest MuMIn rms survey survival.
 library(splines)
 options(warn = -1)
 

@@ -120,7 +120,7 @@ def test_frequency_weights_equal_repeated_rows(name):
         lambda fit: fit.glance(),
         lambda fit: fit.anova().to_frame(),
         lambda fit: fit.anova(2).to_frame(),
-        lambda fit: fit.drop1(k="bic").to_frame(),
+        lambda fit: fit.drop1(k=2 if "firth" in repr(fit) else "bic").to_frame(),
         lambda fit: fit.add1("~ .^2").to_frame(),
         lambda fit: gk.anova(fit.update(". ~ x"), fit).to_frame(),
         lambda fit: fit.wald_test("g").pvalue,

@@ -252,7 +252,7 @@ def test_a_far_tail_meets_bonferronis_bound():
     [
         (lambda fit: fit.marginal_effects("lwtt"), "Did you mean 'lwt'"),
         (lambda fit: fit.marginal_effects("factor(race)"), "column itself: 'race'"),
-        (lambda fit: fit.marginal_effects([]), "list of names"),
+        (lambda fit: fit.marginal_effects([]), "list of texts"),
         (lambda fit: fit.marginal_effects(scale="odds"), "'ratio'"),
         (lambda fit: fit.marginal_means(["race", "race"]), "twice"),
         (lambda fit: fit.marginal_means("race", [1]), "must be a dict"),

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -87,3 +88,74 @@ def test_names_stay_text():
 def test_bad_arguments(arguments):
     with pytest.raises(gk.GlmkitError):
         gk.compare(*arguments)
+
+
+def test_counts_and_crude_ratios_are_those_of_the_cross_table():
+    data = BIRTHS.assign(lwt=BIRTHS.lwt.mask(BIRTHS.index % 5 == 0))
+    fit = gk.glm("low ~ factor(race) + smoke + lwt", data, "binomial")
+    frame = gk.compare(fit, crude=True, exponentiate=True, counts=True).to_frame()
+    for column, rows in (("race", frame.iloc[:3]), ("smoke", frame.iloc[3:5])):
+        cells = data.dropna().groupby(column).low.agg(["sum", "size"])
+        odds = cells["sum"] / (cells["size"] - cells["sum"])
+        assert_allclose(rows["Adjusted"][["events", "n"]], cells)
+        assert_allclose(rows["Crude"].estimate, odds / odds.iloc[0], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "weights"),
+    [("Claims ~ Age + offset(log(Holders))", None), ("I(Claims / Holders) ~ Age", "Holders")],
+)
+def test_relativities_have_their_exposure(formula, weights):
+    claims = gk.datasets.load("insurance")
+    table = gk.compare(gk.glm(formula, claims, "poisson", weights=weights), exponentiate=True, counts=True)
+    rows, totals = table.to_frame()["Model 1"].iloc[1:5], claims.groupby("Age")[["Claims", "Holders"]].sum()
+    assert_allclose(rows[["events", "exposure"]], totals)
+    assert_allclose(rows.estimate, (rates := totals.Claims / totals.Holders) / rates.iloc[0], 1e-6)
+
+
+def test_only_comparisons_are_called_ratios():
+    fit = gk.ordinal("ordered(pmin(ftv, 2)) ~ ordered(race) * smoke + ns(lwt, 3)", BIRTHS)
+    frame = gk.compare(fit, exponentiate=True).to_frame()["Model 1"]
+    levels = fit.update(contrasts={"race": "treatment"})
+    names = [name for name in levels.params.index if "lwt" not in name and "|" not in name]
+    assert_allclose(frame.loc[names, "estimate"], np.exp(levels.params[names]), 1e-5)
+    assert_allclose(frame.p_value["ns(lwt, 3)"], fit.wald_test("ns(lwt, 3)").pvalue, 1e-5)
+    assert len(frame.estimate.dropna()) == len(names) + 1 + 3
+
+
+def test_rows_are_named_by_variable_and_level_with_even_decimals():
+    fit = gk.glm("low ~ factor(race) / smoke + cut(age, c(0, 22, 50)) + lwt", BIRTHS, "binomial")
+    table = gk.compare(fit, exponentiate=True, labels={"lwt": "Weight", ("race", 1): "White"})
+    text = flat(table).partition(" N ")[0]
+    assert (
+        "factor" not in text and "cut" not in text and "smoke within race White" in text and "Weight" in text
+    )
+    assert {len(own) for own in re.findall(r"\.(\d+)", text)} == {3}
+    with pytest.raises(gk.GlmkitError, match="Did you mean 'lwt'"):
+        gk.compare(fit, labels={"lwtt": "Weight"})
+
+
+def test_an_economists_table():
+    cars = gk.datasets.load("mtcars")
+    fits = [gk.lm(f"mpg ~ hp + wt{rest}", cars) for rest in ("", " | cyl")]
+    table = gk.compare(fits, statistic="se", stars=True, keep="wt", digits=2)
+    assert flat(table).startswith(
+        "Model 1 Model 2 wt -3.88*** -3.18*** (0.63) (0.72) cyl effects No Yes N 32 32 R² 0.827"
+    )
+    assert "Also adjusted for hp" in flat(table)
+    assert_allclose(table.to_frame().loc["wt", (slice(None), "std_error")], [own.bse.wt for own in fits])
+    assert gk.compare(fits, keep=["wt", "hp"], drop="hp").to_frame().index[:2].tolist() == [
+        "wt",
+        "cyl effects",
+    ]
+
+
+def test_different_quantities_never_share_a_row():
+    crossed, nested = (gk.lm(f"bwt ~ factor(race) {sign} lwt", BIRTHS) for sign in "*/")
+    frame = gk.compare(crossed, nested).to_frame().xs("estimate", axis=1, level=1)
+    assert frame[frame.index.str.contains(":")].notna().sum(axis=1).tolist() == [1] * 5
+    means = gk.compare(gk.lm("bwt ~ 0 + factor(race) + smoke", BIRTHS), crude=True).to_frame()
+    assert_allclose(means["Crude"].estimate[:3], BIRTHS.groupby("race").bwt.mean())
+    assert "interaction that is not shown" in flat(gk.compare(crossed, drop="race"))
+    with pytest.raises(gk.GlmkitError, match="offset"):
+        gk.compare(crossed, crossed.update(offset="age"), crude=True)

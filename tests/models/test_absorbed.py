@@ -237,7 +237,7 @@ def test_a_logistic_fit_with_small_groups_is_sent_elsewhere():
         ("y ~ x | firm * year", {}, r"a\^b for cells"),
         ("y ~ x | z", {}, "fit every row"),
         ("y ~ x | firm", {"cov_type": "HC3"}, "not one of"),
-        ("I(k > 1) ~ x | firm", {"family": "binomial", "method": "firth"}, "cannot take firm"),
+        ("I(k > 1) ~ x | firm", {"family": "binomial", "method": "firth"}, "cannot absorb effects"),
     ],
 )
 def test_refusals_name_the_cause(formula, options, words):

@@ -94,7 +94,9 @@ def test_a_prediction_interval_for_a_new_group_has_the_variance_of_its_effects()
     low, high, cross, residual = fit.variance_components.covariance
     found = fit.predict(new, unseen="population", interval="prediction")
     spread = np.sqrt(found.se_fit[0] ** 2 + low + 6 * cross + 9 * high + residual)
-    assert found.upper[0] - found.fit[0] == pytest.approx(scipy.stats.t.ppf(0.975, 17) * spread, rel=1e-5)
+    # Satterthwaite's df of the part between the 18 subjects and the part within them.
+    df = spread**4 / ((spread**2 - residual) ** 2 / 17 + residual**2 / 161)
+    assert found.upper[0] - found.fit[0] == pytest.approx(scipy.stats.t.ppf(0.975, df) * spread, rel=1e-5)
     assert_allclose(fit.predict({"Days": [3]}, random=False, interval="prediction"), found)
     assert fit.predict(new, unseen="nan").isna().all()
     with pytest.raises(gk.DataError, match=r"Subject is 'new'.*unseen='population'"):

@@ -395,7 +395,7 @@ def crude_table(fit):
 
 @verb()
 def economists_table(fit):
-    frame = exported(table := gk.compare([fit], statistic="se", stars=True))["Model 1"]
+    frame = exported(table := gk.compare([fit], statistic="se"))["Model 1"]
     assert_allclose(frame.estimate[fit.params.index], fit.params)
     assert table.plot(Figure().add_subplot()).get_yticklabels()
 

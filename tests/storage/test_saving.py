@@ -79,6 +79,17 @@ def test_version_1_files_predict_as_r_does(file):
     assert "Call:" in repr(fit.summary())
 
 
+@pytest.mark.parametrize("name", json.loads((SAVED / "expected-grouped.json").read_text()))
+def test_grouped_files_keep_their_numbers(name):
+    fit, numbers = (
+        gk.load(SAVED / f"grouped-{name}.json"),
+        runpy.run_path(str(SAVED / "make_grouped.py"))["numbers"],
+    )
+    expected = json.loads((SAVED / "expected-grouped.json").read_text())[name]
+    np.testing.assert_allclose(numbers(name, fit), expected, rtol=1e-9)
+    assert "Pr(>" in repr(fit.summary())
+
+
 @pytest.mark.parametrize("file", sorted(SAVED.glob("v2-*.json")), ids=lambda file: file.stem)
 def test_version_2_files_keep_their_numbers(file):
     name, fit = file.stem.removeprefix("v2-"), gk.load(file)

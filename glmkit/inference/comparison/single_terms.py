@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import FormulaError
+from glmkit.errors import FormulaError, warn_if_unused
 from glmkit.fitting.record import Record
 from glmkit.inference.comparison import scope as scopes
 from glmkit.inference.comparison.nested import NestedPairs, Parent, in_batches
@@ -30,7 +30,9 @@ def _table(
     cost = tests.record.penalty(k)
     with progress("add1" if adding else "drop1"):
         pairs = NestedPairs.joined(tests.compare_candidates(*group) for group in groups)
-    return tests.single_terms(groups[0][0], pairs, labels, title, adding, cost)
+    table = tests.single_terms(groups[0][0], pairs, labels, title, adding, cost)
+    warn_if_unused("on a table without an AIC", k=k != 2 and "AIC" not in table.to_frame())
+    return table
 
 
 @quietly

@@ -209,6 +209,7 @@ def step(
 ) -> Record:
     """Search between a lower and an upper scope. The upper one always takes in the model's own terms."""
     check_choice("direction", direction, ("both", "backward", "forward"))
+    check_choice("trace", trace, (False, True))
     formula = record.formula
     search = Search(scopes.scope_text(scope), scopes.scope_text(lower), direction, k, record.recipe.model)
     upper, floor = _scopes(formula, search)

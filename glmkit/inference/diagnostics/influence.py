@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import DataError, GlmkitError, listing
+from glmkit.errors import DataError, GlmkitError, listing, warn_if_unused
 from glmkit.fitting import predict
 from glmkit.fitting.record import Record
 from glmkit.formula.snapshot import as_frame
@@ -88,6 +88,7 @@ def augment(record: Record, data: Any = None, offset: Any = None, unseen: str = 
         raise GlmkitError("offset= goes with new data. Pass data= too.")
     else:
         verb = "augment() without data"
+        warn_if_unused("on the rows of the fit", unseen=unseen != "raise")
         frame = record.rows(verb)[0]
         table = frame.data.frame if frame.rows is None else frame.data.frame.take(frame.rows)
         added = _predictions(record, predict.training_rows(record, verb))

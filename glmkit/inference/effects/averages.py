@@ -19,6 +19,7 @@ from glmkit.inference.effects.columns import Choices, Columns, Part, Sample, cro
 from glmkit.inference.effects.delta import Estimability, Functions, Prediction
 from glmkit.inference.effects.population import Population
 from glmkit.inference.effects.slopes import slope
+from glmkit.inference.tables.printout import log_response
 from glmkit.lazy import cached_property
 
 _ZERO, _STEP = 1e-7, 1e-3
@@ -215,11 +216,12 @@ class Change:
 class Slope:
     """The mean derivative of the prediction in a numeric column. Factors made from the column stay as they are.
 
-    An `elasticity` is that of the prediction's log in the column's log.
+    An `elasticity` is that of the prediction's log in the column's log. A logged response is such a log already.
     """
 
     def __init__(self, population: Population, name: str, elasticity: bool = False) -> None:
         layout, self.elasticity = population.record.layout, elasticity
+        self.logged = log_response(population.record) if elasticity else None
         self.name, self.offsets = name, population.offsets_using([name])
         # A term is a product of its variables, so the product rule gives a part for each.
         self.parts = {
@@ -249,7 +251,10 @@ class Slope:
             moving = np.vstack([moving, (above - below) / (2 * step)])
         rate, second = piece.prediction.along(moving)
         whole = piece.prediction.jacobian
-        if self.elasticity:
+        if self.logged:
+            factor = self.logged.unit * as_number(columns.values[self.name])
+            rate, second, whole = rate * factor, second * factor, whole * factor
+        elif self.elasticity:
             mean, x = piece.prediction.mean[:, None], as_number(columns.values[self.name])
             second, whole = (second - whole * rate[:, None] / mean) * x / mean, whole * x / mean
             rate = rate * x / mean[:, 0]

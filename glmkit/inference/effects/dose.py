@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import GlmkitError, check_choice, check_number, listing
+from glmkit.errors import GlmkitError, check_choice, check_number, listing, warn_if_unused
 from glmkit.fitting.record import Record
 from glmkit.formula.values import cells, with_cells
 from glmkit.inference.effects import delta
@@ -71,6 +71,7 @@ class DoseResponse(EstimateTable):
         'Odds ratio against lwt = 120'
         """
         check_choice("data", data, (False, True))
+        warn_if_unused("across levels, which have no rug", data=not data and self._curves.reference is None)
         log = "y" * self._wording.ratios if log is None else check_log(log)
         panels, columns = self._curves.panels(data, log)
         return draw_panels(panels, ax, log, columns)
@@ -103,13 +104,17 @@ class _Contrast:
     def at(self, chosen: Mapping[str, Choices]) -> tuple[Estimates, list[str]]:
         """For each linear predictor, combination of the other columns, and value."""
         own, outer = chosen[self.name], {name: own for name, own in chosen.items() if name != self.name}
-        joined = with_cells(own.values, np.r_[cells(own.values), cells(self.reference.values)])
-        grid = LinearGrid(
-            self.population, outer, self.name, Choices(joined, own.shown + self.reference.shown), {}
+        values = own
+        if self.reference.shown[0] not in own.shown:
+            joined = with_cells(own.values, np.r_[cells(own.values), cells(self.reference.values)])
+            values = Choices(joined, own.shown + self.reference.shown)
+        grid, base = (
+            LinearGrid(self.population, outer, self.name, values, {}),
+            values.shown.index(self.reference.shown[0]),
         )
         mixes, first = np.eye(self.population.record.likelihood.predictors), np.arange(len(own))
         found = Estimates.joined(
-            points.differences(first, 0 * first + len(own)) for mix in mixes for points in grid.points(mix)
+            points.differences(first, 0 * first + base) for mix in mixes for points in grid.points(mix)
         )
         notes = grid.grid.notes(self.population.interacting(self.name))
         return found if self.unit is None else found.exponentiated(self.unit), notes

@@ -49,7 +49,7 @@ class BalancedGrid:
 
     def __init__(self, population: Population, by: list[str], chosen: Mapping[str, Choices]) -> None:
         record, layout = population.record, population.record.layout
-        self._population, self._by = population, by
+        self._population, self._by, self._chosen = population, by, chosen
         # As in emmeans, an offset given beside the formula is held at its own mean.
         beside = record.recipe.request.offset
         self._held = beside if beside and beside not in population.offsets_using(chosen) else None
@@ -97,7 +97,11 @@ class BalancedGrid:
         others = {name: own for name, own in others.items() if only is None or name in only}
         if only is not None and not others:
             return []
-        averaged = [name for name, own in others.items() if len(own) > 1]
+        averaged = [
+            setting(name, own) if name in self._chosen else name
+            for name, own in others.items()
+            if len(own) > 1
+        ]
         held = [setting(name, own) for name, own in others.items() if len(own) == 1]
         held += ["the offset at its mean"] * (self._held is not None and only is None)
         over = f", averaged equally over the levels of: {', '.join(averaged)}" if averaged else ""

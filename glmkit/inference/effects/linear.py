@@ -59,7 +59,6 @@ class LinearGrid:
 
 def ratio_scale(record: Record) -> tuple[str, float]:
     """What a difference on the link scale is once it is exponentiated, and the natural log of the base."""
-    logged = log_response(record) if record.model.link_name == "identity" else None
-    if logged:
-        return "ratio of geometric means", logged[0]
+    if logged := log_response(record):
+        return "ratio of geometric means" + f" of {logged.inner}" * bool(logged.shift), logged.unit
     return scale_name(record, True).replace("coefficient", "difference"), 1.0

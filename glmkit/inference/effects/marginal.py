@@ -26,7 +26,7 @@ from glmkit.fitting.record import Record
 from glmkit.formula.values import as_factor, is_missing, label
 from glmkit.inference.effects import delta
 from glmkit.inference.effects.averages import Averager, Change, Slope, Task
-from glmkit.inference.effects.columns import Choices, Sample, distinct_values, is_binary
+from glmkit.inference.effects.columns import Choices, Sample, is_binary
 from glmkit.inference.effects.delta import Estimability, Functions
 from glmkit.inference.effects.population import Population
 from glmkit.inference.effects.subgroups import (
@@ -39,7 +39,7 @@ from glmkit.inference.effects.subgroups import (
     ways_of,
 )
 from glmkit.inference.effects.table import Wording, statistic_letter, wald_numbers
-from glmkit.inference.tables.printout import gives_risks
+from glmkit.inference.tables.printout import gives_risks, log_response
 from glmkit.report.progress import progress
 
 MOST_SUBGROUPS, _MOST_NUMBERS = 10_000, 100
@@ -111,7 +111,11 @@ def _plans(population: Population, variables: Any, scale: str, at: Mapping[str, 
             if not (population.levels(n) and (scale == "elasticity" or n in at))
         ]
     else:
-        population.check_movable(names := population.named("variables", variables))
+        population.check_movable(
+            names := population.named(
+                "variables", list(variables) if isinstance(variables, Mapping) else variables
+            )
+        )
     if not names:
         raise NotAvailableError(
             f"{population.record.formula.text} has no predictors with such an effect. Add one."
@@ -153,7 +157,7 @@ def _cells(population: Population, way: list[str]) -> Iterator[tuple[Cell, Sampl
             raise DataError(
                 f"by names {name}, a number with many values. Group it with pd.cut, or set its values with at=."
             )
-        coded.append(found or distinct_values(column, as_factor(column).codes))
+        coded.append(found or population.distinct(name, column, as_factor(column).codes))
     combinations, rows = joint_codes([codes for _, codes in coded])
     if not 0 < len(rows) <= MOST_SUBGROUPS:
         raise LimitError(f"by gives {len(rows):,} subgroups, and must give from 1 to {MOST_SUBGROUPS:,}.")
@@ -248,6 +252,8 @@ def marginal_effects(
     notes += [*_step_notes(population, effects.plans, subgroups), *subgroups.notes()]
     notes += delta.inference_notes(record, found.estimability)
     outcome = outcome_name(population)
+    if scale == "elasticity" and (logged := log_response(record)):
+        outcome = f"geometric mean of {logged.inner}"
     title = f"{title} {'the ' * (scale != 'odds_ratio')}{outcome}"
     name = "risk ratio" if scale == "ratio" and outcome.startswith(("probability", "risk")) else name
     wording = Wording(name, title, notes, level, ratios, statistic_letter(found))

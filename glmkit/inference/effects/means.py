@@ -20,7 +20,7 @@ from glmkit.inference.effects.grid import BalancedGrid, check_settings, key_colu
 from glmkit.inference.effects.marginal import outcome_name
 from glmkit.inference.effects.population import Population
 from glmkit.inference.effects.table import EstimateTable, Keys, Numbers, Wording, mean_numbers
-from glmkit.inference.tables.printout import log_response
+from glmkit.inference.tables.printout import Logged, log_response
 from glmkit.plots.effects import Axis, check_log, draw_panels
 from glmkit.report.estimates import capitalised
 from glmkit.report.progress import progress
@@ -134,13 +134,17 @@ class _Means:
                 "exponentiate=True undoes a logged response on the identity link. These means are on the scale of "
                 f"{self.record.response.name} already: leave it out."
             )
-        self.log = (log_response(self.record) or (1.0, 0.0)) if exponentiate else None
+        self.log = (log_response(self.record) or Logged()) if exponentiate else None
         self.exposures = None if per is None else self._exposures(per)
         self.exposure = 1.0 if self.exposures is None else mean_of(self.exposures, population.counts)
 
     def _exposures(self, per: Any) -> Array:
         if not isinstance(per, str):
             raise GlmkitError(f"per={per!r} must name a column, such as the years of exposure.")
+        if self.record.response.labels:
+            raise GlmkitError(
+                "per= makes a rate of a count or an amount. These means are probabilities: leave it out."
+            )
         values = self.population.column("per", per)
         if not (isinstance(values, np.ndarray) and (values >= 0).all() and 0 < values.max() < np.inf):
             raise DataError(f"per names {per}, which must hold a number of at least 0 in every row used.")
@@ -162,7 +166,7 @@ class _Means:
             self.fixed[self.per] = self.population.at_numbers(self.per, np.array([self.exposure]))
 
     def _undone(self, values: Array) -> Array:
-        return values if self.log is None else np.exp(self.log[0] * values) - self.log[1]
+        return values if self.log is None else np.exp(self.log.unit * values) - self.log.shift
 
     @quietly
     def at(self, chosen: Mapping[str, Choices]) -> _Found:
@@ -187,7 +191,7 @@ class _Means:
         found = means.estimates(record, groups).each(np.transpose)
         numbers = mean_numbers(found, self.level, record.model.interval_family)
         numbers = {name: self._undone(own) for name, own in numbers.items()}
-        numbers["std_error"] = found.error if self.log is None else found.exponentiated(self.log[0]).error
+        numbers["std_error"] = found.error if self.log is None else found.exponentiated(self.log.unit).error
         notes += ["Averaged on the log scale, and then transformed back."] * bool(self.log)
         notes += [f"Divided by the mean of {self.per}, {self.exposure:.6g}."] * bool(self.per)
         notes += record.groups.notes(self.balanced) if record.groups else []
@@ -209,13 +213,10 @@ class _Means:
 
     @property
     def outcome(self) -> str:
-        name, node = outcome_name(self.population), self.record.formula.response
-        if self.log and node:
-            name = (
-                f"geometric mean of {', '.join(node.names())}"
-                if log_response(self.record)
-                else f"exp({name})"
-            )
+        name = outcome_name(self.population)
+        if self.log:
+            less = f", less {self.log.shift:g}" * bool(self.log.shift)
+            name = f"geometric mean of {self.log.inner}{less}" if self.log.inner else f"exp({name})"
         return name.replace("mean of ", "rate of ", 1) + f" per unit of {self.per}" if self.per else name
 
     def curves(self, names: list[str], given: Mapping[str, Choices]) -> Curves:

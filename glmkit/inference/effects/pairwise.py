@@ -108,7 +108,8 @@ def pairwise(
     level: float,
 ) -> EffectTable:
     """A row for each pair of levels, within each subgroup and each class of a multinomial model."""
-    check_choice("adjust", adjust := adjust or ("tukey" if reference is None else "dunnett"), _ADJUSTMENTS)
+    adjust = ("tukey" if reference is None else "dunnett") if adjust is None else adjust
+    check_choice("adjust", adjust, _ADJUSTMENTS)
     check_choice("exponentiate", exponentiate, (False, True))
     check_number("level", level, 0, 1)
     if adjust == "dunnett" and reference is None:
@@ -160,9 +161,12 @@ def pairwise(
         sorted({own.count for own in adjusted}),
         ["subgroup"] * any(ways) + ["class"] * bool(classes),
     )
-    if any(len(own.pvalues) > 1 for own in adjusted):
+    if several := any(len(own.pvalues) > 1 for own in adjusted):
         families = f", within each {' and '.join(within)}" * bool(within and adjust != "none")
         notes.append(_ADJUSTMENTS[adjust].format(" or ".join(map(str, counts))) + families + ".")
+    notes += [f"Each ratio is the exponential of a difference on the {scale} scale."] * bool(
+        exponentiate and classes
+    )
     notes += ["Tests and intervals are taken on the log scale."] * exponentiate
     if others := [
         own
@@ -181,5 +185,6 @@ def pairwise(
         level,
         exponentiate,
         statistic_letter(found),
+        several and adjust != "none",
     )
     return EffectTable(subgroups.keys(False, None), numbers, wording, subgroups)

@@ -144,7 +144,7 @@ class Population:
             raise GlmkitError(
                 "at must be a dict from a column's name to its values, such as {'age': [40, 60]}."
             )
-        given = zip(self.named("at", at), at.values(), strict=True) if at else ()
+        given = zip(self.named("at", list(at)), at.values(), strict=True) if at else ()
         return {name: self.chosen(name, values) for name, values in given}
 
     def named(self, argument: str, given: Any) -> list[str]:
@@ -184,7 +184,16 @@ class Population:
             return self._groups(name, using)
         if isinstance(column, np.ndarray) and not (self.is_declared(name) or is_binary(column)):
             return None
-        return distinct_values(column, as_factor(column).codes)
+        return self.distinct(name, column, as_factor(column).codes)
+
+    def distinct(self, name: str, column: Value, codes: Array) -> tuple[Choices, Array]:
+        """A value of a column for each code that occurs, and each row's position among those."""
+        choices, places = distinct_values(column, codes)
+        return self.at_numbers(name, as_number(choices.values)) if self._is_date(name) else choices, places
+
+    def _is_date(self, name: str) -> bool:
+        data = self.frame.data
+        return name in data.columns and data.frame[data.columns[name]].dtype.kind == "M"
 
     def is_declared(self, name: str) -> bool:
         calls = (part for variable in self.using([name]) for part in self.variables[variable].walk())
@@ -202,7 +211,7 @@ class Population:
         for variable in variables[1:]:
             joint = codes.astype(np.intp) * len(kinds[variable].levels) + arrays[variable]
             codes = pd.factorize(joint, sort=True)[0]
-        choices, places = distinct_values(self.columns.values[name], codes)
+        choices, places = self.distinct(name, self.columns.values[name], codes)
         if np.array_equal(cells(choices.values).take(places), cells(self.columns.values[name])):
             return choices, places
         rows = one_row_each(codes)
@@ -218,11 +227,10 @@ class Population:
 
     def at_numbers(self, name: str, numbers: Array) -> Choices:
         """Numbers as values of a column. Dates, which the model counts in days, are shown as dates."""
-        data = self.frame.data
-        is_date = name in data.columns and data.frame[data.columns[name]].dtype.kind == "M"
-        return Choices(
-            numbers, list(pd.to_datetime(numbers, unit="D").round("s")) if is_date else numbers.tolist()
+        shown = (
+            list(pd.to_datetime(numbers, unit="D").round("s")) if self._is_date(name) else numbers.tolist()
         )
+        return Choices(numbers, shown)
 
     def chosen(self, name: str, given: Any, argument: str = "at") -> Choices:
         """The values that an argument gives for a column."""

@@ -115,7 +115,7 @@ class Subgroups:
             if math.isnan(test.pvalue):
                 outcome = f"no test, since {test.obstacle or 'some estimates have no standard error'}"
             elif math.isinf(test.den_df):
-                outcome = f"chi-squared = {value} on {test.df} df, {p_equals(test.pvalue)}"
+                outcome = f"X2 = {value} on {test.df} df, {p_equals(test.pvalue)}"
             else:
                 outcome = f"F = {value} on {test.df} and {test.den_df:.4g} df, {p_equals(test.pvalue)}"
             notes.append(f"Interaction of {subject} with {way}: {outcome}.")
@@ -136,7 +136,7 @@ class Subgroups:
         ]
         for group, (own, _) in zip(groups, rows, strict=True):
             if (test := self.tests.get((own.cell.name, own.subject))) and not math.isnan(test.pvalue):
-                remarks[group] = f"interaction {p_equals(test.pvalue)}"
+                remarks[group] = f"{'joint ' * (len(own.contrasts) > 1)}interaction {p_equals(test.pvalue)}"
         labels = [
             own.cell.text + ("" if own.cell.size is None else f" (n = {own.cell.size:,.0f})")
             for own, _ in rows
@@ -171,7 +171,7 @@ class EffectTable(EstimateTable):
         """Wald's tests that the effects are the same in all subgroups: F, or chi-squared if `den_df` is inf."""
         if not self._divided:
             raise NotAvailableError(
-                "This table has no subgroups, so it has no tests of interaction. Pass by=."
+                "This table has no subgroups to test. Pass by= for a column that at= does not set."
             )
         rows = [(*key, *test[:4]) for key, test in self._tests.items()]
         return pd.DataFrame(rows, columns=["by", "variable", "df", "statistic", "den_df", "p_value"]).astype(

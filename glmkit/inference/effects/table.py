@@ -61,10 +61,11 @@ class Wording:
     ratios: bool = False
     # The letter of the test statistic.
     letter: str = "z"
+    simultaneous: bool = False
 
     @property
     def interval(self) -> str:
-        return f"{percent(self.level)} CI"
+        return f"{'Joint ' * self.simultaneous}{percent(self.level)} CI"
 
 
 def statistic_letter(found: Estimates) -> str:

@@ -27,7 +27,7 @@ from glmkit.report.progress import progress
 
 @dataclass
 class Coefficients:
-    """Some models' estimates and errors by coefficient, with 0 where one is absent."""
+    """Some models' estimates, errors and 1/df by coefficient, with 0 where one is absent."""
 
     count: int
     lines: dict[Any, Line] = field(default_factory=dict)
@@ -36,7 +36,11 @@ class Coefficients:
 
     def _check_coding(self, record: Record) -> None:
         layout = record.layout
-        codings: dict[Any, Any] = {"link": record.model.link_name, "intercept": layout.intercept}
+        codings: dict[Any, Any] = {
+            "link": record.model.link_name,
+            "intercept": layout.intercept and 0 in record.shown,
+        }
+        codings["kind"] = record.response.kind, record.model.parts(record.coding)
         codings["offset"] = sorted(node.text for node in record.recipe.request.offsets)
         codings |= {name: (own.levels, own.contrast) for name, own in layout.variables.items()}
         codings |= {
@@ -46,7 +50,7 @@ class Coefficients:
             if self.codings.setdefault(name, coding) != coding:
                 what = (
                     f"their {name}"
-                    if name in ("link", "intercept", "offset")
+                    if name in ("link", "intercept", "offset", "kind")
                     else f"how they code {name.strip()}"
                 )
                 raise NotAvailableError(
@@ -56,11 +60,17 @@ class Coefficients:
     def add(self, rows: Any, record: Record, estimates: Array, errors: Array) -> None:
         """The numbers of the models at these rows, with the record's parameters along the last axis."""
         self._check_coding(record)
+        df = (
+            record.covariance.df_of()
+            if record.recipe.robust
+            else np.full(len(record.solution.params), np.inf)
+        )
         for line in Lines(record, Labels(), exponentiate=False, joint=False):
             for position in line.positions:
                 self.lines.setdefault(line.place, line)
-                numbers = self.numbers.setdefault(line.place, np.zeros((2, self.count)))
-                numbers[:, rows] = estimates[..., position], errors[..., position]
+                numbers = self.numbers.setdefault(line.place, np.zeros((3, self.count)))
+                numbers[:2, rows] = estimates[..., position], errors[..., position]
+                numbers[2, rows] = 1 / df[position]
 
     def add_fit(self, row: int, record: Record) -> None:
         """An aliased coefficient is as good as absent."""

@@ -85,7 +85,11 @@ def crude_parts(lines: Lines, wanted: Sequence[Line]) -> list[tuple[Record, list
     for term, own in zip(formula.terms, sources, strict=True):
         if (group := frozenset(term)) in groups:
             kept = [other for other, its in zip(formula.terms, sources, strict=True) if its <= own]
-            alone = with_terms(plain, replace(formula, intercept=True).with_terms(kept))
+            # A factor that stands in for the intercept does so here too.
+            intercept = not any(own.names == term and all(own.full) for own in record.layout.terms)
+            alone = with_terms(
+                plain, replace(formula, intercept=intercept or formula.intercept).with_terms(kept)
+            )
             found = replace(lines, record=alone)
             parts.append((alone, [line for line in found if line.group == group and line.place in places]))
     return parts
@@ -121,6 +125,17 @@ def reading_notes(record: Record, lines: Sequence[Line], exponentiate: bool) -> 
         what = "a ratio of ratios" if ratios else "an interaction"
         notes.append(
             f"A row with × is {what}. A variable in it has its own row where the other is at its reference, or 0."
+        )
+    shown, terms = {line.group for line in lines}, list(map(frozenset, record.formula.terms))
+    partial = {
+        line.term: None
+        for line in lines
+        if any(own not in shown and own > line.group for own in terms if isinstance(line.group, frozenset))
+    }
+    if partial:
+        notes.append(
+            f"{listing(partial)} is in an interaction that is not shown. Its row holds where the other variable "
+            "is at its reference, or 0."
         )
     if ratios and any(line.group == INTERCEPT for line in lines):
         notes.append("The intercept is the baseline, not a ratio.")

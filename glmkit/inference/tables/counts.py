@@ -59,7 +59,9 @@ def line_counts(record: Record, lines: Sequence[Line | None]) -> dict[str, Array
 
 def _texts(values: Array) -> list[str]:
     known = values[np.isfinite(values)]
-    decimals = 0 if np.allclose(known, known.round(), rtol=1e-10, atol=1e-6) or known.min() >= 1000 else 1
+    decimals = 0
+    if not np.allclose(known, known.round(), rtol=1e-10, atol=1e-9):  # four figures of the least
+        decimals = int(np.clip(3 - np.floor(np.log10(known[known > 0].min())), 0, 6))
     return ["" if np.isnan(value) else f"{value:,.{decimals}f}" for value in values]
 
 

@@ -133,6 +133,7 @@ class Lines:
         record, names, group = self.record, term.names, frozenset(term.names)
         text = self.labels.get(term.label) if len(names) > 1 else None
         written = _joined([self.labels.variable(record, name) for name in names], term.full)
+        written += " (each level)" * all(term.full)
         text, crossed = text or written, term.full.count(False) > 1
         nodes = [record.formula.variables[name] for name in names]
         aliases = {
@@ -152,8 +153,12 @@ class Lines:
             cell = {own: code for own, code in zip(names, codes, strict=True) if code is not None}
             level = _joined(shown, term.full)
             level = (self.labels.get(name) if name != term.label else None) or level
-            # A contrast's suffix is no level, though it may look like one.
-            key = frozenset(zip(names, suffixes, (own.startswith("contrast ") for own in shown), strict=True))
+            # A contrast's suffix is no level, though it may look like one. Nor is a level the same as its difference.
+            kinds = (
+                "contrast" if own.startswith("contrast ") else full
+                for own, full in zip(shown, term.full, strict=True)
+            )
+            key = frozenset(zip(names, suffixes, kinds, strict=True))
             known = blank.aliases | {name}
             lines.append(
                 Line(outcome, group, key, text, level, name, (column + shift,), known, False, crossed, cell)
@@ -234,7 +239,9 @@ def label_columns(rows: Sequence[Line]) -> list[list[str]]:
     for before, line in zip([None, *rows], rows, strict=False):
         same = before is not None and before.outcome == line.outcome
         outcomes.append("" if same else line.outcome)
-        terms.append("" if before and same and before.group == line.group else line.term)
+        terms.append(
+            "" if before and same and (before.group, before.term) == (line.group, line.term) else line.term
+        )
     levels = [line.level for line in rows]
     return [outcomes] * any(outcomes) + [terms] + [levels] * any(levels)
 

@@ -141,12 +141,13 @@ class ModelTable(Table, Generic[FitType]):
         }
         lines = [own for own in found.lines.values() if not own.is_slope or own.group in places]
         lines = merged([sorted(lines, key=lambda own: places.get(own.group, -1))])
-        numbers = np.array([found.numbers[line.place] for line in lines]).reshape(-1, 2, len(weights))
-        estimates, errors = numbers.swapaxes(0, 1)
+        numbers = np.array([found.numbers[line.place] for line in lines]).reshape(-1, 3, len(weights))
+        estimates, errors, inverse_df = numbers.swapaxes(0, 1)
         value = np.where(np.isfinite(estimates).all(1), estimates @ weights, np.nan)
         error = np.sqrt((errors**2 + (estimates - value[:, None]) ** 2) @ weights)
-        record, changing = candidates.record, self._changing()
-        df = np.full(len(lines), record.covariance.df if record.recipe.robust else np.inf, dtype=float)
+        # Robust fits keep their t tests, each by its share of the variance.
+        shares, changing = errors**2 * weights, self._changing()
+        df = shares.sum(1) / np.nansum(shares * inverse_df, 1)
         averaged = Estimates(value, error, df, np.zeros(len(lines), dtype=int))
         flagged = [line.group in changing for line in lines]
         marked = [replace(own, term=own.term + " †" * flag) for own, flag in zip(lines, flagged, strict=True)]

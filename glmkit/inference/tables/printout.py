@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import GlmkitError, check_choice, check_number, listing
+from glmkit.errors import check_choice, check_number, listing, warn_if_unused
 from glmkit.families import Binomial, NegativeBinomial, Poisson
 from glmkit.fitting.estimate import caveats
 from glmkit.fitting.penalty import CRITERIA
@@ -36,19 +36,29 @@ def gives_risks(record: Record) -> bool:
     return binary and record.recipe.robust and record.model.link_name == "log"
 
 
-def log_response(record: Record) -> tuple[float, float] | None:
-    """If the response is written as the log of something plus a constant: the base's own log, and the constant."""
+class Logged(NamedTuple):
+    """A response that is the log of `inner`, which holds a constant `shift`. `unit` is the natural log of the base."""
+
+    unit: float = 1.0
+    shift: float = 0.0
+    inner: str = ""
+
+
+def log_response(record: Record) -> Logged | None:
+    """How the response was logged, if the formula does that and the link is the identity."""
     node = record.formula.response
     while node and (node.kind == "group" or node.is_call("I")):
         node = node.parts[0]
-    if not node or not node.is_call("log", "log2", "log10", "log1p"):
+    if not node or not node.is_call("log", "log2", "log10", "log1p") or record.model.link_name != "identity":
         return None
     inner, *base = node.parts
     if base and base[0].kind != "number":
         return None
     unit = math.log(base[0].value if base else {"log2": 2, "log10": 10}.get(node.value, math.e))
     added = [own.value for own in inner.parts if own.kind == "number" and inner.labels == ("+",)]
-    return unit, float(sum(added) + node.is_call("log1p"))
+    return Logged(
+        unit, float(sum(added) + node.is_call("log1p")), inner.text + " + 1" * node.is_call("log1p")
+    )
 
 
 def scale_name(record: Record, exponentiate: bool) -> str:
@@ -62,7 +72,7 @@ def scale_name(record: Record, exponentiate: bool) -> str:
         return "risk ratio"
     if link == "log":
         return "rate ratio" if isinstance(family, Poisson | NegativeBinomial) else "ratio of means"
-    if link == "identity" and (logged := log_response(record)) and logged == (1, 0):
+    if (logged := log_response(record)) and logged[:2] == (1, 0):
         return "ratio of geometric means"
     return "hazard ratio" if link == "cloglog" and not record.response.by_class else "exp(coefficient)"
 
@@ -296,8 +306,9 @@ class Printout:
         check_number("level", level, 0, 1)
         check_choice("exponentiate", exponentiate, (False, True))
         check_choice("conf_int", conf_int, (False, True))
-        if not conf_int and (method is not None or level != 0.95):
-            raise GlmkitError("level= and method= shape the intervals. Pass conf_int=True as well.")
+        check_choice("method", method, (None, "profile", "wald"))
+        if not conf_int:
+            warn_if_unused("without conf_int=True", level=level != 0.95, method=method)
         record, scaled = self.record, np.exp if exponentiate else np.asarray
         numbers = {"estimate": scaled(record.estimates)}
         if "standard errors" not in record.model.lacks:

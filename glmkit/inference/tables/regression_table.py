@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import GlmkitError, NotAvailableError, check_choice, check_number, listing
+from glmkit.errors import GlmkitError, NotAvailableError, check_choice, check_number, listing, warn_if_unused
 from glmkit.fitting.record import Record
 from glmkit.inference.comparison.anova_models import difference_in_data
 from glmkit.inference.tables.columns import (
@@ -229,18 +229,30 @@ class RegressionTable(Table):
         return draw_forest(Forest(groups, labels, series, options.exponentiate, heading, name), ax)
 
 
+def _kept(record: Record) -> list[str]:
+    """What stays in a crude fit beside its term."""
+    groups = [term.text + " effects" * (term.kind == "absorbed") for term in record.formula.groups]
+    return sorted(groups) + ["the offset"] * bool(record.recipe.request.offsets)
+
+
+def _base(record: Record) -> tuple[Any, ...]:
+    recipe = record.recipe
+    offsets = sorted(node.text for node in recipe.request.offsets)
+    return record.model.kind_without_groups, _kept(record), offsets, recipe.cov_type, recipe.request.cluster
+
+
 def _crude_column(
     each: Mapping[str, Lines], rows: Sequence[Line], options: Options
 ) -> tuple[ModelColumn, list[str]]:
-    """Every term alone, with the family, weights and groups of the first fit that has it."""
+    """Every term alone, and what has to be said of those fits."""
     (name, first), *others = (
         (name, own.record.require("standard errors", "crude=True")) for name, own in each.items()
     )
     first.trained("crude=True")
     for other, record in others:
         reason = difference_in_data(first, record)
-        if reason or first.model.kind_without_groups != record.model.kind_without_groups:
-            reason = reason or "they are models of different kinds. Give each its own table."
+        if reason or _base(first) != _base(record):
+            reason = reason or "they differ in family, offset, groups or covariance. Give each its own table."
             raise GlmkitError(
                 f"{name} and {other} cannot share one column of crude estimates, since {reason}"
             )
@@ -249,7 +261,8 @@ def _crude_column(
         done = {line.group for _, own in parts for line in own}
         parts += crude_parts(lines, [line for line in rows if line.group not in done])
     tests = options.p_values or bool(options.thresholds)
-    notes = ["each term alone, on the same rows."]
+    kept = f" with {' and '.join(_kept(first))}" * bool(_kept(first))
+    notes = [f"each term alone{kept}, on the same rows."]
     notes += [" ".join(own.split()) for record, _ in parts for own in printout_of(record).warnings()]
     return ModelColumn.of(CRUDE, rows, parts, options.intervals, options.exponentiate, tests), notes
 
@@ -263,6 +276,9 @@ def regression_table(records: Mapping[str, Record], options: Options) -> Regress
     )
     if options.crude and CRUDE in records:
         raise GlmkitError(f"crude=True adds a column named {CRUDE!r}. Give that fit another name.")
+    if all("standard errors" in record.model.lacks for record in records.values()) and not options.crude:
+        given = {"level": options.level != 0.95, "method": options.method, "p_values": options.p_values}
+        warn_if_unused("on fits without standard errors", **given, stars=options.thresholds)
     with progress("compare"):
         each = {
             name: Lines(by_levels(own, ratios), labels, ratios, options.counts)

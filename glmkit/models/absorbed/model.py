@@ -13,7 +13,14 @@ from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Outcome, Rows
 from glmkit.engine.solve import Solution
-from glmkit.errors import Caveat, DataError, GlmkitError, NotAvailableError, SeparationWarning
+from glmkit.errors import (
+    Caveat,
+    ConvergenceWarning,
+    DataError,
+    GlmkitError,
+    NotAvailableError,
+    SeparationWarning,
+)
 from glmkit.fitting.dask.partitions import Partitioned
 from glmkit.fitting.model import Model
 from glmkit.fitting.prepare import Coding, Training
@@ -180,6 +187,9 @@ class Absorbing(Glm):
     def null_loglik(self, record: Record) -> float:
         return self._without_effects(record).llnull
 
+    def absorbed_signal(self, record: Record) -> float:
+        return float(record.null_deviance**0.5)
+
     def null_df(self, record: Record) -> float:
         return record.nobs - 1
 
@@ -192,6 +202,13 @@ class Absorbing(Glm):
             f"The absorbed effects together predict {counted(self.found.separated, 'row', ',')} perfectly, so some of "
             "them are infinite. The coefficients and their tests hold. Drop those rows for finite effects."
         )
+        if not record.solution.converged and self.family.bounded:
+            message = (
+                f"The fit did not converge, so these are not the estimates. On the {self.family.link.name} link the "
+                "maximum often lies on the boundary, which only a fit with factor() terms can reach. Use those, or "
+                "the family's default link."
+            )
+            return [(message, ConvergenceWarning)]
         alone = self.found.separated and record.solution.divergence is None
         return super().caveats(record) + [(message, SeparationWarning)] * bool(alone)
 

@@ -10,7 +10,7 @@ import numpy as np
 from glmkit.arrays import Array, total
 from glmkit.engine.rows import Block
 from glmkit.engine.solve import Solution
-from glmkit.errors import Caveat, ConvergenceWarning, DataError, check_choice, check_number
+from glmkit.errors import Caveat, ConvergenceWarning, DataError, check_choice, check_number, warn_if_unused
 from glmkit.evaluation.folds import whole_clusters
 from glmkit.evaluation.split import random_generator, shuffled_by_stratum
 from glmkit.families import Binomial
@@ -69,6 +69,11 @@ class ElasticNetModel(Glm):
 
     def configured(self, arguments: dict[str, Any]) -> Model:
         arguments["family"], arguments["link_given"] = self.chosen_family(arguments)
+        if arguments.get("penalty", self.penalty) is not None:
+            folds, rule = arguments.get("folds", 10), arguments.get("rule", "min")
+            warn_if_unused(
+                "with a given penalty", folds=not isinstance(folds, int) or folds != 10, rule=rule == "1se"
+            )
         return Model.configured(self, arguments)
 
     def checked(self, recipe: Recipe, data: Snapshot) -> tuple[Recipe, Snapshot]:

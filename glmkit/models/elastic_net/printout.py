@@ -22,7 +22,7 @@ class ElasticNetPrintout(GlmPrintout):
         return cast("ElasticNetModel", self.record.model)
 
     def description(self) -> str:
-        return f"elastic-net {super().description()}"
+        return f"elastic-net {self.record.family.name} ({self.record.family.link.name})"
 
     def without_aic(self) -> str:
         return "A penalised fit has no AIC."

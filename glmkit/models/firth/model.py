@@ -11,11 +11,12 @@ from glmkit.arrays import Array
 from glmkit.engine.likelihood import Likelihood
 from glmkit.errors import GlmkitError
 from glmkit.families import Binomial, Family
-from glmkit.fitting.model import Need
+from glmkit.fitting.model import Model, Need
 from glmkit.fitting.prepare import Coding
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
 from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.terms import Formula
 from glmkit.models.firth.likelihood import FirthLikelihood
 from glmkit.models.firth.tables import FirthChecks, FirthPrintout, FirthTests, penalised_statistics
 from glmkit.models.glm.model import Glm
@@ -35,6 +36,13 @@ class Firth(Glm):
     @classmethod
     def claims(cls, family: Family, method: str) -> bool:
         return method == "firth"
+
+    def for_formula(self, formula: Formula) -> Model:
+        if any(term.kind == "absorbed" for term in formula.groups):
+            raise GlmkitError(
+                "method='firth' cannot absorb effects. Write them as factor() terms, or use gk.clogit."
+            )
+        return self
 
     def checked(self, recipe: Recipe, data: Snapshot) -> tuple[Recipe, Snapshot]:
         if type(self.family) is not Binomial or self.family.link.name != "logit":

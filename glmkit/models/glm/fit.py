@@ -83,7 +83,8 @@ def glm(
     start : values, optional
         Coefficients to start from. No family or link needs them.
     tol, max_iter
-        R's rule on the relative change in deviance, and the most iterations.
+        R's rule on the relative change in deviance, and the most iterations. `tol` ends R's own iterations,
+        which a plain fit of up to 20,000 rows repeats. Every fit then checks that it is at the maximum.
 
     Returns
     -------

@@ -128,6 +128,10 @@ class Glmer(Mixed):
                 else Poisson(family.link)
             )
         flat = flat_directions(structure, None, None, None)[0] if in_doubt and not scalar else None
+        if (
+            fixed.plain.divergence and point.value < 1e-6
+        ):  # the fixed terms leave the groups nothing to explain
+            flat = np.eye(structure.space.size)
         likelihood = replace(likelihood, near=point.params[free:], points=objective.points)
         model = replace(
             self,

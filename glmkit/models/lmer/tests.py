@@ -118,6 +118,15 @@ class SatterthwaiteTests(CovarianceTests):
         self, parent: Parent, pairs: NestedPairs, labels: list[str], title: list[str], kind: int
     ) -> Table:
         title = [f"Type {'I' * kind} Analysis of Variance Table with Satterthwaite's method"]
+        if (
+            kind == 3
+            and self.record.solution.null_vectors is not None
+            and any(len(own) > 1 for own in self.record.formula.terms)
+        ):
+            self.notes = (
+                "Some coefficients are aliased, so a term is tested only on its estimable contrasts. "
+                "With empty cells, use type=2.",
+            )
         return super().sequential(parent, pairs, labels, title)
 
     def single_terms(

@@ -79,6 +79,22 @@ class RandomEffects(GroupEffects):
             return sum(variances.values())
         return sum(variances[name] * (codes < 0) for name, codes in self._codes(frame).items())
 
+    def interval_df(self, frame: Frame, rows: Rows, fixed_df: Array, variances: Array) -> Array:
+        """The error of a well-known effect comes from the residual variance, and of any other from the groups'."""
+        fixed, known, unknown, residual = variances
+        between, counts = (
+            sum(self.variances(rows.design.arrays, rows.size).values()),
+            [len(own.labels) for own in self.estimates.effects],
+        )
+        share = np.where(known > 0, np.minimum(known / between, 1), 0)
+        of_groups = np.where(fixed > 0, fixed / np.sqrt(fixed_df), 0) + (known * share + unknown) / math.sqrt(
+            min(counts) - 1
+        )
+        within_df = max(self.record.nobs - self.record.solution.rank - max(counts) + 1, 1)
+        return np.asarray(
+            variances.sum(0) ** 2 / (of_groups**2 + (known * (1 - share) + residual) ** 2 / within_df)
+        )
+
     def white_columns(self, structure: Structure, arrays: Mapping[str, Array], size: int) -> list[Array]:
         """Each grouping's columns on some rows, in the basis of the parameters."""
         pairs = zip(self.terms.components, self.terms.by_grouping(structure.changes), strict=True)

@@ -9,7 +9,7 @@ import pandas as pd
 from glmkit import threads
 from glmkit.arrays import quietly
 from glmkit.covariance.covariance import critical_value
-from glmkit.errors import GlmkitError, check_choice, check_number, listing, suggestion
+from glmkit.errors import GlmkitError, check_choice, check_number, listing, suggestion, warn_if_unused
 from glmkit.fitting import predict
 from glmkit.inference import intervals
 from glmkit.models.mixed.effects import RandomEffects
@@ -98,6 +98,8 @@ class MixedFit(Fit):
         [352.0, 303.7]
         """
         arguments = dict(locals())
+        warn_if_unused("with random=False", unseen=unseen == "population" and not random)
+        warn_if_unused("on the terms' shares, which are all fixed", random=type == "terms" and not random)
         return predict.predict(arguments.pop("self")._record, **arguments)
 
     @quietly

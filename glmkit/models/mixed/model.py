@@ -15,7 +15,16 @@ from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Rows
 from glmkit.engine.solve import Solution
-from glmkit.errors import Caveat, ConvergenceWarning, DataError, FormulaError, GlmkitError, NotAvailableError
+from glmkit.errors import (
+    Caveat,
+    ConvergenceWarning,
+    DataError,
+    FormulaError,
+    GlmkitError,
+    NotAvailableError,
+    listing,
+    warn,
+)
 from glmkit.fitting.model import Model
 from glmkit.fitting.prepare import Coding, Training
 from glmkit.fitting.recipe import Recipe
@@ -192,6 +201,9 @@ class Mixed(Glm):
                 own[:] = plain.params[place] + np.array(profile.bounds(Quantity.linear(weights), rise))
             else:
                 own[:] = super().profile_bounds(record, place[None], rise[None])
+        if lost := [record.names[place] for place in which[np.isnan(bounds).any(1)]]:
+            message = f"The profile of {listing(lost)} could not be followed to a bound. Use method='wald'."
+            warn(message, ConvergenceWarning)
         return bounds
 
     @abstractmethod

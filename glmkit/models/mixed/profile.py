@@ -111,7 +111,10 @@ class Profile:
         assert self.found.hessian is not None
         information = self.found.hessian.information
         # The change in the quantity for one unit of the signed root.
-        spread = math.sqrt(abs(slope @ np.linalg.lstsq(information, slope, rcond=1e-15)[0]))
+        units = 1 / np.sqrt(np.abs(information.diagonal()) + 1e-300)
+        solved = np.linalg.lstsq(information * units * units[:, None], slope * units, rcond=1e-15)[0]
+        if not (spread := (first_spread := math.sqrt(abs(slope * units @ solved)))) > 0:
+            return math.nan
         point, curvature, thorough = best, self.found.curvature, False
         inside, outside, wanted = estimate, limit, estimate + side * cut * spread
         for _ in range(60):
@@ -150,9 +153,7 @@ class Profile:
                 outside = value
                 wanted = wanted if side * (wanted - inside) > 0 else (inside + outside) / 2
                 thorough |= abs(outside - inside) < 1e-6 * abs(inside - estimate)
-            if abs(wanted - estimate) > 1e8 * cut * math.sqrt(
-                abs(slope @ np.linalg.lstsq(information, slope, rcond=1e-15)[0])
-            ):
+            if abs(wanted - estimate) > 1e8 * cut * first_spread:
                 return limit
         return math.nan
 

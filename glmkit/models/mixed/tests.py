@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, cast
 import numpy as np
 import scipy
 
+import glmkit.models.negative_binomial.model  # noqa: F401  (it is what is left of such a glmer)
 from glmkit.arrays import Array, quietly
 from glmkit.engine.problem import Problem
 from glmkit.engine.solve import maximise
