@@ -217,7 +217,7 @@ VERBS = [
     (Call("logit.estimate", "dose * 2"), LEVEL | RATIOS),
     (Call("logit.marginal_effects", variables="x"), LEVEL | {"variables": "g", "scale": "ratio", "by": "h"}),
     (Call("logit.marginal_effects", variables="x"), {"at": {"dose": [2, 3]}}),
-    (Call("logit.marginal_means", "g"), MEANS | {"at": {"x": 1}}),
+    (Call("poisson.marginal_means", "g"), MEANS | {"at": {"x": 1}}),
     (Call("logit.pairwise", "g"), LEVEL | RATIOS | {"adjust": "none", "reference": "b", "by": "dose"}),
     (Call("logit.pairwise", "g"), {"at": {"g": ["a", "b"]}}),
     (Call("logit.dose_response", "dose", 5), LEVEL | {"at": {"dose": [2, 3]}}),

@@ -175,9 +175,8 @@ def model_matrix(record: Record, data: Any) -> pd.DataFrame:
         recipe = record.recipe.with_request(formula=replace(record.formula, offsets=()), offset=None)
         new = encode_new(recipe, record.coding, data, groups=False)
     first = int(record.layout.intercept and 0 not in record.shown)
-    return pd.DataFrame(
-        new.spread(new.rows.design.matrix())[first:].T, new.index, list(record.layout.names[first:])
-    )
+    matrix = new.spread(new.rows.design.matrix())[first:]
+    return pd.DataFrame(matrix.T, new.index, list(record.layout.names[first:]), copy=False)
 
 
 def _moved(block: Block, directions: Array, least: float) -> Array:

@@ -171,3 +171,22 @@ def test_matched_sets_are_scored_within_the_sets():
     assert abs(gk.cross_validate(fit, seed=1).scores.auc.mean() - 0.5) < 0.1
     with pytest.raises(gk.GlmkitError, match="same sets"):
         gk.cross_validate({"sets": fit, "plain": gk.glm("b ~ h", data, "binomial")})
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "link"),
+    [
+        ("k", "poisson", None),
+        ("b", "binomial", "probit"),
+        ("cost", "gamma", "log"),
+        ("k", "negative_binomial", None),
+    ],
+)
+@pytest.mark.parametrize("cov_type", ["model", "HC0"])
+def test_large_absorbed_fits_equal_those_with_dummies(response, family, link, cov_type):
+    data = simulated(30, 800).assign(z=lambda own: np.sin(own.index * 1.0) + own.g / 10 + own.h)
+    data["k"] *= 1 + (data.index % 3 == 0)
+    fits = (f"{response} ~ x + z {rest}" for rest in ("| g + h", "+ factor(g) + factor(h)"))
+    ours, theirs = (gk.glm(own, data, family, link=link, cov_type=cov_type) for own in fits)
+    assert_allclose(ours.bse, theirs.bse[["x", "z"]], 3e-4)
+    assert (abs(ours.params - theirs.params[["x", "z"]]) < 2e-3 * ours.bse).all()

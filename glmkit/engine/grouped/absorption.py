@@ -14,6 +14,7 @@ from glmkit.engine.grouped.design import GroupColumns, GroupDesign
 from glmkit.engine.grouped.elimination import MOST_CROSSED, Elimination, Unsolved
 from glmkit.engine.rank import DOUBTFUL_INFLATION, invert
 from glmkit.errors import DataError
+from glmkit.formula.groups import coded
 from glmkit.lazy import cached_property
 
 # The relative residual at which conjugate gradients stop.
@@ -28,10 +29,13 @@ _DIRECT_WORK = 3e6
 
 def connected_sets(one: GroupColumns, other: GroupColumns) -> tuple[int, Array]:
     """How many sets of groups share no row, and the set of each group: first the one's, and then the other's."""
-    size, marks = one.count + other.count, np.ones(len(one.codes), dtype=bool)
-    links = scipy.sparse.coo_array((marks, (one.codes, one.count + other.codes)), (size, size))
+    # Each of the one's groups links all the other's that it meets to one of them.
+    met = np.empty(one.count, dtype=np.intp)
+    met[one.codes] = other.codes
+    pairs = np.divmod(coded(met.take(one.codes) * other.count + other.codes)[1], other.count)
+    links = scipy.sparse.coo_array((np.ones(len(pairs[0]), dtype=bool), pairs), (other.count, other.count))
     count, sets = scipy.sparse.csgraph.connected_components(links, directed=False)
-    return int(count), sets
+    return int(count), np.r_[sets[met], sets]
 
 
 class Absorption:
@@ -99,6 +103,12 @@ class Absorption:
         return found
 
 
+def _chunks(columns: Array) -> list[slice]:
+    """Runs of rows that stay in the cache. A copy of all the columns would cost more than the arithmetic."""
+    size = max(100_000 // max(len(columns), 1), 1000)
+    return [slice(start, start + size) for start in range(0, columns.shape[1], size)]
+
+
 class Projection:
     """Least squares on the effects under some weights. Iterations that prove slow give way to a factorisation."""
 
@@ -106,7 +116,7 @@ class Projection:
         self.absorption = absorption
         self.design = absorption.design
         self.weights = weights
-        self.tolerance = tolerance
+        self.tolerance, self.is_large = tolerance, absorption.size > 100_000
         self.products = self.design.products(np.ones(absorption.size) if weights is None else weights)
         self.elimination = self._eliminated()
 
@@ -131,16 +141,30 @@ class Projection:
 
     def effects(self, values: Array) -> Array:
         """The effects that fit each of the values best."""
-        sizes = [math.sqrt(weighted(own, self.weights) @ own) for own in np.atleast_2d(values)]
-        return self.solve(self.design.transposed(values, self.weights), np.reshape(sizes, values.shape[:-1]))
+
+        def sums(own: Array) -> tuple[Array, float]:
+            scaled = weighted(own, self.weights)
+            return self.design.transposed(scaled), math.sqrt(scaled @ own)
+
+        right, sizes = zip(*threads.each(sums, list(np.atleast_2d(values)), self.is_large), strict=True)
+        return self.solve(np.reshape(right, (*values.shape[:-1], -1)), np.reshape(sizes, values.shape[:-1]))
+
+    def gram(self, columns: Array) -> Array:
+        """The columns' weighted cross-products."""
+        parts = (
+            (columns[:, rows], None if self.weights is None else self.weights[rows])
+            for rows in _chunks(columns)
+        )
+        return np.asarray(sum(weighted(own, weights) @ own.T for own, weights in parts))
 
     def remove(self, columns: Array) -> None:
         """Subtract from each column the effects that fit it best."""
         if len(columns):
             pairs = list(zip(columns, self.effects(columns), strict=True))
-            large = self.absorption.size > 100_000
             threads.each(
-                lambda pair: np.subtract(pair[0], self.design.times(pair[1]), out=pair[0]), pairs, large
+                lambda pair: np.subtract(pair[0], self.design.times(pair[1]), out=pair[0]),
+                pairs,
+                self.is_large,
             )
 
 
@@ -186,18 +210,20 @@ def within(projection: Projection, design: Array, wanted: Array) -> Within:
     weight = float(design.shape[1] if weights is None else weights.sum())
     means = total(columns, weights) / max(weight, 1e-300)
     columns -= means[:, None]
-    spreads = np.sqrt(np.vecdot(weighted(columns, weights), columns))
+    spreads = np.sqrt([weighted(own, weights) @ own for own in columns])
     if not np.isfinite(spreads).all():
         raise DataError(
             "A predictor holds values too large to square, beyond about 1e150. Divide it by a constant."
         )
     sizes = np.sqrt(spreads**2 + weight * means**2)
     projection.remove(columns)
-    gram, kept = weighted(columns, weights) @ columns.T, np.ones(len(columns), dtype=bool)
+    gram, kept = projection.gram(columns), np.ones(len(columns), dtype=bool)
     inverse = invert(gram, kept, ridge=1e-300)
     inflation = np.vecdot(inverse.root, inverse.root) * (spreads**2 + 1e-10 * sizes**2)
     if inverse.definite and gram.diagonal().all() and inflation.max(initial=0) < DOUBTFUL_INFLATION / 10:
-        basis, columns = inverse.root, inverse.root.T @ columns
+        basis = inverse.root
+        for rows in _chunks(columns):
+            columns[:, rows] = basis.T @ columns[:, rows]
     else:
         basis, kept = _one_by_one(projection, columns, spreads, sizes)
         columns = columns[kept]

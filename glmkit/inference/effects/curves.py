@@ -16,7 +16,9 @@ from glmkit.inference.effects.population import Population
 from glmkit.plots.effects import MOST_LINES, MOST_PANELS, Axis, Panel, Points
 from glmkit.plots.style import thin_scatter
 
-_EVEN_POINTS, _BINS, _RUG = 60, 10, 1000
+_BINS, _RUG = 10, 1000
+# Each point of a curve may cost a pass over the rows, so beyond this many it has half as many points.
+_MANY_ROWS = 50_000
 # The share of the rows at each end of a range that a curve leaves out.
 _TRIM = 0.005
 
@@ -73,9 +75,10 @@ class Curves:
             )
         if self.reference is not None and own is None and (self.reference > 0 or not log):
             low, high = min(low, self.reference), max(high, self.reference)
-        even = (np.geomspace if log and low > 0 else np.linspace)(low, high, _EVEN_POINTS)
+        count = 20 if len(values) <= _MANY_ROWS else 10
+        even = (np.geomspace if log and low > 0 else np.linspace)(low, high, 3 * count)
         dense = np.r_[
-            np.quantile(values, np.linspace(0.05, 0.95, 19)),
+            np.quantile(values, np.arange(1, count) / count),
             low if self.reference is None else self.reference,
         ]
         return self.population.at_numbers(name, np.unique(np.r_[even, dense[(dense > low) & (dense < high)]]))

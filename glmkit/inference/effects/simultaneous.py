@@ -117,13 +117,12 @@ def _one_factor_tail(loadings: Array, bounds: Array) -> Array:
     return np.asarray(-np.expm1(log_within) @ np.exp(-factor * factor / 2) * step * math.sqrt(2 / math.pi))
 
 
-def _share_of_bonferroni(correlation: Array, bounds: Array) -> Array:
+def _share_of_bonferroni(correlation: Array, bounds: Array, draws: int) -> Array:
     """The same chance over Bonferroni's bound: the mean of 1 / (how many exceed), given that one does.
 
     This is the estimator of Owen, Maximov and Chertkov (2019), on fixed Sobol points.
     """
     count = len(correlation)
-    draws = _DRAWS >> max(count.bit_length() - 6, 0)
     points = scipy.stats.qmc.Sobol(count + 2, seed=0).random(draws).clip(1e-12)
     values, vectors = np.linalg.eigh(correlation)
     normal = scipy.special.ndtri(points[:, 2:]) @ (vectors * np.sqrt(values.clip(0)) @ vectors.T)
@@ -143,9 +142,12 @@ def dunnett(correlation: Array) -> Largest:
     bounds, loadings = np.r_[np.arange(0, 6, 0.1), np.arange(6, 12.1, 0.5)], _loadings(correlation)
     excess = np.log(_one_factor_tail(loadings, bounds) / two_sided(bounds, np.inf))
     nearest = np.where(np.eye(len(loadings)), 1, np.outer(loadings, loadings))
-    if np.abs(nearest - correlation).max() > 1e-5:  # the same points serve both, so that their errors cancel
+    if (
+        gap := np.abs(nearest - correlation).max()
+    ) > 1e-3:  # the same points serve both, so that their errors cancel
         some = np.r_[np.arange(0, 4, 0.4), 4, 5, 6, 8, 12]
-        ratio = _share_of_bonferroni(correlation, some) / _share_of_bonferroni(nearest, some)
+        draws = _DRAWS >> max(len(loadings).bit_length() - 6, 3 * int(gap < 0.05))
+        ratio = _share_of_bonferroni(correlation, some, draws) / _share_of_bonferroni(nearest, some, draws)
         excess += scipy.interpolate.PchipInterpolator(some, np.log(ratio))(bounds)
     curve = scipy.interpolate.CubicSpline(bounds, excess.clip(0, math.log(len(loadings))))
     return Largest(

@@ -93,7 +93,9 @@ def estimated(
         found, left = removals(family, frame.groups, rows.outcome)
         for (name, groups), kept in zip(frame.groups.items(), absorption.groupings, strict=True):
             whole = np.array([np.zeros(len(groups)), generator.standard_normal(len(groups))])
-            whole[:, groups.codes[left]] = both[name][:, kept.codes]
+            places = np.empty(kept.count, dtype=np.intp)
+            places[kept.codes] = groups.codes[left]
+            whole[:, places] = both[name]
             both[name] = whole
         for removal in reversed(
             found

@@ -147,7 +147,7 @@ class Absorbing(Glm):
         if recipe.robust:
             residuals = fit.score / (fit.weights + (fit.weights == 0))
             outcome = Outcome(residuals, fit.weights, frequencies=rows.outcome.frequencies)
-            linear = working_model(fit.columns, outcome, rows.grouping)
+            linear = working_model(fit.whitening @ fit.columns, outcome, rows.grouping)
         if fit.solution.converged and fit.separated is None:
             likelihood = replace(likelihood, near=fit.eta)
         maximum = fit.solution if theta is None else replace(fit.solution, deviance=theta.deviance)

@@ -22,18 +22,22 @@ from glmkit.models.glm.likelihood import GlmLikelihood
 from glmkit.report.progress import count_pass
 
 # The last step moves no weight by more than this share, and has this Newton decrement: on small data, and on large.
-_AT_REST = (1e-7, 1e-12), (1e-4, 1e-2)
+_AT_REST = (1e-7, 1e-12), (1e-3, 1e-3)
 # Under separation a step moves some rows outwards by at least the first, and no other by more than the second.
 _RUNNING, _RESTING = 0.02, 1e-4
+# On large data the columns are taken within their groups again once a linear predictor has moved by the first.
+# The information's relative error is under the square of the drift, so the second will do for the last step.
+_MOST_DRIFT, _LAST_DRIFT = 1.2, 0.025
 
 
 @dataclass(frozen=True, eq=False)
 class AbsorbedFit:
-    """`columns` are the design within its groups, whitened by the solution's root under the `weights`."""
+    """`columns` are the design within its groups, which `whitening` makes orthonormal under the `weights`."""
 
     solution: Solution
     eta: Array
     columns: Array
+    whitening: Array
     score: Array
     weights: Array
     separated: Array | None
@@ -64,6 +68,8 @@ class Solver:
         self.projection = Projection(absorption, outcome.weights)
         self.whole = self.within = within(self.projection, design, free)
         self.sides, self.unit_weight = self.likelihood.perfect_sides(outcome.y), float(np.mean(outcome.prior))
+        # How far any row's linear predictor has moved since the columns were last taken within their groups.
+        self.drift = 0.0
         self.is_linear = self.likelihood.constant_information and self.likelihood.canonical
 
     def _at(self, eta: Array) -> tuple[float, Array, Array]:
@@ -73,17 +79,26 @@ class Solver:
         )
         return float(deviance) if math.isfinite(np.add.reduce(score)) else math.inf, score, weights
 
+    def _root(self, project: bool) -> Array:
+        """Of the inverse information, if the columns are taken within their groups under the present weights."""
+        if project and not self.is_linear:
+            self.projection.remove(self.within.columns)
+            self.drift = 0.0
+        return invert(self.projection.gram(self.within.columns), np.ones(len(self.within.columns), bool)).root
+
     def _step(self, score: Array, weights: Array, tolerance: float) -> _Step:
-        columns = self.within.columns
+        """The effects' step, and then the coefficients' on what that leaves of the score.
+
+        That is Newton's step if the columns are orthogonal to the effects, and nearly so after a small `drift`.
+        """
+        columns, groups = self.within.columns, self.absorption.design
         if not self.is_linear:
             self.projection = Projection(self.absorption, weights, tolerance)
-            self.projection.remove(columns)
-        root = invert(
-            weighted(columns, self.projection.weights) @ columns.T, np.ones(len(columns), bool)
-        ).root
-        coefficients, groups = root @ (columns @ score @ root), self.absorption.design
+        root = self._root(len(score) <= SMALL_ROWS or self.drift > _MOST_DRIFT)
         size = math.sqrt(score @ np.divide(score, weights, out=np.zeros(len(score)), where=weights > 0))
-        eta = coefficients @ columns + groups.times(self.projection.solve(groups.transposed(score), size))
+        eta = groups.times(self.projection.solve(groups.transposed(score), size))
+        coefficients = root @ (columns @ (score - weights * eta if self.drift else score) @ root)
+        eta += coefficients @ columns
         return _Step(self.within.basis @ coefficients, eta, float(eta @ score), root)
 
     def _first(self, near: Array | None) -> tuple[Array, Array, tuple[float, Array, Array]]:
@@ -93,6 +108,7 @@ class Solver:
         _, score, weights = family.derivatives(outcome, eta)
         choices = []
         if math.isfinite(np.add.reduce(pull := score + weights * (eta - self.offset))):
+            self.drift = 0.0 if self.is_linear else _MOST_DRIFT  # a rough step will do
             step = self._step(pull, weights, 1e-4)
             choices.append((step.params, self.offset + step.eta))
         if not self.is_linear:
@@ -145,7 +161,7 @@ class Solver:
         family, count = self.family, float(np.sum(self.outcome.counts * np.ones(len(eta))))
         (at_rest, last_decrement), tolerance = _AT_REST[len(eta) > SMALL_ROWS], 1e-4
         separated, away, converged = np.zeros(len(eta), dtype=bool), None, False
-        steps = int(not self.is_linear)
+        steps, self.drift = int(not self.is_linear), 0.0 if self.is_linear else math.inf
         for _ in range(budget):
             steps += 1
             stepping = weights
@@ -158,6 +174,7 @@ class Solver:
             if movement < at_rest and step.decrement <= last_decrement * unit + noise:
                 params, eta, converged = params + step.params, eta + step.eta * ~separated, True
                 break
+            self.drift += movement
             tolerance = float(np.clip(movement**2 / 100, TIGHT, 1e-4))
             running = (step.eta * self.sides > _RUNNING) & ~separated
             resting = np.abs(step.eta[~(running | separated)]).max(initial=0) < _RESTING
@@ -167,6 +184,7 @@ class Solver:
                     (self.within, away), separated = found, separated | running
                     params, eta = _pushed(params, eta, away, self.sides, separated)
                     deviance, score, weights = self._at(eta)
+                    self.drift = math.inf
                     continue
             for share in 0.5 ** np.arange(40):
                 trial = self._at(moved := eta + share * step.eta * ~separated)
@@ -188,13 +206,17 @@ class Solver:
         separated: Array,
     ) -> AbsorbedFit:
         deviance, score, weights = self._at(eta)
-        root = step.root if self.likelihood.canonical else self._step(score, weights, 1e-8).root
+        root = step.root
+        if not self.is_linear and (self.drift > _LAST_DRIFT or not self.likelihood.canonical):
+            if not self.likelihood.canonical:
+                self.projection = Projection(self.absorption, weights, 1e-8)
+            root = self._root(project=True)
         whole, divergence = self.whole, None if away is None else self._divergence(away.params)
         aliases = (whole.null_vectors, whole.lengths) if whole.null_vectors.size else (None, None)
         found = params, whole.estimable, self.within.basis @ root, params, deviance, steps, converged
         solution = replace(Solution(*found, False, False, *aliases), divergence=divergence)
         return AbsorbedFit(
-            solution, eta, root.T @ self.within.columns, score, weights, separated if away else None
+            solution, eta, self.within.columns, root.T, score, weights, separated if away else None
         )
 
 
