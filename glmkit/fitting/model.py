@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
@@ -41,6 +41,14 @@ if TYPE_CHECKING:
 
 # What a verb can need of a model, in the words of the refusal.
 Need = Literal["standard errors", "a likelihood", "an AIC"]
+State = TypeVar("State")
+
+
+def with_rows(state: State | None) -> State:
+    """The part of a fitted model's state that a file leaves out."""
+    if state is None:
+        raise NotAvailableError("This needs the data's rows, and a loaded model holds none. Fit it again.")
+    return state
 
 
 @dataclass(frozen=True, eq=False)

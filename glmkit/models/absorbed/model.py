@@ -22,7 +22,7 @@ from glmkit.errors import (
     SeparationWarning,
 )
 from glmkit.fitting.dask.partitions import Partitioned
-from glmkit.fitting.model import Model
+from glmkit.fitting.model import Model, with_rows
 from glmkit.fitting.prepare import Coding, Training
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
@@ -90,11 +90,7 @@ class Absorbing(Glm):
 
     @property
     def fitted(self) -> Fitted:
-        if self.working is None:
-            raise NotAvailableError(
-                "This needs the data's rows, and a loaded model holds none. Fit it again."
-            )
-        return self.working
+        return with_rows(self.working)
 
     @property
     def sparse_remedy(self) -> str:

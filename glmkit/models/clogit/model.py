@@ -17,7 +17,7 @@ from glmkit.engine.solve import Controls, Solution, maximise
 from glmkit.errors import DataError, FormulaError, NotAvailableError
 from glmkit.families import Binomial
 from glmkit.fitting.group_effects import GroupAveraging, GroupEffects
-from glmkit.fitting.model import Model
+from glmkit.fitting.model import Model, with_rows
 from glmkit.fitting.prepare import Coding, Training
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
@@ -148,11 +148,7 @@ class Clogit(Glm):
         ), solution
 
     def nested(self, record: Record) -> tuple[Likelihood, Solution]:
-        if self.conditional is None:
-            raise NotAvailableError(
-                "This needs the data's rows, and a loaded model holds none. Fit it again."
-            )
-        return self.conditional, record.solution
+        return with_rows(self.conditional), record.solution
 
     def nests_groups(self, record: Record, smaller: Record) -> bool:
         one, other = (_sets(own.rows("anova()")[0]) for own in (record, smaller))

@@ -21,11 +21,10 @@ from glmkit.errors import (
     DataError,
     FormulaError,
     GlmkitError,
-    NotAvailableError,
     listing,
     warn,
 )
-from glmkit.fitting.model import Model
+from glmkit.fitting.model import Model, with_rows
 from glmkit.fitting.prepare import Coding, Training
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
@@ -102,11 +101,7 @@ class Mixed(Glm):
 
     @property
     def fitted(self) -> Fitted:
-        if self.working is None:
-            raise NotAvailableError(
-                "This needs the data's rows, and a loaded model holds none. Fit it again."
-            )
-        return self.working
+        return with_rows(self.working)
 
     @property
     def found(self) -> Estimates:
