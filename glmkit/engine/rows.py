@@ -60,6 +60,11 @@ class Outcome(Observed):
         """The part of that weight which divides the observation's variance."""
         return self.prior if self.sampling is None else self.prior / self.sampling
 
+    @property
+    def size(self) -> Any:
+        """The trials of a two-column response, or else that precision."""
+        return self.precision if self.trials is None else self.trials
+
     @cached_property
     def tally(self) -> tuple[Array, Array]:
         """The distinct responses and their total weights."""

@@ -10,6 +10,7 @@ from glmkit.arrays import Array, total, weighted
 from glmkit.errors import GlmkitError, check_number
 from glmkit.families.family import Bounds, Derivatives, Family, Observed
 from glmkit.families.links import Identity, Link, Log, Logit
+from glmkit.families.special import series_nodes
 
 
 def total_log(values: Array, weights: Array | None) -> Any:
@@ -47,6 +48,9 @@ class Gaussian(Family):
     def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> Bounds:
         below = scipy.special.ndtr((y - mu) * np.sqrt(weights / dispersion))
         return below, below
+
+    def draw(self, mu: Array, weights: Any, dispersion: float, rng: np.random.Generator) -> Array | None:
+        return rng.normal(mu, np.sqrt(dispersion / weights))
 
     def derivatives(self, observed: Observed, eta: Array) -> Derivatives:
         if type(self) is not Gaussian or type(self.link) is not Identity:
@@ -90,6 +94,10 @@ class Binomial(Family):
 
         successes = np.round(weights * y)
         return (at_most(successes - 1), at_most(successes)) if self.fixed_dispersion else None
+
+    def draw(self, mu: Array, weights: Any, dispersion: float, rng: np.random.Generator) -> Array | None:
+        trials = np.round(weights).astype(np.int64)
+        return rng.binomial(trials, mu) / trials if self.fixed_dispersion else None
 
     def derivatives(self, observed: Observed, eta: Array) -> Derivatives:
         y, weights = observed.y, observed.weights
@@ -148,6 +156,7 @@ class Poisson(Family):
     """Counts, on the log link by default."""
 
     name = "poisson"
+    counts = True
     _variance_power = 1
     default_link = "log"
     mean_range = (0.0, math.inf)
@@ -168,6 +177,9 @@ class Poisson(Family):
     def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: float) -> Bounds | None:
         below = np.where(y > 0, scipy.special.gammaincc(y, mu), 0.0)
         return (below, scipy.special.gammaincc(y + 1, mu)) if self.fixed_dispersion else None
+
+    def draw(self, mu: Array, weights: Any, dispersion: float, rng: np.random.Generator) -> Array | None:
+        return 1.0 * rng.poisson(mu) if self.fixed_dispersion else None
 
     def derivatives(self, observed: Observed, eta: Array) -> Derivatives:
         # Sums taken apart cancel, which costs digits when the counts are large.
@@ -212,6 +224,9 @@ class Gamma(Family):
         below = scipy.special.gammainc(weights / dispersion, weights * y / (dispersion * mu))
         return below, below
 
+    def draw(self, mu: Array, weights: Any, dispersion: float, rng: np.random.Generator) -> Array | None:
+        return rng.gamma(weights / dispersion, mu * dispersion / weights)
+
     def derivatives(self, observed: Observed, eta: Array) -> Derivatives:
         if type(self.link) is Log:
             ratio = np.exp(-eta)
@@ -249,6 +264,9 @@ class InverseGaussian(Family):
         below = scipy.special.ndtr(root * (y / mu - 1)) + reflected
         return below, below
 
+    def draw(self, mu: Array, weights: Any, dispersion: float, rng: np.random.Generator) -> Array | None:
+        return rng.wald(mu, weights / dispersion)
+
 
 class NegativeBinomial(Family):
     """Over-dispersed counts with variance μ + μ²/θ, on the log link by default.
@@ -269,7 +287,7 @@ class NegativeBinomial(Family):
 
     default_link = "log"
     mean_range = (0.0, math.inf)
-    fixed_dispersion = True
+    fixed_dispersion = counts = True
 
     def __init__(self, theta: float | None = None, link: str | Link | None = None) -> None:
         super().__init__(link)
@@ -302,6 +320,9 @@ class NegativeBinomial(Family):
         share = self.theta / (self.theta + mu)
         below = np.where(y > 0, scipy.special.betainc(self.theta, y, share), 0.0)
         return below, scipy.special.betainc(self.theta, y + 1, share)
+
+    def draw(self, mu: Array, weights: Any, dispersion: float, rng: np.random.Generator) -> Array | None:
+        return 1.0 * rng.poisson(rng.gamma(self.theta, mu / self.theta))
 
 
 class Tweedie(Family):
@@ -347,3 +368,27 @@ class Tweedie(Family):
 
     def starting_mean(self, y: Array, weights: Any) -> Array:
         return np.asarray(y + 0.1 * (y == 0))
+
+    def _claims(self, mu: Array, dispersion: Any) -> tuple[Array, float, Array]:
+        """Below a power of 2 the response is a Poisson number of gamma amounts: its mean, their shape and scale."""
+        power = self.power
+        rate, scale = (
+            mu ** (2 - power) / (dispersion * (2 - power)),
+            dispersion * (power - 1) * mu ** (power - 1),
+        )
+        return rate, (2 - power) / (power - 1), scale
+
+    def probability_bounds(self, y: Array, mu: Array, weights: Any, dispersion: Any) -> Bounds | None:
+        if not 1 < self.power < 2:
+            return None
+        rate, shape, scale = self._claims(mu, dispersion / weights)
+        special, (numbers, spacing) = scipy.special, series_nodes(rate, np.sqrt(rate))
+        chances = np.exp(special.xlogy(numbers, rate) - rate - special.gammaln(numbers + 1))
+        through = np.exp(-rate) + spacing * (chances * special.gammainc(numbers * shape, y / scale)).sum(0)
+        return np.where(y > 0, through, 0.0), through
+
+    def draw(self, mu: Array, weights: Any, dispersion: Any, rng: np.random.Generator) -> Array | None:
+        if not 1 < self.power < 2:
+            return None
+        rate, shape, scale = self._claims(mu, dispersion / weights)
+        return rng.gamma(shape * rng.poisson(rate), scale)

@@ -83,6 +83,8 @@ class Family(ABC):
     includes_ends = True
     fixed_dispersion = False
     _variance_power = math.nan
+    # Whether the response is a count without an upper end.
+    counts = False
 
     def __init__(self, link: str | Link | None = None) -> None:
         self.link = as_link(self.default_link if link is None else link)
@@ -155,6 +157,18 @@ class Family(ABC):
         >>> import numpy as np
         >>> np.round(gk.families.Poisson().probability_bounds(np.ones(1), np.ones(1), 1, 1), 3).tolist()
         [[0.368], [0.736]]
+        """
+        return None
+
+    def draw(self, mu: Array, weights: Any, dispersion: float, rng: np.random.Generator) -> Array | None:
+        """A random response for each mean, if the family has a distribution.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> import numpy as np
+        >>> gk.families.Binomial().draw(np.array([0.0, 1.0]), 5, 1, np.random.default_rng(1)).tolist()
+        [0.0, 1.0]
         """
         return None
 

@@ -15,10 +15,11 @@ from glmkit.covariance.sandwich import Plan
 from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.profile import profile_bounds
-from glmkit.engine.rows import Rows
+from glmkit.engine.rows import Outcome, Rows
 from glmkit.engine.solve import Controls, Solution, maximise
 from glmkit.errors import Caveat, ConvergenceWarning, NotAvailableError
 from glmkit.families import Family, as_family
+from glmkit.families.family import Bounds
 from glmkit.fitting.group_effects import GroupEffects
 from glmkit.fitting.response import ResponseKind
 from glmkit.fitting.statistics import OF_A_LIKELIHOOD, Statistic, fit_null
@@ -327,6 +328,24 @@ class Model(ABC):
     def interval_family(self) -> Family:
         """The family on whose link an interval for a mean is taken, so that it stays in range."""
         return self.family
+
+    # The distribution of a response. `eta` is (predictors, rows), and the outcome gives any weights and trials.
+
+    def draw(self, record: "Record", eta: Array, outcome: Outcome, rng: np.random.Generator) -> Array | None:
+        """A random `y` for each row, if the model has a distribution: a number, a share of trials or a class code."""
+        mean = self.mean(eta, record.extras)
+        if record.response.by_class:
+            return np.asarray((mean[:-1].cumsum(0) < rng.random(mean.shape[1])).sum(0))
+        return self.family.draw(mean[0], outcome.size, record.dispersion, rng)
+
+    def probability_bounds(self, record: "Record", eta: Array, outcome: Outcome) -> Bounds | None:
+        """P(Y < y) and P(Y ≤ y) at the outcome's `y`, if the model has a distribution."""
+        mean = self.mean(eta, record.extras)
+        if record.response.by_class:
+            below = (mean * (np.arange(len(mean))[:, None] < outcome.y)).sum(0)
+            return below, below + np.take_along_axis(mean, outcome.y[None], 0)[0]
+        # An exact fit has no spread to scale by.
+        return self.family.probability_bounds(outcome.y, mean[0], outcome.size, record.dispersion or np.nan)
 
     # Verbs that need more than a likelihood
 

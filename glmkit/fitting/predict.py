@@ -212,7 +212,7 @@ def linear_predictors(record: Record, block: Block, reported: bool = False) -> A
 
 def means(record: Record, eta: Array) -> Array:
     """From linear predictors to (1, rows) means, or to (classes, rows) probabilities."""
-    return record.model.mean(eta, record.likelihood.split(record.solution.params)[1])
+    return record.model.mean(eta, record.extras)
 
 
 def link_errors(record: Record, block: Block, form: QuadraticForm) -> Array:

@@ -107,6 +107,11 @@ class Record:
         return likelihood.on_columns(likelihood.columns(self.solution.estimated))
 
     @property
+    def extras(self) -> Array:
+        """The estimates of the parameters that are no coefficients, such as thresholds."""
+        return self.likelihood.split(self.solution.params)[1]
+
+    @property
     def problem(self) -> Problem:
         return Problem(self.source, self.likelihood, self.solution.estimated)
 

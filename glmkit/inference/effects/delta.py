@@ -212,7 +212,7 @@ class Prediction:
 
     def __init__(self, record: Record, eta: Array, groups: GroupAveraging | None = None) -> None:
         self.model, self.eta = groups or record.model, eta
-        self.extras = record.likelihood.split(record.solution.params)[1]
+        self.extras = record.extras
 
     @cached_property
     def mean(self) -> Array:

@@ -15,8 +15,8 @@ import scipy
 from glmkit.arrays import Array, total, weighted
 from glmkit.engine.rows import Outcome
 from glmkit.families import Binomial, Family, Gamma, Gaussian, NegativeBinomial, Poisson
+from glmkit.families.special import rising_factorial
 from glmkit.models.glm.loglik import saturated
-from glmkit.models.negative_binomial.likelihood import rising_factorial
 
 
 class Density(ABC):

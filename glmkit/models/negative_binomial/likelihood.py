@@ -13,24 +13,8 @@ from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Block, Source
 from glmkit.engine.starts import rough_maximum
 from glmkit.families import Family, NegativeBinomial, Poisson
+from glmkit.families.special import rising_factorial
 from glmkit.models.glm.likelihood import GlmLikelihood
-
-
-def rising_factorial(y: Array, theta: Array) -> tuple[Array, Array, Array]:
-    """log(Γ(θ + y) / (Γ(θ) θ^y)) and its two derivatives in log θ. For a large θ, by Stirling's series."""
-    special, top, growth = scipy.special, theta + y, np.log1p(y / theta)
-    series = (
-        (top - 0.5) * growth - y - y / (12 * theta * top),
-        growth + y / (2 * theta * top) + (theta**-2 - top**-2) / 12,
-        -y / (theta * top) + (top**-2 - theta**-2) / 2 + (top**-3 - theta**-3) / 6,
-    )
-    exact = (
-        special.gammaln(top) - special.gammaln(theta) - y * np.log(theta),
-        special.digamma(top) - special.digamma(theta),
-        special.zeta(2, top) - special.zeta(2, theta),
-    )
-    value, first, second = np.where(theta > 1e3, series, exact)
-    return value, theta * first - y, theta * first + theta**2 * second
 
 
 class NegativeBinomialLikelihood(GlmLikelihood):
