@@ -48,6 +48,7 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
     link: Any = None
     penalty: float | str = 0.0
     l1_ratio: float = 1.0
+    unpenalised: str | list[str] | None = None
     seed: int | None = None
     offset: str | None = None
     impute: str | dict[str, str] | None = None
@@ -101,12 +102,13 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
         if self.penalty:
             if not isinstance(model, Glm) or arguments.get("method", "ml") != "ml":
                 raise NotAvailableError(
-                    "A penalty needs a gaussian, Poisson or two-class binomial model with method='ml'. "
-                    "Use penalty=0 or, for several classes, sklearn.multiclass.OneVsRestClassifier."
+                    "A penalty needs a gaussian, Poisson, gamma, Tweedie or two-class binomial model with "
+                    "method='ml'. Use penalty=0 or, for several classes, sklearn.multiclass.OneVsRestClassifier."
                 )
             arguments.pop("method", None)
             model, penalty = ElasticNetModel(model.family), None if self.penalty == "cv" else self.penalty
             arguments |= {"penalty": penalty, "l1_ratio": self.l1_ratio, "seed": self.seed}
+            arguments["unpenalised"] = self.unpenalised
 
         if not isinstance(self.offset, str | None):
             raise GlmkitError(
@@ -164,10 +166,10 @@ class GLMRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
         A right-hand side, or a whole formula whose left names the target. The columns of an array
         are ``x0``, ``x1`` and so on.
     family, link, impute, contrasts
-        As for `glmkit.glm`.
+        As for `glmkit.glm`. With a penalty, "gamma" takes the log link.
     penalty : float or "cv"
         Above 0 it gives `glmkit.elastic_net`; "cv" chooses it by cross-validation.
-    l1_ratio, seed
+    l1_ratio, unpenalised, seed
         As for `glmkit.elastic_net`.
     offset : str, optional
         A column of X, or an expression of its columns.
@@ -235,7 +237,7 @@ class GLMClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    formula, link, penalty, l1_ratio, seed, offset, impute, contrasts, functions
+    formula, link, penalty, l1_ratio, unpenalised, seed, offset, impute, contrasts, functions
         As for `GLMRegressor`. A penalty needs two classes.
     family : "binomial", "ordinal" or a binomial family
         With more than two classes, "binomial" gives a multinomial model. An ordinal model takes

@@ -167,6 +167,7 @@ ESTIMATOR = {
     "formula": "x",
     "penalty": 0.05,
     "l1_ratio": Value(0.2, penalty=0.05),
+    "unpenalised": Value("x", formula="x + dose", penalty=0.05),
     "seed": Value(2, penalty="cv", seed=1),
     "offset": "z / 4",
     "impute": Value("median", formula="gappy", impute="mean"),
@@ -191,7 +192,7 @@ FITTING = [
     (FITS["gee"], {"weights": "w", "correlation": "independence"}),
     (FITS["gee"].given(correlation="ar1", time="visit"), {"time": "shuffled"}),
     (FITS["net"], ROWS | WEIGHTS | OFFSET | BALANCED | {"sampling_weights": "w", "family": "gaussian"}),
-    (FITS["net"], {"l1_ratio": 0.2, "penalty": 0.05}),
+    (FITS["net"], {"l1_ratio": 0.2, "penalty": 0.05, "unpenalised": "g"}),
     (MAKERS["searched"], CLUSTER | {"seed": 2, "folds": 3, "rule": "1se"}),
     (FITS["lmer"], ROWS | WEIGHTS | OFFSET | MAX_ITER | {"reml": False}),
     (FITS["glmer"], ROWS | WEIGHTS | OFFSET | MAX_ITER | PROBIT | {"quadrature": 5}),
@@ -288,6 +289,7 @@ VARIANTS += [(Call("gk.lm", "normal ~ x + g | visit", DATA), ROWS | WEIGHTS | OF
 
 # The arguments that cannot change a result, with the reason.
 WITHOUT_EFFECT = {
+    "elastic_net(link)": "Each family has one link on offer, and any other is refused.",
     "LmFit.residuals(seed)": "No residual of a linear model is random, and a seed asks only that the result repeats.",
     "LmerFit.residuals(seed)": "No residual of a linear model is random, and a seed asks only that the result repeats.",
 }

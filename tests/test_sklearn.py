@@ -108,3 +108,9 @@ def test_importing_without_scikit_learn_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "glmkit.sklearn")
     with pytest.raises(ImportError, match=r'pip install "\.\[sklearn\]"'):
         importlib.import_module("glmkit.sklearn")
+
+
+def test_a_penalised_gamma_model_spares_its_unpenalised_terms():
+    model = GLMRegressor("wt + hp", family="gamma", penalty=10, unpenalised="wt").fit(CARS, CARS.mpg)
+    # R: coef(glm(mpg ~ wt, Gamma("log"), mtcars))
+    np.testing.assert_allclose([model.intercept_, *model.coef_], [3.831857, -0.2690151, 0], rtol=1e-5)

@@ -16,9 +16,9 @@ CARS = gk.datasets.load("mtcars")
 def test_the_path_and_the_choices_are_cv_glmnets(case):
     data = gk.datasets.load(case["data"])
     folds = np.arange(len(data)) % 5
-    fit = gk.elastic_net(
-        case["formula"], data, case["family"], l1_ratio=case["l1_ratio"], folds=folds, rule="1se"
-    )
+    family = gk.families.Tweedie(1.5) if case["family"] == "tweedie" else case["family"]
+    settings = {name: case[name] for name in ("l1_ratio", "unpenalised")}
+    fit = gk.elastic_net(case["formula"], data, family, folds=folds, rule="1se", **settings)
     assert fit.penalty == fit.penalty_1se == pytest.approx(case["penalty_1se"], rel=1e-5)
     assert fit.update(rule="min").penalty == pytest.approx(case["penalty_min"], rel=1e-5)
     np.testing.assert_allclose(fit.params, case["params"], rtol=1e-3, atol=1e-7)
@@ -87,7 +87,7 @@ def test_separation_without_a_penalty_is_reported_wherever_it_is_printed():
 
 @pytest.mark.parametrize(
     "wrong",
-    [{"penalty": -1}, {"l1_ratio": 2}, {"rule": "best"}, {"folds": 1}, {"seed": "a"}, {"family": "gamma"}],
+    [{"penalty": -1}, {"l1_ratio": 2}, {"rule": "best"}, {"folds": 1}, {"seed": "a"}, {"link": "log"}],
 )
 def test_a_bad_argument_is_named(wrong):
     with pytest.raises(gk.GlmkitError, match=next(iter(wrong))):

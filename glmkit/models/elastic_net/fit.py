@@ -1,5 +1,6 @@
 """The function that fits an elastic net, and what only its fits have."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ def elastic_net(
     data: Any,
     family: Any = "gaussian",
     *,
+    link: Any = None,
     l1_ratio: float = 1.0,
     penalty: float | None = None,
+    unpenalised: str | Sequence[str] | None = None,
     seed: int | None = None,
     folds: Any = 10,
     rule: str = "min",
@@ -45,11 +48,17 @@ def elastic_net(
         As for `glm`.
     cluster : str or values, optional
         Groups that every fold keeps whole.
-    family : {"gaussian", "binomial", "poisson"}
+    family : {"gaussian", "binomial", "poisson", "gamma"} or Family
+        Also ``gk.families.Tweedie(power)``, with the power given.
+    link : str or Link, optional
+        Each family has one on offer, which is the default: the log link for "gamma", unlike in `glm`.
     l1_ratio : float
         glmnet's `alpha`: 1 for the lasso, 0 for ridge regression.
     penalty : float, optional
         glmnet's `lambda`. Left out, it is chosen by cross-validation.
+    unpenalised : str or list of str, optional
+        Terms whose columns are left out of b, and so get no penalty: a label, a list of labels, or
+        a formula such as ``"age + sex"``.
     seed : int, optional
         Makes the folds repeatable.
     folds : int, str or values
@@ -69,6 +78,9 @@ def elastic_net(
     >>> fit = gk.elastic_net("mpg ~ .", gk.datasets.load("mtcars"), penalty=1)
     >>> fit.params[fit.params != 0].round(2).to_dict()
     {'(Intercept)': 35.31, 'cyl': -0.87, 'hp': -0.01, 'wt': -2.59}
+    >>> fit = fit.update(family="gamma", penalty=0.2, unpenalised="am")
+    >>> fit.params[fit.params != 0].index.tolist()
+    ['(Intercept)', 'am']
     """
     return ElasticNetFit._called(ElasticNetModel(FAMILIES["gaussian"]), **locals())
 

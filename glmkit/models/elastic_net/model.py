@@ -1,5 +1,6 @@
 """The elastic net as a model: its settings, its fit, and the choice of its penalty."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -10,10 +11,19 @@ import numpy as np
 from glmkit.arrays import Array, total
 from glmkit.engine.rows import Block
 from glmkit.engine.solve import Solution
-from glmkit.errors import Caveat, ConvergenceWarning, DataError, check_choice, check_number, warn_if_unused
+from glmkit.errors import (
+    Caveat,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    check_choice,
+    check_number,
+    listing,
+    warn_if_unused,
+)
 from glmkit.evaluation.folds import whole_clusters
 from glmkit.evaluation.split import random_generator, shuffled_by_stratum
-from glmkit.families import Binomial
+from glmkit.families import Binomial, Family, Gamma
 from glmkit.fitting.model import Model, Need
 from glmkit.fitting.prepare import Coding, Training
 from glmkit.fitting.recipe import Recipe, role_node
@@ -23,8 +33,9 @@ from glmkit.formula import terms
 from glmkit.formula.groups import way_names
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.values import as_factor, take
-from glmkit.models.elastic_net.path import ElasticNet, PenaltyPath, PenaltySearch
+from glmkit.models.elastic_net.path import ElasticNet, PenaltyPath, PenaltySearch, check_family
 from glmkit.models.elastic_net.printout import ElasticNetPrintout
+from glmkit.models.elastic_net.unpenalised import UnpenalisedTerms, term_labels
 from glmkit.models.glm.model import Glm
 
 
@@ -34,7 +45,8 @@ def penalty_path(record: Record) -> PenaltyPath:
     model = net_of(record)
     if model.search:
         return model.search.path
-    return model.solver(record.trained("The path of a fit whose penalty was given")).path()
+    training = record.trained("The path of a fit whose penalty was given")
+    return model.solver(training, model.unpenalised_terms(record.recipe, training)).path()
 
 
 def net_of(record: Record) -> "ElasticNetModel":
@@ -44,7 +56,10 @@ def net_of(record: Record) -> "ElasticNetModel":
 
 @dataclass(frozen=True, eq=False)
 class ElasticNetModel(Glm):
-    """`penalty` is as asked for, and `fitted_penalty` as used. `search` chose it, in `fold_count` folds."""
+    """`penalty` is as asked for, and `fitted_penalty` as used. `search` chose it, in `fold_count` folds.
+
+    `unpenalised` holds the labels of terms, and `aliased` the names of their columns that are held at 0.
+    """
 
     l1_ratio: float = 1.0
     penalty: float | None = None
@@ -54,6 +69,8 @@ class ElasticNetModel(Glm):
     fitted_penalty: float = math.nan
     search: PenaltySearch | None = None
     fold_count: int = 0
+    unpenalised: tuple[str, ...] = ()
+    aliased: tuple[str, ...] = ()
 
     name = "elastic_net"
     takes_dask = batches_folds = False
@@ -67,8 +84,17 @@ class ElasticNetModel(Glm):
     statistics = OF_ANY_FIT
     printout = ElasticNetPrintout
 
+    def chosen_family(self, arguments: dict[str, Any]) -> tuple[Family, bool]:
+        """The gamma family by name takes the log link, the only one on offer."""
+        by_name = isinstance(arguments.get("family", ""), str)
+        family, link_given = super().chosen_family(arguments)
+        if isinstance(family, Gamma) and by_name and not link_given:
+            family = family.with_link("log")
+        return family, link_given
+
     def configured(self, arguments: dict[str, Any]) -> Model:
         arguments["family"], arguments["link_given"] = self.chosen_family(arguments)
+        check_family(arguments["family"])
         if arguments.get("penalty", self.penalty) is not None:
             folds, rule = arguments.get("folds", 10), arguments.get("rule", "min")
             warn_if_unused(
@@ -96,6 +122,7 @@ class ElasticNetModel(Glm):
         seed = int(generator.integers(2**32) if self.seed is None else self.seed)
         penalty = None if self.penalty is None else float(self.penalty)
         model = replace(self, l1_ratio=float(self.l1_ratio), penalty=penalty, seed=seed, folds=folds)
+        model = replace(model, unpenalised=term_labels(recipe.formula, self.unpenalised))
         return replace(recipe, model=model), data
 
     def check_state(self, record: Record) -> bool:
@@ -117,11 +144,22 @@ class ElasticNetModel(Glm):
     def columns(self) -> tuple[str, ...]:
         return (self.folds,) if isinstance(self.folds, str) else ()
 
-    def solver(self, training: Training) -> ElasticNet:
+    def unpenalised_terms(self, recipe: Recipe, training: Training) -> UnpenalisedTerms | None:
+        rows = training.in_memory("elastic_net()")[1]
+        return (
+            UnpenalisedTerms(self.unpenalised, recipe.formula, rows, self.family)
+            if self.unpenalised
+            else None
+        )
+
+    def solver(self, training: Training, spared: UnpenalisedTerms | None) -> ElasticNet:
         rows = training.in_memory("elastic_net()")[1]
         intercept, outcome = rows.layout.intercept, rows.outcome
-        columns = rows.design.matrix()[int(intercept) :]
-        return ElasticNet(columns, outcome, outcome.offset, self.family, self.l1_ratio, intercept)
+        columns, free = rows.design.matrix()[int(intercept) :], None
+        if spared:
+            columns[spared.aliased] = 0  # a constant column gets no slope
+            free = spared.columns & ~spared.aliased
+        return ElasticNet(columns, outcome, outcome.offset, self.family, self.l1_ratio, intercept, free)
 
     def _row_folds(self, training: Training) -> Array:
         """The fold of each row used."""
@@ -146,14 +184,21 @@ class ElasticNetModel(Glm):
         return codes
 
     def fit(self, recipe: Recipe, coding: Coding, training: Training) -> tuple[Model, Solution]:
-        net, penalty, search, count = self.solver(training), self.penalty, None, 0
+        spared, aliased = self.unpenalised_terms(recipe, training), tuple[str, ...]()
+        net, penalty, search, count = self.solver(training, spared), self.penalty, None, 0
+        if spared:
+            spared.check_finite(self._row_folds(training) if penalty is None else None)
+            aliased = tuple(
+                itertools.compress(coding.layout.names[coding.layout.intercept :], spared.aliased)
+            )
         if penalty is None:
             search, count = net.cross_validate(folds := self._row_folds(training)), len(np.unique(folds))
             penalty = search.penalty(self.rule)
         fit = net.fit(penalty)
         params = np.r_[[fit.intercept] * coding.layout.intercept, fit.slopes]
-        model = replace(self, fitted_penalty=penalty, search=search, fold_count=count)
-        return model, Solution.without_covariance(params, fit.deviance, fit.converged)
+        model = replace(self, fitted_penalty=penalty, search=search, fold_count=count, aliased=aliased)
+        solution = Solution.without_covariance(params, fit.deviance, fit.converged)
+        return model, replace(solution, several_peaks=fit.several_minima)
 
     def warn_of_data(self, record: Record) -> None:
         """There is no warning, since fractional counts affect only standard errors and the AIC."""
@@ -177,10 +222,23 @@ class ElasticNetModel(Glm):
                 f"The fit did not converge at penalty={self.fitted_penalty:g}, so these are not the estimates. "
                 "Use a larger penalty: without one, outcomes that are predicted perfectly have no finite fit."
             )
+        elif record.solution.several_peaks:
+            found.append(
+                "With a Tweedie power above 2 the objective can have several minima, and here it has, so this "
+                "may not be the lowest. Use a larger penalty, or a power of at most 2."
+            )
         if self.search is not None and not self.search.converged.all():
             largest = self.search.path.penalties[~self.search.converged].max()
             found.append(
                 f"Some folds did not converge, at penalties of {largest:.4g} and below, so the choice of "
                 "penalty is in doubt. Look at plot(), and give penalty= if need be."
             )
-        return [(message, ConvergenceWarning) for message in found]
+        caveats: list[Caveat] = [(message, ConvergenceWarning) for message in found]
+        if self.aliased:
+            message = (
+                f"Some unpenalised columns are combinations of earlier ones, so their coefficients are not "
+                f"defined and are held at 0: {listing(self.aliased)}. The fitted values hold. Drop the "
+                "collinear terms, or penalise them."
+            )
+            caveats.append((message, DataWarning))
+        return caveats

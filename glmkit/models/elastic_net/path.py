@@ -1,5 +1,6 @@
 """The elastic net on arrays: one fit, the path of fits, and cross-validation along the path."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +9,29 @@ import numpy as np
 from glmkit import threads
 from glmkit.arrays import Array, quietly
 from glmkit.errors import DataError, GlmkitError, check_number
-from glmkit.families import Binomial, Family, Gaussian, Poisson
+from glmkit.families import Binomial, Family, Gamma, Gaussian, Poisson, Tweedie
 from glmkit.families.family import Observed
 from glmkit.models.elastic_net.samples import BLOCK_CELLS, Samples, row_runs
 from glmkit.models.elastic_net.solver import ProximalNewton
 
 PATH_TOLERANCE = 3e-4  # a generous bound on the error in any row's linear predictor
+
+
+def check_family(family: Family) -> None:
+    """Refuse a family or a link that the elastic net cannot fit."""
+    if isinstance(family, Tweedie) and math.isnan(family.power):
+        raise GlmkitError(
+            "The elastic net cannot estimate a Tweedie power. Give one, as in gk.families.Tweedie(1.5)."
+        )
+    refusal = f"The elastic net cannot fit the {family.name} family on the {family.link.name} link."
+    if isinstance(family, Gamma | Tweedie):
+        if family.link.name != "log":
+            raise GlmkitError(f"{refusal} Only the log link is offered: give link='log'.")
+    elif not isinstance(family, Gaussian | Binomial | Poisson) or family.link.name != family.default_link:
+        raise GlmkitError(
+            f"{refusal} Use 'gaussian', 'binomial' or 'poisson', each on its default link, "
+            "or 'gamma' or gk.families.Tweedie(power) on the log link."
+        )
 
 
 @dataclass(frozen=True)
@@ -26,6 +44,7 @@ class OnePenalty:
     deviance: float
     null_deviance: float
     converged: bool
+    several_minima: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,23 +105,28 @@ class ElasticNet:
     data : Observed
     offset : array or None
     family : Family
-        Gaussian, binomial or Poisson, on its canonical link.
+        Gaussian, binomial or Poisson, on its canonical link; or gamma or Tweedie, on the log link.
     l1_ratio : float
         1 for the lasso, 0 for ridge regression.
     intercept : bool
         Without one the columns are scaled but not centred, as in glmnet.
+    unpenalised : array of bool, optional
+        Marks the columns that are left out of b. They must be independent.
     """
 
     @quietly
     def __init__(
-        self, x: Array, data: Observed, offset: Array | None, family: Family, l1_ratio: float, intercept: bool
+        self,
+        x: Array,
+        data: Observed,
+        offset: Array | None,
+        family: Family,
+        l1_ratio: float,
+        intercept: bool,
+        unpenalised: Array | None = None,
     ) -> None:
         check_number("l1_ratio", l1_ratio, 0, 1, closed=True)
-        if not isinstance(family, Gaussian | Binomial | Poisson) or family.link.name != family.default_link:
-            raise GlmkitError(
-                f"The elastic net cannot fit the {family.name} family on the {family.link.name} link. "
-                "Use 'gaussian', 'binomial' or 'poisson', each on its default link."
-            )
+        check_family(family)
         self.family, self.l1_ratio, self.intercept = family, float(l1_ratio), intercept
         self.x, self.y, self.weights, self.offset = x, data.y, data.weights, offset
         self.positions = np.arange(len(self.y))
@@ -124,6 +148,24 @@ class ElasticNet:
         if not intercept:
             x += (means / self.scales)[:, None]
         self.reach = np.r_[1, np.maximum(high - self.centres, self.centres - low) / self.scales]
+        self.unpenalised = np.zeros(len(x), dtype=bool) if unpenalised is None else unpenalised
+        self.rotation = self._condition(shares) if self.unpenalised.any() else None
+
+    def _condition(self, shares: Array) -> Array | None:
+        """Make the unpenalised columns orthonormal if they are nearly collinear, and give the way back.
+
+        Any basis of them gives the same fit, and cross-products of such columns would lose its digits.
+        """
+        if not self.varies[self.unpenalised].all():
+            raise DataError("An unpenalised column is constant. Drop it, and give the formula an intercept.")
+        columns = self.x[self.unpenalised]
+        triangle = np.linalg.qr((columns * np.sqrt(shares)).T, mode="r")
+        if np.linalg.cond(triangle) < 100:
+            return None
+        rotation = np.linalg.inv(triangle).T
+        self.x[self.unpenalised] = columns = rotation @ columns
+        self.reach[1:][self.unpenalised] = np.abs(columns).max(1)
+        return rotation
 
     def _take(self, order: Array) -> None:
         """Keep these rows, in this order."""
@@ -134,16 +176,24 @@ class ElasticNet:
         self.offset = None if self.offset is None else self.offset[order]
 
     def _null(self, samples: Samples) -> tuple[ProximalNewton, float, float]:
-        """A solver at the null model, its deviance, and the penalty at which glmnet's grid starts."""
+        """A solver with no penalised slope yet, the null deviance, and the penalty at which the grid starts."""
         solver = ProximalNewton(samples, self.l1_ratio)
-        gradient = solver.gradient[0]
-        if not samples.wide:
-            gradient = gradient - solver.information[0] @ (solver.solution[0] - solver.centre[0])
-        largest = float(np.abs(gradient[1:]).max(initial=0)) / max(self.l1_ratio, 1e-3)
-        return solver, solver.deviance(), largest
+        null_deviance, pull = solver.deviance(), solver.pull().max(initial=0)
+        if self.unpenalised.any():
+            solver.release()
+            left = solver.pull().max(initial=0, where=~self.unpenalised)
+            # What is left may be rounding. Without an intercept, the null model is too far off to judge by.
+            pull = left if left > 1e-11 * pull * self.intercept else 0
+        return solver, null_deviance, float(pull) / max(self.l1_ratio, 1e-3)
+
+    def _grid(self, largest: float) -> Array:
+        return np.geomspace(largest, largest * (0.01 if len(self.y) < len(self.x) else 1e-4), 100)
 
     def _unscaled(self, coefficients: Array) -> tuple[Any, Array]:
-        slopes = coefficients[..., 1:] / self.scales + 0.0  # adding zero turns -0.0 into 0.0
+        slopes = coefficients[..., 1:].copy()
+        if self.rotation is not None:
+            slopes[..., self.unpenalised] = slopes[..., self.unpenalised] @ self.rotation
+        slopes = slopes / self.scales + 0.0  # adding zero turns -0.0 into 0.0
         return coefficients[..., 0] - slopes @ self.centres, slopes
 
     @quietly
@@ -168,9 +218,21 @@ class ElasticNet:
                 solver.centre = solver.solution
                 solver.loss, solver.gradient, solver.weights = samples.derivatives(solver.centre)
                 converged = solver.solve(penalty, 0)[0]
+            several = False
+            if not samples.convex and largest:  # the route can decide the minimum, so try the path's too
+                other, grid = self._null(samples)[0], self._grid(largest)
+                for stage in grid[grid > penalty]:
+                    other.solve(stage, PATH_TOLERANCE)
+                if other.solve(penalty, 1e-11)[0]:
+                    apart = solver.solution[0] - other.solution[0]
+                    several = bool(converged and np.abs(apart[0] + apart[1:] @ self.x).max() > 1e-3)
+                    if not converged or other.objective(penalty) < solver.objective(penalty):
+                        solver, converged = other, True
         intercept, slopes = self._unscaled(solver.solution[0])
         deviance = solver.deviance()
-        return OnePenalty(penalty, float(intercept), slopes, deviance, float(null_deviance), bool(converged))
+        return OnePenalty(
+            penalty, float(intercept), slopes, deviance, float(null_deviance), bool(converged), several
+        )
 
     @quietly
     def path(self) -> PenaltyPath:
@@ -198,18 +260,23 @@ class ElasticNet:
         deviances: list[float] = []
         with threads.single_blas():
             solver, null_deviance, largest = self._null(samples)
+            unexplained = solver.deviance()
             already_exact = self.intercept and self.offset is None and not np.ptp(self.y)
+            if self.unpenalised.any() and not (largest > 0 and unexplained > 0):
+                raise DataError(
+                    "Every penalty gives the same fit, because the unpenalised terms leave nothing for any "
+                    "other to explain. Name fewer in unpenalised=, or use gk.glm."
+                )
             if already_exact or not (largest > 0 and null_deviance > 0):
                 raise DataError(
                     "Every penalty gives the same fit, because no predictor varies with the response. "
                     "Check that the response and at least one predictor are not constant."
                 )
-            smallest = largest * (0.01 if len(self.y) < len(self.x) else 1e-4)
-            for step, penalty in enumerate(np.geomspace(largest, smallest, 100)):
+            for step, penalty in enumerate(self._grid(largest)):
                 converged = solver.solve(penalty, PATH_TOLERANCE)
                 records.append((penalty, solver.solution[0].copy(), converged))
                 deviances.append(solver.deviance())
-                last = step == 99 or self._stalled(1 - np.array(deviances[-5:]) / null_deviance)
+                last = step == 99 or self._stalled(1 - np.array(deviances[-5:]) / unexplained)
                 if len(converged) > 1:
                     waiting.append(solver.solution)
                     if last or len(waiting) * solver.solution.size > 1_000_000:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import quietly
+from glmkit.errors import listing
 from glmkit.formula.syntax import parse
 from glmkit.models.glm.tables import GlmPrintout
 from glmkit.report.numbers import format_number
@@ -52,13 +53,15 @@ class ElasticNetPrintout(GlmPrintout):
             line += f", chosen by {model.fold_count}-fold cross-validation ({rule})"
         # Thousands of columns are shown as the dot that stood for them.
         call = self.call().replace(formula.text, parse(formula.source).text, 1)
-        return [f"Call:  {code_lines(call)}", "", wrapped(line), ""]
+        spared = [wrapped(f"Unpenalised: {listing(model.unpenalised, 40)}")] if model.unpenalised else []
+        return [f"Call:  {code_lines(call)}", "", wrapped(line), *spared, ""]
 
     def _kept(self) -> tuple[str, pd.Series]:
         """The coefficients that the penalty has left, with a title that counts the others."""
         estimates = pd.Series(self.record.estimates, list(self.record.names))
         intercept = self.record.layout.intercept
-        kept = estimates[(estimates != 0) | (np.arange(len(estimates)) < intercept)]
+        aliased = estimates.index.isin(self.model.aliased)  # their zeros are not the penalty's doing
+        kept = estimates[(estimates != 0) | (np.arange(len(estimates)) < intercept) | aliased]
         if zeros := len(estimates) - len(kept):
             slopes = len(estimates) - intercept
             return f"Coefficients: ({zeros} of {slopes} shrunk to zero and not shown)", kept

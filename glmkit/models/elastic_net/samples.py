@@ -10,8 +10,8 @@ import numpy as np
 from glmkit import threads
 from glmkit.arrays import Array
 from glmkit.errors import DataError
-from glmkit.families import Binomial, Gaussian
-from glmkit.families.family import Observed
+from glmkit.families import Binomial, Gamma, Gaussian, Tweedie
+from glmkit.families.family import Derivatives, Observed
 from glmkit.formula.blocks import inner
 from glmkit.report.progress import count_pass
 
@@ -28,8 +28,14 @@ class Samples:
     def __init__(self, net: "ElasticNet", edges: Array | None = None) -> None:
         self.x, self.family, self.intercept, self.reach = net.x, net.family, net.intercept, net.reach
         self.y, self.prior, self.offset = net.y, net.weights, net.offset
+        self.unpenalised = net.unpenalised
         columns, rows = self.x.shape
         self.quadratic = isinstance(self.family, Gaussian)
+        # On the log link, a row's curvature is its expected information plus `bend` times its score.
+        self.bend = self.family.power - 1 if isinstance(self.family, Tweedie) else 0.0
+        if isinstance(self.family, Gamma):
+            self.bend = 1.0
+        self.convex = self.bend <= 1
         self.wide = columns > max(rows / 2, 50) or columns >= rows
         self.edges = np.array([0, rows]) if edges is None else edges
         self.folds = [slice(*ends) for ends in itertools.pairwise(self.edges)]
@@ -98,12 +104,19 @@ class Samples:
         eta += coefficients[..., :1]
         return np.asarray(eta if self.offset is None else np.add(eta, self.offset[rows], out=eta))
 
+    def row_derivatives(self, observed: Observed, eta: Array) -> Derivatives:
+        """The deviance, and each row's score and curvature. Newton's steps need the observed curvature."""
+        deviance, score, weights = self.family.derivatives(observed, eta)
+        if self.bend:  # the floor keeps the quadratic model convex
+            weights = np.maximum(weights + self.bend * score, weights * (1e-10 if self.convex else 1e-2))
+        return deviance, score, weights
+
     def derivatives(self, coefficients: Array) -> tuple[Array, Array, Array | None]:
         """Each sample's loss and downhill gradient, and its row weights if the rows are few."""
         count_pass()
         if self.mask is not None:
             eta = np.where(self.mask, self.predictor(coefficients, slice(None)), 0)
-            deviance, score, weights = self.family.derivatives(self.masked, eta)
+            deviance, score, weights = self.row_derivatives(self.masked, eta)
             return deviance / 2, np.column_stack([score.sum(1), score @ self.x.T]), weights
 
         def work(block: tuple[int, slice, Observed]) -> Array:
@@ -131,7 +144,7 @@ class Samples:
 
         def work(block: tuple[int, slice, Observed]) -> dict[int, Array]:
             fold, rows, observed = block
-            weights = self.family.derivatives(observed, self.predictor(coefficients, rows))[2]
+            weights = self.row_derivatives(observed, self.predictor(coefficients, rows))[2]
             return {fold if sample is None else 0: self.products(weights, rows)}
 
         def merge(sums: dict[int, Array], more: dict[int, Array]) -> dict[int, Array]:

@@ -4,7 +4,7 @@ Arrays have one row for each sample: all the rows first, then each fold's traini
 hold the intercept first. The loss is the deviance over twice the sample's weight.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def solve_positive(matrix: Array, ridge: Any, right: Array, least_damping: float
         _, step, failed = scipy.linalg.lapack.dposv(matrix.T, right, lower=True)
         if not failed:
             return np.asarray(step)
-    return np.full(len(right), np.nan)
+    return np.full(right.shape, np.nan)
 
 
 @dataclass
@@ -75,15 +75,29 @@ class Factored:
 
     def solve(self, active: Array, ridge: Array, right: Array) -> Array:
         x = self.x if len(active) == len(self.x) else self.x[active]
-        if len(active) <= 1.5 * len(self.root) or not ridge[0]:
+        if len(active) <= 1.5 * len(self.root) or not ridge.any():
             factor = x @ self.root
             return solve_positive(factor @ factor.T, ridge, right)
+        if not ridge.all():
+            return self.solve_in_parts(active, ridge, right)
         # Woodbury's identity. The ridge is one number times the squared scales.
         columns = self.columns[active]
         inner = self.root.T @ self.kernel.over(columns) @ self.root
         strength = ridge[0] / self.kernel.scales[columns[0]] ** 2
         dual = solve_positive(inner, strength, right / ridge @ x @ self.root, least_damping=0) * strength
         return np.asarray((right - x @ (self.root @ dual)) / ridge)
+
+    def solve_in_parts(self, active: Array, ridge: Array, right: Array) -> Array:
+        """Profile out the unpenalised columns, since Woodbury's identity needs a ridge on every one."""
+        free, step = ridge == 0, np.zeros(len(active))
+        factor = self.x[active[free]] @ self.root
+        dual = solve_positive(factor @ factor.T, 0, factor)
+        rest = replace(self, root=self.root - self.root @ factor.T @ dual)
+        pull = (self.x @ (self.root @ (right[free] @ dual)))[active]
+        step[~free] = rest.solve(active[~free], ridge[~free], (right - pull)[~free])
+        moved = np.bincount(active, step, len(self.x)) @ self.x @ self.root
+        step[free] = solve_positive(factor @ factor.T, 0, right[free] - factor @ moved)
+        return step
 
 
 def minimise(
@@ -151,6 +165,12 @@ def minimise_together(
     return slopes, np.where(active, slopes * signs >= 0, stays_out).all(1)
 
 
+def cost(coefficients: Array, lasso: Array, ridge: Array) -> Array:
+    """Each sample's penalty."""
+    slopes = np.abs(coefficients[:, 1:])
+    return np.asarray(np.vecdot(slopes, lasso + ridge * slopes / 2))
+
+
 class ProximalNewton:
     """Follows the solution from one penalty to the next, on a quadratic model of the loss at `centre`."""
 
@@ -168,23 +188,40 @@ class ProximalNewton:
             self.information = samples.information(self.centre[0])
             self.informed_at = np.tile(self.centre[0], (count, 1))
             self.refresh(exact=False)
+        self.free = np.zeros(0, dtype=np.intp)  # the positions of the slopes without a penalty
         self.solve(None, 1e-12, iterations=100)
         self.drift[:] = 0
+
+    def release(self) -> None:
+        """Go on from the null model to the fit of the unpenalised columns."""
+        self.free = np.flatnonzero(self.samples.unpenalised)
+        for _ in range(2):  # the second takes up what damping left of the first
+            self.solve(None, 1e-12, iterations=100)
+            self.drift[:] = 0
 
     def size(self, change: Array) -> Array:
         """About the most that a change of coefficients can move any row's linear predictor."""
         scaled = change * self.samples.reach
         return np.asarray(np.sqrt(np.vecdot(scaled, scaled)))
 
-    def solve(self, penalty: float | None, tolerance: float, iterations: int = 20) -> Array:
-        """Move `solution` to this penalty, or to the null model for None. Says which samples converged."""
+    def strengths(self, penalty: float | None) -> tuple[Array, Array]:
+        """The lasso and ridge weights of each sample's slopes."""
         samples = self.samples
         lasso = np.full(samples.scales.shape, BARRED)
         if penalty is not None:
             np.copyto(lasso, penalty * self.l1_ratio * samples.scales, where=samples.varies)
         ridge = (penalty or 0) * (1 - self.l1_ratio) * samples.scales**2
+        if len(self.free):
+            lasso[:, self.free], ridge[:, self.free] = BARRED * ~samples.varies[:, self.free], 0
+        return lasso, ridge
+
+    def solve(self, penalty: float | None, tolerance: float, iterations: int = 20) -> Array:
+        """Move `solution` to this penalty, or to an infinite one for None. Says which samples converged."""
+        samples = self.samples
+        lasso, ridge = self.strengths(penalty)
         done = np.zeros(len(lasso), dtype=bool)
-        for iteration in range(iterations):
+        # The gamma and Tweedie losses are nearly linear in a row far below its mean, which takes more steps.
+        for iteration in range(iterations * (10 if samples.bend else 1)):
             target = self.screened_step(lasso, ridge, ~done) if samples.wide else self.step(lasso, ridge)
             failed = ~np.isfinite(target.sum(1))
             self.solution = target = np.where(failed[:, None], self.centre, target)
@@ -216,7 +253,21 @@ class ProximalNewton:
         if exact:  # collinear columns can trade coefficients without moving the fit
             size = np.abs(change[:, 1:] @ self.samples.x + change[:, :1]).max(1)
         staleness = 0 if self.samples.wide else self.size(self.centre - self.informed_at)
+        if not self.samples.convex:  # the curvature is floored, so its error does not shrink with the step
+            staleness = staleness + 1
         return np.asarray(size * (size + staleness))
+
+    def pull(self) -> Array:
+        """The size of each slope's gradient in all the rows, at `solution`."""
+        gradient = self.gradient[0]
+        if not self.samples.wide:
+            gradient = gradient - self.information[0] @ (self.solution[0] - self.centre[0])
+        return np.asarray(np.abs(gradient[1:]))
+
+    def objective(self, penalty: float) -> float:
+        """The objective of all the rows at `solution`."""
+        loss = self.deviance() / (2 * self.samples.totals[0])
+        return float(loss + cost(self.solution, *self.strengths(penalty))[0])
 
     def deviance(self) -> float:
         """The deviance of all the rows at `solution`, which lies where the quadratic model holds."""
@@ -227,16 +278,12 @@ class ProximalNewton:
 
     def descend(self, trial: Array, target: Array, lasso: Array, ridge: Array, done: Array) -> None:
         """Move the centre to `trial`, or else as far towards `target` as lowers the objective."""
-
-        def objective(loss: Array, coefficients: Array) -> Array:
-            slopes = np.abs(coefficients[:, 1:])
-            return np.asarray(loss + np.vecdot(slopes, lasso + ridge * slopes / 2))
-
-        before = objective(self.loss, self.centre)
+        before = self.loss + cost(self.centre, lasso, ridge)
         for halvings in range(1, 60):
             loss, gradient, weights = self.samples.derivatives(trial)
             # A short step is safe, and its gain may be lost in the rounding of the deviance.
-            good = done | (objective(loss, trial) <= before) | (self.size(trial - self.centre) < 1e-3)
+            lower = loss + cost(trial, lasso, ridge) <= before
+            good = done | lower | (self.size(trial - self.centre) < 1e-3)
             if good.all():
                 self.centre, self.loss, self.gradient, self.weights = trial, loss, gradient, weights
                 return
