@@ -92,6 +92,8 @@ def upgrade(model: Any, version: int) -> Any:
     try:
         if version < 2:
             _from_version_1(model)
+        if model["call"]["model"] == "elastic_net":  # earlier files penalise every term
+            model["state"] = {"unpenalised": [], "aliased": []} | model["state"]
     except (LookupError, TypeError, AttributeError) as error:
         raise Damaged(f"it is no file of version {version} ({error})") from None
     return model
