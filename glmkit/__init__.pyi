@@ -26,6 +26,8 @@ from .models.lmer.fit import lmer as lmer
 from .models.loading import load as load
 from .models.multinomial.fit import multinomial as multinomial
 from .models.ordinal.fit import ordinal as ordinal
+from .models.zeros.fit import hurdle as hurdle
+from .models.zeros.fit import zero_inflated as zero_inflated
 from .report.table import Table as Table
 from .results.comparison import aic_table as aic_table
 from .results.comparison import anova as anova

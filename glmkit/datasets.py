@@ -30,7 +30,7 @@ def names() -> list[str]:
     --------
     >>> import glmkit as gk
     >>> gk.datasets.names()
-    ['apistrat', 'attrition', 'birthwt', 'cbpp', 'housing', 'infert', 'insurance', 'mtcars', ...]
+    ['apistrat', 'attrition', 'biochemists', 'birthwt', 'cbpp', 'housing', 'infert', 'insurance', ...]
     """
     return sorted(_catalogue())
 

@@ -16,6 +16,7 @@ import scipy
 
 from glmkit.arrays import Array
 from glmkit.engine.rows import Block, Outcome, Source
+from glmkit.formula.layout import Layout
 
 if TYPE_CHECKING:
     from glmkit.engine.problem import Problem
@@ -93,6 +94,15 @@ def assemble(
 
 
 @dataclass(frozen=True)
+class Limit:
+    """A simpler model: the parameter at `position` is infinite with this `sign`, and the other `members` idle."""
+
+    position: int
+    sign: float
+    members: Array
+
+
+@dataclass(frozen=True)
 class Barrier:
     """A penalty that keeps the linear predictor off its edges, and fades beyond `reach`."""
 
@@ -105,6 +115,8 @@ class Likelihood(ABC):
 
     predictors = 1
     extras = 0
+    # How many of the last extras are not reported among the coefficients.
+    hidden = 0
     fixed_dispersion = True
     # A deviance below this is rounding error.
     least_deviance = -np.inf
@@ -194,6 +206,24 @@ class Likelihood(ABC):
     @property
     def is_penalised(self) -> bool:
         return self.unpenalised() is not self
+
+    def for_layout(self, layout: Layout) -> Self:
+        """The likelihood of a design with these columns."""
+        return self
+
+    def limits(self) -> list[Limit]:
+        """The simpler models that this one becomes when a parameter is infinite."""
+        return []
+
+    def column_groups(self, free: Array) -> list[tuple[Array, Callable[[Outcome], Array]]]:
+        """The sets of design columns within which one can be aliased, each with its rows' `rank_weights`."""
+        return [(self.columns(free), self.rank_weights)]
+
+    def reported(self, width: int) -> Array:
+        """Which parameters are shown as coefficients."""
+        marks = self.parameters(np.ones(width, dtype=bool))
+        marks[len(marks) - self.hidden :] = False
+        return marks
 
     def on_columns(self, estimable: Array) -> Self:
         """The likelihood once it is known which design columns are not aliased."""

@@ -87,9 +87,13 @@ class Problem:
     free: Array
     basis_change: BasisChange | None = None
 
+    def __post_init__(self) -> None:
+        vars(self)["likelihood"] = self.likelihood.for_layout(self.source.layout)
+
     @classmethod
     def of(cls, source: Source, likelihood: Likelihood) -> "Problem":
         """The problem in which every parameter is free."""
+        likelihood = likelihood.for_layout(source.layout)
         return cls(source, likelihood, likelihood.parameters(np.ones(source.layout.width, dtype=bool)))
 
     @property

@@ -7,6 +7,7 @@ of the design, keeps factors as codes, and needs only sums from each partition.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy
@@ -14,7 +15,7 @@ import scipy
 from glmkit.arrays import EPSILON, Array
 from glmkit.engine.likelihood import Directions
 from glmkit.engine.problem import BasisChange, Problem
-from glmkit.engine.rows import Block
+from glmkit.engine.rows import Block, Outcome
 from glmkit.errors import DataError
 
 # A variance inflated this much still leaves nine digits.
@@ -204,17 +205,35 @@ class Rank:
     lengths: Array
 
 
-def _design_dependence(problem: Problem, weights: Callable[[Block], Array]) -> Dependence:
+def _design_dependence(problem: Problem, weights: Callable[[Block], Array], columns: Array) -> Dependence:
     def rows(block: Block) -> list[tuple[Directions, Array]]:
         return [(Directions.of_design(block), weights(block))]
 
-    return find_dependence(problem, rows, problem.likelihood.columns(problem.free))
+    return find_dependence(problem, rows, columns)
+
+
+def _of_outcome(weights: Callable[[Outcome], Array], block: Block) -> Array:
+    return weights(block.outcome)
+
+
+def _within_groups(problem: Problem, weights: Callable[[Block], Array] | None = None) -> Dependence:
+    """Columns of different parts never depend on one another."""
+    found, *others = [
+        (_design_dependence(problem, weights or partial(_of_outcome, own), columns))
+        for columns, own in problem.likelihood.column_groups(problem.free)
+    ]
+    for other in others:
+        basis = np.where(other.changed, other.basis, found.basis)
+        lengths = np.maximum(found.lengths, other.lengths)
+        found = Dependence(
+            found.independent | other.independent, found.changed | other.changed, basis, lengths
+        )
+    return found
 
 
 def analyse_rank(problem: Problem) -> Rank:
     """Decide the rank of a problem's free columns, aliasing later ones as R does."""
-    likelihood = problem.likelihood
-    found = _design_dependence(problem, lambda block: likelihood.rank_weights(block.outcome))
+    likelihood, found = problem.likelihood, _within_groups(problem)
     null_vectors = found.null_vectors(likelihood.columns(problem.free))
     scaled = np.abs(null_vectors) * found.lengths[:, None]
     null_vectors[(scaled < 1e-12 * scaled.max(0, initial=0)) & (scaled > 0)] = 0
@@ -233,4 +252,4 @@ def conditioning_basis(problem: Problem, params: Array) -> BasisChange | None:
         own = likelihood.working_weights(block if basis_change is None else basis_change.apply(block), params)
         return np.nan_to_num(own, posinf=0)
 
-    return _design_dependence(Problem(problem.source, likelihood, problem.free), weights).basis_change()
+    return _within_groups(Problem(problem.source, likelihood, problem.free), weights).basis_change()

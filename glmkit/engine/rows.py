@@ -66,6 +66,11 @@ class Outcome(Observed):
         return self.precision if self.trials is None else self.trials
 
     @cached_property
+    def distinct(self) -> tuple[Array, Array]:
+        """The distinct responses, and the position of each row's among them."""
+        return np.unique(self.y, return_inverse=True)
+
+    @cached_property
     def tally(self) -> tuple[Array, Array]:
         """The distinct responses and their total weights."""
         distinct, position = np.unique(self.y, return_inverse=True)
@@ -80,13 +85,19 @@ class Block:
     outcome: Outcome
     rows: slice
 
+    def predictors(self, beta: Array) -> Array:
+        """From (..., predictors, columns) to (..., predictors, rows). The offset belongs to the first."""
+        return self._shifted(self.x.times(beta), (..., 0, slice(None)))
+
     def predictor(self, beta: Array) -> Array:
         """The linear predictor, with its offset and the groups' effects."""
-        eta = self.x.times(beta)
+        return self._shifted(self.x.times(beta), ...)
+
+    def _shifted(self, eta: Array, where: Any) -> Array:
         if self.outcome.offset is not None:
-            eta += self.outcome.offset
+            eta[where] += self.outcome.offset
         if self.outcome.effects is not None:
-            eta += self.outcome.effects
+            eta[where] += self.outcome.effects
         return eta
 
 

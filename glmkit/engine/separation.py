@@ -46,6 +46,12 @@ class Divergence:
     pivots: Array = field(default_factory=lambda: np.zeros(0, dtype=np.intp))
     push: float = 0.0
 
+    @property
+    def undetermined(self) -> Array:
+        """The basis, and the parameters that have no effect once others are infinite."""
+        idle = (self.signs != 0) & ~self.basis.any(1)
+        return np.c_[self.basis, np.eye(len(idle))[:, idle]] if idle.any() else self.basis
+
 
 def _null_space(gram: Array) -> Array:
     values, vectors = np.linalg.eigh(gram)

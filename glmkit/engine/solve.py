@@ -12,6 +12,7 @@ from glmkit.arrays import Array, quietly
 from glmkit.engine import starts
 from glmkit.engine.boundary import along_barrier
 from glmkit.engine.grouped.likelihood import GroupedLikelihood
+from glmkit.engine.limits import best_of_limits
 from glmkit.engine.newton import Optimum, fisher_scoring, newton, newton_until, optimum_at
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.rank import Rank, analyse_rank, conditioning_basis, invert
@@ -377,6 +378,9 @@ def maximise(
     tiny = problem.source.size * len(held) < 50_000
     with nullcontext() if tiny else threads.single_blas():
         try:
-            return _solve(problem, start, held, controls, None)
+            solution = _solve(problem, start, held, controls, None)
         except _RankInDoubt:
-            return _solve(problem, start, held, controls, analyse_rank(problem))
+            solution = _solve(problem, start, held, controls, analyse_rank(problem))
+        return best_of_limits(
+            problem, solution, held, lambda inner, rest: maximise(inner, controls, held=rest)
+        )

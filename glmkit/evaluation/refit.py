@@ -10,6 +10,7 @@ from glmkit.arrays import Array
 from glmkit.errors import NotAvailableError, silenced
 from glmkit.fitting.recipe import Recipe, role_node
 from glmkit.fitting.record import Record
+from glmkit.fitting.response import CASES
 from glmkit.formula.evaluate import Evaluator
 from glmkit.formula.frame import Request, subset_mask
 from glmkit.formula.snapshot import Snapshot
@@ -29,7 +30,12 @@ class Refitter:
     @classmethod
     def of(cls, record: Record, verb: str) -> "Refitter":
         recipe, state = replace(record.recipe, start=None), record.coding.state
-        data = record.rows(verb)[0].data
+        data = (frame := record.rows(verb)[0]).data
+        if frame.request.frequencies is CASES:
+            raise NotAvailableError(
+                f"{verb} needs a row for each class, and {record.response.name} has a column for each. "
+                "Melt the data, and give the counts as weights=."
+            )
         response = recipe.formula.response
         assert response is not None
         if any(part.text in state for part in response.walk()):  # every refit must predict the same thing

@@ -17,6 +17,7 @@ from glmkit.families.distributions import (
     Tweedie,
 )
 from glmkit.families.family import Family
+from glmkit.families.further import Beta, BetaBinomial, Quasi, TruncatedNegativeBinomial, TruncatedPoisson
 from glmkit.families.links import (
     LINKS,
     Cauchit,
@@ -27,6 +28,7 @@ from glmkit.families.links import (
     Link,
     Log,
     Logit,
+    LogLog,
     Power,
     Probit,
     Sqrt,
@@ -35,6 +37,8 @@ from glmkit.families.links import (
 __all__ = [
     "FAMILIES",
     "LINKS",
+    "Beta",
+    "BetaBinomial",
     "Binomial",
     "CLogLog",
     "Categorical",
@@ -48,14 +52,18 @@ __all__ = [
     "InverseSquare",
     "Link",
     "Log",
+    "LogLog",
     "Logit",
     "NegativeBinomial",
     "Poisson",
     "Power",
     "Probit",
+    "Quasi",
     "QuasiBinomial",
     "QuasiPoisson",
     "Sqrt",
+    "TruncatedNegativeBinomial",
+    "TruncatedPoisson",
     "Tweedie",
 ]
 
@@ -68,8 +76,13 @@ FAMILIES: dict[str, Family] = {
     "quasibinomial": QuasiBinomial(),
     "quasipoisson": QuasiPoisson(),
     "negative_binomial": NegativeBinomial(),
+    "beta": Beta(),
+    "beta_binomial": BetaBinomial(),
+    "truncated_poisson": TruncatedPoisson(),
+    "truncated_negative_binomial": TruncatedNegativeBinomial(),
+    "quasi": Quasi(),
 }
-_R_SPELLINGS = {"Gamma": "gamma", "inverse.gaussian": "inverse_gaussian"}
+_R_SPELLINGS = {"Gamma": "gamma", "inverse.gaussian": "inverse_gaussian", "betabinomial": "beta_binomial"}
 
 
 def as_family(family: Any, link: Any = None) -> Family:

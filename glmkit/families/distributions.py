@@ -70,7 +70,7 @@ class Binomial(Family):
 
     @property
     def log_concave(self) -> bool:
-        return self.link.name in ("logit", "probit", "cloglog", "log", "identity")
+        return self.link.name in ("logit", "probit", "cloglog", "loglog", "log", "identity")
 
     def variance(self, mu: Array) -> Array:
         return np.asarray(mu * (1 - mu))
@@ -97,7 +97,7 @@ class Binomial(Family):
 
     def draw(self, mu: Array, weights: Any, dispersion: float, rng: np.random.Generator) -> Array | None:
         trials = np.round(weights).astype(np.int64)
-        return rng.binomial(trials, mu) / trials if self.fixed_dispersion else None
+        return np.asarray(rng.binomial(trials, mu) / trials) if self.fixed_dispersion else None
 
     def derivatives(self, observed: Observed, eta: Array) -> Derivatives:
         y, weights = observed.y, observed.weights
@@ -225,7 +225,7 @@ class Gamma(Family):
         return below, below
 
     def draw(self, mu: Array, weights: Any, dispersion: float, rng: np.random.Generator) -> Array | None:
-        return rng.gamma(weights / dispersion, mu * dispersion / weights)
+        return np.asarray(rng.gamma(weights / dispersion, mu * dispersion / weights))
 
     def derivatives(self, observed: Observed, eta: Array) -> Derivatives:
         if type(self.link) is Log:
@@ -265,7 +265,7 @@ class InverseGaussian(Family):
         return below, below
 
     def draw(self, mu: Array, weights: Any, dispersion: float, rng: np.random.Generator) -> Array | None:
-        return rng.wald(mu, weights / dispersion)
+        return np.asarray(rng.wald(mu, weights / dispersion))
 
 
 class NegativeBinomial(Family):
@@ -304,6 +304,8 @@ class NegativeBinomial(Family):
         return np.asarray(mu + mu * mu / self.theta)
 
     def unit_deviance(self, y: Array, mu: Array) -> Array:
+        if math.isnan(self.theta):  # with no one θ, predictions are scored as a Poisson count's
+            return Poisson().unit_deviance(y, mu)
         log_ratio = np.log1p((y - mu) / (mu + self.theta))
         return np.asarray(2 * (scipy.special.rel_entr(y, mu) - (y + self.theta) * log_ratio))
 
@@ -326,12 +328,13 @@ class NegativeBinomial(Family):
 
 
 class Tweedie(Family):
-    """Variance μ to a given power, on the log link by default. As in R, it has no AIC.
+    """Variance μ to a given power, on the log link by default. As in R, it then has no AIC.
 
     Parameters
     ----------
-    power : float
-        Above 1. Below 2 the response may hold exact zeros, as insurance losses do.
+    power : float or None
+        Above 1. Below 2 the response may hold exact zeros, as insurance losses do. None estimates it
+        between 1 and 2, with the dispersion, by maximum likelihood.
     link : str or Link, optional
 
     Examples
@@ -345,14 +348,17 @@ class Tweedie(Family):
     default_link = "log"
     mean_range = (0.0, math.inf)
 
-    def __init__(self, power: float, link: str | Link | None = None) -> None:
+    def __init__(self, power: float | None, link: str | Link | None = None) -> None:
         super().__init__(link)
-        check_number("power", power)
-        if power < 1:
-            raise GlmkitError(f"Tweedie power={power!r} must be at least 1. For 0, use family='gaussian'.")
-        self.power = self._variance_power = float(power)
-        self.name = f"Tweedie({power:g})"
-        self.includes_ends = power < 2
+        if power is not None:
+            check_number("power", power)
+            if power < 1:
+                raise GlmkitError(
+                    f"Tweedie power={power!r} must be at least 1. For 0, use family='gaussian'."
+                )
+        self.power = self._variance_power = math.nan if power is None else float(power)
+        self.name, self.is_glm = "Tweedie" if power is None else f"Tweedie({power:g})", power is not None
+        self.includes_ends = not self.power >= 2
 
     def variance(self, mu: Array) -> Array:
         return np.asarray(mu**self.power)

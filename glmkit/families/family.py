@@ -85,6 +85,10 @@ class Family(ABC):
     _variance_power = math.nan
     # Whether the response is a count without an upper end.
     counts = False
+    # Whether its variance function and deviance are all that a fit needs.
+    is_glm = True
+    # What to do about a response outside the range.
+    range_remedy = ""
 
     def __init__(self, link: str | Link | None = None) -> None:
         self.link = as_link(self.default_link if link is None else link)

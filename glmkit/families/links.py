@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -160,6 +161,28 @@ class CLogLog(Link):
         return np.log(mu) + np.minimum(eta + 300, 0), -hazard, hazard * np.exp(-hazard) / mu, hazard
 
 
+class LogLog(Link):
+    """The log-log, −log(−log μ), which mirrors the complementary log-log."""
+
+    name = "loglog"
+    mean_range = (0.0, 1.0)
+
+    @quietly
+    def __call__(self, mu: Any) -> Any:
+        return -np.log(-np.log(mu))
+
+    @quietly
+    def inverse(self, eta: Any) -> Any:
+        return np.exp(-np.exp(np.negative(eta)))
+
+    def derivative(self, eta: Any) -> Any:
+        return CLogLog().derivative(np.negative(eta))
+
+    def tails(self, eta: Array) -> Tails:
+        log_upper, log_lower, over_upper, over_lower = CLogLog().tails(-eta)
+        return log_lower, log_upper, over_lower, over_upper
+
+
 class Cauchit(Link):
     """The Cauchy quantile of μ."""
 
@@ -281,5 +304,24 @@ class InverseSquare(Power):
         super().__init__(-2)
 
 
-_LINKS = Logit(), Probit(), CLogLog(), Cauchit(), Log(), Identity(), Inverse(), Sqrt(), InverseSquare()
+_LINKS = (
+    Logit(),
+    Probit(),
+    CLogLog(),
+    LogLog(),
+    Cauchit(),
+    Log(),
+    Identity(),
+    Inverse(),
+    Sqrt(),
+    InverseSquare(),
+)
 LINKS: dict[str, Link] = {link.name: link for link in _LINKS}
+# μ″/μ′ for each link that is the quantile function of a distribution.
+DENSITY_SLOPES: dict[str, Callable[[Array], Array]] = {
+    "logit": lambda x: -np.tanh(x / 2),
+    "probit": np.negative,
+    "cloglog": lambda x: -np.expm1(np.minimum(x, 300)),
+    "loglog": lambda x: np.expm1(np.minimum(-x, 300)),
+    "cauchit": lambda x: -2 * x / (1 + x * x),
+}

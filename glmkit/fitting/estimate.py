@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from glmkit.errors import Caveat, ConvergenceWarning, SeparationWarning, listing, silenced, warn
 from glmkit.fitting.prepare import Coding, RowCounts, Training, prepare
 from glmkit.fitting.recipe import Recipe, check_recipe
@@ -46,14 +48,17 @@ def fit(recipe: Recipe, data: Snapshot) -> Record:
 def caveats(record: Record) -> list[Caveat]:
     """What has to be said wherever this fit is printed."""
     solution, found, robust = record.solution, list[Caveat](), record.recipe.robust
+    signs = np.zeros(1)
     if solution.divergence is not None:
-        limits_by_name = zip(record.names, solution.divergence.signs[record.shown].tolist(), strict=True)
-        texts = {1: "+Inf", -1: "-Inf"}
+        signs = np.where(record.model.at_limits(record), 0, solution.divergence.signs)[record.shown]
+    if signs.any():
+        limits_by_name = zip(record.names, signs.tolist(), strict=True)
+        texts: dict[float, str] = {1: "+Inf", -1: "-Inf"}
         named = [f"{name} ({texts.get(sign, 'sign open')})" for name, sign in limits_by_name if sign]
         remedy = f"Merge the levels or drop the terms concerned{record.sparse_remedy}"
         sound = "estimates and their errors" if robust else "estimates, likelihood-ratio tests and confint()"
         message = (
-            f"The data show separation: some outcomes are predicted perfectly, so there is no finite estimate "
+            f"{record.model.divergence_cause}, so there is no finite estimate "
             f"for {listing(named, 40)}. The other {sound} hold. {remedy}."
         )
         found.append((message, SeparationWarning))

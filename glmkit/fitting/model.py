@@ -17,7 +17,7 @@ from glmkit.engine.problem import Problem
 from glmkit.engine.profile import profile_bounds
 from glmkit.engine.rows import Outcome, Rows
 from glmkit.engine.solve import Controls, Solution, maximise
-from glmkit.errors import Caveat, ConvergenceWarning, NotAvailableError
+from glmkit.errors import Caveat, ConvergenceWarning, GlmkitError, NotAvailableError
 from glmkit.families import Family, as_family
 from glmkit.families.family import Bounds
 from glmkit.fitting.group_effects import GroupEffects
@@ -83,6 +83,14 @@ class Model(ABC):
     # The kind of groups that the formula may name, and what they add to the predictions.
     group_kind: ClassVar[GroupKind | None] = None
     group_effects: ClassVar[type[GroupEffects] | None] = None
+    # The prefixes of the parts on the two sides of a |, and the arguments that hold the formulas of further parts.
+    sides: ClassVar[tuple[str, ...]] = ()
+    part_arguments: ClassVar[tuple[str, ...]] = ()
+    # Whether it takes the families whose likelihood is no GLM's, such as the beta.
+    takes_any_family: ClassVar[bool] = False
+    usual_residuals: ClassVar[str] = "deviance"
+    # Why an estimate can be infinite.
+    divergence_cause: ClassVar[str] = "The data show separation: some outcomes are predicted perfectly"
 
     @property
     @abstractmethod
@@ -123,6 +131,11 @@ class Model(ABC):
         return self.kind
 
     @property
+    def limit_kind(self) -> str | None:
+        """The `kind` of the model that this one becomes when one parameter reaches the end of its range."""
+        return None
+
+    @property
     def link_name(self) -> str:
         """The family's link, if that is what leads from the linear predictor to this model's mean."""
         link, eta = self.family.link, np.array([[0.3, 0.7]])
@@ -139,6 +152,19 @@ class Model(ABC):
     def for_formula(self, formula: Formula) -> "Model":
         """The model that the fitting function fits for this formula."""
         return self
+
+    def check_formula(self, formula: Formula) -> None:
+        """Refuse parts and families that the model would otherwise misread."""
+        for argument in formula.arguments.keys() - self.part_arguments:
+            raise GlmkitError(
+                f"{argument}= is for the beta, beta_binomial and negative binomial families with theta estimated, "
+                f"and this fit is {self.distribution}. Leave it out, or change the family."
+            )
+        if not (self.family.is_glm or self.takes_any_family):
+            raise NotAvailableError(
+                f"This {self.name}() fit cannot take the {self.family.name} family. Use a plain gk.glm fit, "
+                "with cluster= if the rows are grouped."
+            )
 
     def checked(self, recipe: "Recipe", data: Snapshot) -> "tuple[Recipe, Snapshot]":
         """Refuse a recipe that the model cannot carry out, or complete it."""
@@ -183,12 +209,18 @@ class Model(ABC):
         """The names of the likelihood's extra parameters."""
         return ()
 
+    def named(self, part: str, column: str) -> str:
+        """The name of a column's coefficient in one of several linear predictors."""
+        return f"{part}:{column}"
+
     def names(self, coding: "Coding") -> tuple[str, ...]:
         """The names of the reported parameters."""
         parts, columns = self.parts(coding), coding.layout.names
-        names = columns if parts == ("",) else tuple(f"{part}:{name}" for part in parts for name in columns)
-        reported = self.likelihood(coding).parameters(np.ones(len(columns), dtype=bool))
-        return tuple(itertools.compress(names + self.extra_names(coding), reported.tolist()))
+        names = (
+            columns if parts == ("",) else tuple(self.named(part, name) for part in parts for name in columns)
+        )
+        names += self.extra_names(coding)
+        return tuple(itertools.compress(names, self.likelihood(coding).reported(len(columns)).tolist()))
 
     # Numbers of a fit
 
@@ -273,6 +305,10 @@ class Model(ABC):
         """The factor on the inverse information. A likelihood that does not fix it has to estimate it here."""
         return 1.0
 
+    def reported_dispersion(self, record: "Record") -> float:
+        """That factor, unless the likelihood has the dispersion among its own parameters."""
+        return record.dispersion
+
     def absorbed_signal(self, record: "Record") -> float:
         """The length of any part of the response that was taken out before the fit. It leaves its rounding."""
         return 0.0
@@ -297,6 +333,10 @@ class Model(ABC):
         )
         return [] if record.solution.converged else [(message, ConvergenceWarning)]
 
+    def at_limits(self, record: "Record") -> Array:
+        """Which parameters are infinite for a reason that the model's own `caveats` give."""
+        return np.zeros(len(record.solution.params), dtype=bool)
+
     def warn_of_data(self, record: "Record") -> None:
         """Warn, once after the fit, of data that do not suit the model."""
         return
@@ -319,6 +359,19 @@ class Model(ABC):
             moved, others = step[: len(eta), None], step[len(eta) :]
             slopes.append(self.mean(eta + moved, extras + others) - self.mean(eta - moved, extras - others))
         return np.asarray(np.stack(slopes, axis=1) / 2e-6)
+
+    def predictions(self, eta: Array, extras: Array) -> dict[str, Array]:
+        """The model's own types of prediction."""
+        return {}
+
+    @property
+    def mean_is_linked(self) -> bool:
+        """If not, levels are compared on the link of the mean, which is no linear function of the parameters."""
+        return True
+
+    def linear_indices(self, record: "Record") -> Array:
+        """The combinations of the linear predictors and the extras on which the mean depends, as rows."""
+        return record.likelihood.linear_indices()
 
     def link_scale(self, predictors: int) -> tuple[str, Array]:
         """The name of the scale on which levels are compared, and its rows of weights on the predictors."""

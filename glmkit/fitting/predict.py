@@ -12,7 +12,7 @@ import pandas as pd
 
 from glmkit.arrays import Array, lower_root, quietly
 from glmkit.covariance.covariance import critical_value
-from glmkit.engine.likelihood import SATURATED
+from glmkit.engine.likelihood import SATURATED, Directions
 from glmkit.engine.rows import Block, Outcome, Rows
 from glmkit.errors import (
     DataError,
@@ -28,7 +28,7 @@ from glmkit.fitting.dask.partitions import Partitioned
 from glmkit.fitting.prepare import Coding
 from glmkit.fitting.recipe import Recipe, role_node
 from glmkit.fitting.record import Record
-from glmkit.fitting.response import read_outcome
+from glmkit.fitting.response import CASES, by_case, read_outcome
 from glmkit.formula.blocks import QuadraticForm
 from glmkit.formula.design import Design, conform
 from glmkit.formula.evaluate import Evaluator
@@ -121,6 +121,7 @@ def encode_new(
         ):
             request = replace(request, **{role: None})  # type: ignore[arg-type]
     frame = build_frame(request, data, TransformState(coding.state, learning=False))
+    frame = by_case(frame) if coding.response.by_class else frame
     design = Design(coding.layout, arrays := conform(coding.layout, frame.values), frame.size)
     if response:
         observed = replace(coding.response, class_weights=None, mean_weight=None)
@@ -167,6 +168,14 @@ def training_rows(record: Record, verb: str, random: bool = True) -> NewRows:
     return NewRows(rows, record.index(verb), None, frame)
 
 
+def _each_once(new: NewRows) -> NewRows:
+    """The rows of the data, where a fit has split them by class."""
+    if new.frame.request.frequencies is not CASES:
+        return new
+    first = np.unique(new.frame.positions, return_index=True)[1]
+    return NewRows(new.rows.take(first), new.index[first], None, new.frame.take(first))
+
+
 def model_matrix(record: Record, data: Any) -> pd.DataFrame:
     """Without an intercept that thresholds or groups take the place of."""
     if data is None:
@@ -193,16 +202,26 @@ def not_estimable(record: Record, block: Block) -> Array | None:
     return _moved(block, vectors / np.where(sizes > 0, sizes, 1e-100), _ALIASED)
 
 
+def has_one_link(record: Record) -> bool:
+    """Whether the first linear predictor is the one that is reported, rather than one for each class."""
+    return bool(record.layout.sections) or record.model.parts(record.coding) == ("",)
+
+
+def _is_single(record: Record) -> bool:
+    """Whether the mean rests on one linear predictor and nothing else."""
+    return record.likelihood.predictors == 1 and not (record.likelihood.extras or record.response.by_class)
+
+
 def linear_predictors(record: Record, block: Block, reported: bool = False) -> Array:
     """As (predictors, rows): NaN where not estimable, and ±inf where separation decides the row.
 
-    A model of classes needs differences of them, so there they stay finite unless they are `reported`.
+    A mean that rests on several, or on extras, needs their differences, so there they stay finite unless `reported`.
     """
     solution = record.solution
-    eta = block.predictor(record.likelihood.split(solution.params)[0])
+    eta = block.predictors(record.likelihood.split(solution.params)[0])
     if record.groups and record.groups.judges_rows:
         return np.where((np.abs(eta) > SATURATED) & record.groups.separates, np.copysign(np.inf, eta), eta)
-    if solution.divergence is not None and (reported or not record.response.by_class):
+    if solution.divergence is not None and (reported or _is_single(record)):
         drift = block.x.times(record.likelihood.split(solution.divergence.direction)[0])
         eta = np.where(np.abs(drift) > _ZERO, np.copysign(np.inf, drift), eta)
     if (unknown := not_estimable(record, block)) is not None:
@@ -334,6 +353,33 @@ def _with_errors(
     return pd.DataFrame(new.spread(np.array(list(columns.values()))).T, new.index, list(columns), copy=False)
 
 
+def _with_joint_errors(
+    record: Record, new: NewRows, on_link: bool, interval: str | None, level: float
+) -> pd.DataFrame:
+    """By the delta method, for a mean that rests on several linear predictors or on extras."""
+    covariance, link, count = record.covariance, record.family.link, record.likelihood.predictors
+
+    def on_block(block: Block) -> Array:
+        eta = linear_predictors(record, block, reported=on_link)
+        mean, slopes = means(record, eta)[0], record.model.jacobian(eta, record.extras)[0]
+        if on_link:
+            mean, slopes = eta[0], np.eye(len(slopes), 1) + 0 * eta[0]
+        gradients = Directions(slopes[:count], slopes[count:]).along(block, np.eye(len(covariance.root))).T
+        gradients = np.nan_to_num(gradients)
+        errors = covariance.errors(gradients)
+        known = np.isfinite(mean) & (errors > 1e-12 * np.abs(mean))  # an error of 0 is that of a limit
+        return np.array([mean, np.where(known, errors, np.nan), covariance.df_of(gradients)])
+
+    mean, errors, df = new.rows.per_row(on_block)
+    columns = {"fit": mean, "se_fit": errors}
+    if interval is not None:
+        reach = np.array([[-1], [1]]) * critical_value(level, df) * errors
+        ends = mean + reach if on_link else link.inverse(link(mean) + reach / link.derivative(link(mean)))
+        ends = ends if on_link else np.sort(ends, axis=0).clip(*record.family.means)
+        columns |= {"lower": ends[0], "upper": ends[1]}
+    return pd.DataFrame(new.spread(np.array(list(columns.values()))).T, new.index, list(columns), copy=False)
+
+
 def _with_weights(record: Record, new: NewRows, data: Any) -> NewRows:
     """New rows with their prior weights, which set the spread of a new response."""
     request = record.recipe.request
@@ -387,7 +433,8 @@ def predict(
     """One row of predictions for each row of the data, or for each row used in the fit."""
     kind, model = type, record.model
     single = record.likelihood.predictors == 1 and not record.likelihood.extras
-    check_choice("type", kind, ("response", "link", "class", "terms"))
+    own_types = model.predictions(np.zeros((record.likelihood.predictors, 0)), record.extras)
+    check_choice("type", kind, ("response", "link", "class", "terms", *own_types))
     if kind == "terms" and not single:
         raise NotAvailableError(f"This {model.name} fit has no type='terms'. Use type='link'.")
     check_choice("interval", interval, (None, *model.intervals))
@@ -396,7 +443,11 @@ def predict(
     check_choice("se_fit", se_fit, (True, False))
     check_number("level", level, 0, 1)
     check_number("threshold", threshold, 0, 1, closed=True)
-    if (se_fit or interval) and (not single or kind == "class" or (interval and kind == "terms")):
+    if (se_fit or interval) and (
+        (record.response.by_class and not single)
+        or kind in ("class", *own_types)
+        or (interval and kind == "terms")
+    ):
         raise NotAvailableError(
             f"type={kind!r} on this {model.name} fit has no such errors. Leave out se_fit and interval."
         )
@@ -418,19 +469,21 @@ def predict(
         options: dict[str, Any] = {"se_fit": se_fit, "interval": interval, "level": level, "random": random}
         return _lazily(record, data, type=kind, threshold=threshold, offset=offset, unseen=unseen, **options)
     if data is None:
-        new = training_rows(record, "predict() without data", random)
+        new = _each_once(training_rows(record, "predict() without data", random))
     else:
         new = new_rows(record, data, offset=offset, unseen=unseen, random=random)
     if kind == "terms":
         return _terms(record, new, se_fit)
     if se_fit or interval:
         new = _with_weights(record, new, data) if interval == "prediction" else new
-        return _with_errors(record, new, kind == "link", interval, level)
+        return (_with_errors if single else _with_joint_errors)(record, new, kind == "link", interval, level)
     values = new.rows.per_row(partial(linear_predictors, record, reported=kind == "link"))
-    values = values if kind == "link" else means(record, values)
+    if kind in own_types:
+        return pd.Series(new.spread(model.predictions(values, record.extras)[kind]), new.index, copy=False)
+    values = values[: 1 if record.layout.sections else None] if kind == "link" else means(record, values)
     if kind == "class":
         return _classes(record, new, values, threshold)
-    if len(values) == 1 and model.parts(record.coding) == ("",):
+    if len(values) == 1 and has_one_link(record):
         return pd.Series(new.spread(values[0]), new.index, copy=False)
     classes = list(record.response.values[-len(values) :])
     return pd.DataFrame(new.spread(values).T, new.index, classes, copy=False)

@@ -12,7 +12,7 @@ from glmkit.fitting.dask.learning import learn_from_partitions
 from glmkit.fitting.dask.partitions import Partitioned
 from glmkit.fitting.dask.rows import DaskRows
 from glmkit.fitting.recipe import Recipe
-from glmkit.fitting.response import Response, describe_response, read_outcome, with_class_weights
+from glmkit.fitting.response import Response, by_case, describe_response, read_outcome, with_class_weights
 from glmkit.formula.design import Design, conform
 from glmkit.formula.frame import Frame, FrameSummary, build_frame
 from glmkit.formula.layout import Layout, describe_variables, lay_out
@@ -79,7 +79,7 @@ def _frame(recipe: Recipe, data: Snapshot, transforms: TransformState) -> Frame:
     by_class = recipe.model.response_kind != "numbers"
     if by_class and response and not isinstance(value := frame.values[response.text], Matrix):
         frame.values[response.text] = as_factor(value)
-    return frame
+    return by_case(frame) if by_class else frame
 
 
 def _coding(recipe: Recipe, transforms: TransformState, summary: FrameSummary) -> Coding:
@@ -91,7 +91,11 @@ def _coding(recipe: Recipe, transforms: TransformState, summary: FrameSummary) -
     if sampled is None and request.weights and not request.sampling_weights:
         # Fractions can be trials of a proportion or exposures of a rate, but neither if the response is whole.
         sampled = summary.fractions[0] and not summary.fractions[1]
-        sampled = sampled and recipe.model.likelihood(coding).fixed_dispersion
+        sampled = (
+            sampled
+            and recipe.model.likelihood(coding).fixed_dispersion
+            and recipe.model.family.fixed_dispersion
+        )
     if not (sampled or request.sampling_weights):
         return coding
     response = replace(response, sampled=bool(sampled), mean_weight=summary.weight / summary.count)

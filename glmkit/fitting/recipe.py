@@ -21,13 +21,14 @@ from glmkit.errors import (
 from glmkit.families import Binomial, Categorical
 from glmkit.fitting.dask.partitions import Partitioned
 from glmkit.fitting.model import Model
-from glmkit.formula import impute, terms
+from glmkit.formula import impute, parts, terms
 from glmkit.formula.contrasts import Contrast, as_contrast
 from glmkit.formula.evaluate import Bindings, capture
 from glmkit.formula.frame import Request
 from glmkit.formula.group_terms import ELSEWHERE
 from glmkit.formula.groups import cluster_ways
 from glmkit.formula.layout import check_contrasts
+from glmkit.formula.sections import ARGUMENTS
 from glmkit.formula.snapshot import Snapshot, is_dask
 from glmkit.formula.syntax import Node, name_node, parse
 from glmkit.formula.terms import Formula
@@ -208,6 +209,7 @@ def check_recipe(recipe: Recipe) -> None:
     check_number("max_iter", recipe.max_iter, 0, whole=True)
     if recipe.formula.response is None:
         raise FormulaError(f"The formula {recipe.formula.source!r} has no response. Write it as 'y ~ x'.")
+    recipe.model.check_formula(recipe.formula)
     for term in recipe.formula.groups:
         if term.kind != recipe.model.group_kind:
             raise FormulaError(
@@ -238,21 +240,28 @@ def revise(
     for argument, role in ROLES.items():
         if argument in given:
             changes[role], data = role_node(argument, given.pop(argument), data)
-    if isinstance(formula, str):
-        # A variable that only chooses or orders the rows can still be a predictor.
-        others = set(ROLES.values()) - {"subset", "time"}
-        roles = (changes.get(role, getattr(recipe.request, role)) for role in others)
-        reserved = [name for node in roles if node for name in node.names()]
+    # A variable that only chooses or orders the rows can still be a predictor.
+    others = set(ROLES.values()) - {"subset", "time"}
+    roles = (changes.get(role, getattr(recipe.request, role)) for role in others)
+    reserved = [name for node in roles if node for name in node.names()]
+    if isinstance(formula, str) and recipe.model.sides:
+        formula = parts.read(formula, recipe.model.sides, data.names, reserved)
+    elif isinstance(formula, str):
         formula = terms.read(formula, data.names, reserved, recipe.model.group_kind == "sets")
         if "Unnamed: 0" in formula.dot and "Unnamed: 0" in formula.inputs:
             warn(
                 "The . takes in 'Unnamed: 0', which looks like saved row names. Read the file with index_col=0.",
                 DataWarning,
             )
+    further = {name: given.pop(name) for name in ARGUMENTS if name in given}
+    if formula.sections or any(own is not None for own in further.values()):
+        formula = parts.with_arguments(formula, further, data.names, reserved)
     if "impute" in given:
         impute.check_strategies(strategies := given.pop("impute"), formula, data)
         changes["impute"] = dict(strategies) if isinstance(strategies, Mapping) else strategies
-        changes["impute_from"] = tuple(formula.predictors.values()) if strategies else None
+        changes["impute_from"] = (
+            tuple(dict.fromkeys(map(formula.bare, formula.predictors))) if strategies else None
+        )
     if "missing" in given:
         changes["missing"] = given.pop("missing")
     request = replace(recipe.request, formula=formula, **changes)
@@ -296,6 +305,8 @@ def updated(
     if selection and formula is not None:
         follows = any(node.text == "." for node in terms.sides(formula)[1].walk())
         selection = selection.then(formula, new) if follows else None
+    if selection and ARGUMENTS.keys() & arguments.keys():  # the search ran with other terms in that part
+        selection = replace(selection, repeatable=False)
     if "data" in arguments:
         replaced: dict[str, Any] = {ROLES[name]: None for name in ROLES if name in arguments}
         kept = replace(recipe.request, formula=new, **replaced)

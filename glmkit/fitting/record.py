@@ -118,7 +118,7 @@ class Record:
     @cached_property
     def shown(self) -> Array:
         """The positions of the parameters that are reported: all but any that the likelihood never frees."""
-        return np.flatnonzero(self.likelihood.parameters(np.ones(self.layout.width, dtype=bool)))
+        return np.flatnonzero(self.likelihood.reported(self.layout.width))
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from glmkit.fitting.model import Model
 
 MOST_CLASSES = 200
+CASES = Node("name", "(cases)", "(cases)")
 # A response is numbers (shares of events among them), or one of several classes with or without an order.
 ResponseKind = Literal["numbers", "unordered", "ordered"]
 
@@ -155,7 +156,9 @@ def _check_range(family: Family, name: str, y: Array, frame: Frame) -> None:
     above = "of at least" if family.includes_ends else "above"
     needs = f"between {low:g} and {high:g}" if math.isfinite(high) else f"{above} {low:g}"
     remedy = "Drop such rows, or choose another family"
-    if isinstance(family, Binomial):
+    if family.range_remedy:
+        remedy = family.range_remedy
+    elif isinstance(family, Binomial):
         remedy = f"Write cbind(successes, failures) for counts, or factor({name}) for two codes"
     elif y[at] == 0:
         remedy += ", such as gk.families.Tweedie(1.5)"
@@ -163,6 +166,27 @@ def _check_range(family: Family, name: str, y: Array, frame: Frame) -> None:
         f"The response {name} is {y[at]:g} in row {frame.row_name(at)}, "
         f"but the {family.name} family needs values {needs}. {remedy}."
     )
+
+
+def by_case(frame: Frame) -> Frame:
+    """A response of counts in a column for each class, as a row for each count that is not 0."""
+    request, node = frame.request, frame.request.formula.response
+    if node is None or not isinstance(value := frame.values[node.text], Matrix) or len(value.values) < 2:
+        return frame
+    counts = value.values.T
+    if (wrong := (counts < 0) | (counts != np.floor(counts))).any():
+        raise DataError(
+            f"The response {node.text} has {counts[wrong][0]:g} in row {frame.row_name(int(wrong.any(1).argmax()))}, "
+            "but counts of cases are whole and not negative."
+        )
+    labels = tuple(own or str(number) for number, own in enumerate(value.suffixes, 1))
+    if len(set(labels)) < len(labels):
+        raise DataError(f"The columns of {node.text} name the classes, so they need different names.")
+    rows, classes = np.nonzero(counts)
+    frame = frame.take(rows)
+    cases = weighted(counts[rows, classes], frame.numbers(request.frequencies))
+    values: dict[str, Value] = {**frame.values, node.text: Factor(classes, labels), CASES.text: cases}
+    return replace(frame, values=values, request=replace(request, frequencies=CASES))
 
 
 def read_outcome(family: Family, response: Response, frame: Frame) -> Outcome:

@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from glmkit.arrays import Array, quietly
+from glmkit.arrays import Array, condensed, quantiles, quietly
 from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
-from glmkit.engine.rows import Source
+from glmkit.engine.rows import Block, Rows, Source
 from glmkit.engine.solve import Controls, maximise
 from glmkit.errors import DataError
 from glmkit.fitting.baseline import learn
-from glmkit.formula.layout import Layout
 
 if TYPE_CHECKING:
     from glmkit.fitting.record import Record
@@ -102,6 +101,22 @@ OF_ANY_FIT: tuple[Statistic[Any], ...] = (nobs, deviance, null_deviance, column_
 OF_A_LIKELIHOOD: tuple[Statistic[Any], ...] = (*OF_ANY_FIT, llf, llnull, dispersion, ungrouped)
 
 
+def quartiles(source: Source, on_block: Callable[[Block], Array]) -> Array:
+    """The least, the quartiles and the greatest of a value that each row has."""
+
+    def of_rows(rows: Rows) -> tuple[Array, Array | None]:
+        return rows.per_row(on_block), rows.outcome.frequencies
+
+    def merged(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
+        return condensed(np.r_[left[0], right[0]], np.r_[left[1], right[1]], most=65_536)
+
+    if isinstance(source, Rows):
+        values, counts = of_rows(source)
+    else:
+        values, counts = source.over_partitions(lambda rows: condensed(*of_rows(rows)), merged)
+    return quantiles(values, (0, 0.25, 0.5, 0.75, 1), counts)
+
+
 def column_totals(source: Source) -> Array:
     return source.reduce(lambda block: block.x.transposed(block.outcome.counts + 0.0 * block.outcome.y))
 
@@ -109,7 +124,7 @@ def column_totals(source: Source) -> Array:
 @quietly
 def fit_null(source: Source, likelihood: Likelihood) -> float:
     """The least deviance with only the intercept, if there is one, and the offset."""
-    null = source.with_layout(Layout({}, (), source.layout.intercept))
+    null = source.with_layout(replace(source.layout, variables={}, terms=()))
     try:
         fit = maximise(Problem.of(null, likelihood), Controls(1e-8, 2000, False), likelihood.null_start(null))
     except DataError:

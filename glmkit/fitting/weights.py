@@ -24,7 +24,7 @@ def without_class_weights(record: "Record", verb: str) -> Outcome:
 def observation_weights(record: "Record", verb: str) -> Array | None:
     """How much of the population each row stands for: its frequency, trials, cases and sampling weight."""
     outcome = without_class_weights(record, verb)
-    if record.response.labels or (record.likelihood.fixed_dispersion and record.source.whole):
+    if record.response.labels or (record.family.fixed_dispersion and record.source.whole):
         return outcome.weights
     return (
         outcome.frequencies if outcome.sampling is None else weighted(outcome.sampling, outcome.frequencies)
@@ -45,7 +45,7 @@ def weight_notes(record: "Record") -> list[str]:
         lines.append(f"Sampling weights: {_named(node)}, since fractions can be no counts of cases or trials")
     elif node and one_each and not request.sampling_weights and "standard errors" not in record.model.lacks:
         meaning = "as prior weights"
-        if record.likelihood.fixed_dispersion:
+        if record.family.fixed_dispersion:
             meaning = f"which count {record.nobs if response.by_class else record.ungrouped[0]:,.0f} cases"
         lines.append(f"Weights: {_named(node)}, {meaning}. For survey weights, use sampling_weights=.")
     elif node:

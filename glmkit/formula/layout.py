@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Literal
 
@@ -18,7 +18,7 @@ from glmkit.formula import ambiguity, contrasts, limits
 from glmkit.formula.contrasts import Contrast, FactorColumns
 from glmkit.formula.frame import FrameSummary
 from glmkit.formula.functions import DECLARATIONS
-from glmkit.formula.syntax import Node
+from glmkit.formula.sections import Section, joined, prefix_of
 from glmkit.formula.terms import Formula, Term
 from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, cells, collation_key
 from glmkit.lazy import cached_property
@@ -103,10 +103,11 @@ class CodedTerm:
 
     names: Term
     full: tuple[bool, ...]
+    prefix: str = ""
 
     @property
     def label(self) -> str:
-        return ":".join(self.names)
+        return joined(self.prefix, self.names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +117,15 @@ class Layout:
     variables: dict[str, Variable]
     terms: tuple[CodedTerm, ...]
     intercept: bool
+    sections: tuple[Section, ...] = ()
+
+    def section_columns(self, prefix: str) -> Array:
+        """Which columns belong to the part with this prefix. All parts share the intercept's."""
+        marks = np.zeros(self.width, dtype=bool)
+        marks[: self.intercept] = all(own.intercept for own in self.sections if own.prefix == prefix)
+        for term, span in zip(self.terms, self.spans, strict=True):
+            marks[span] = term.prefix == prefix
+        return marks
 
     def parts(self, term: CodedTerm) -> list[tuple[Variable, bool]]:
         """A term's variables, each with whether it takes a column for every level."""
@@ -138,7 +148,7 @@ class Layout:
         for term in self.terms:
             suffixes = [variable.column_suffixes(full) for variable, full in self.parts(term)]
             parts = [[name + end for end in ends] for name, ends in zip(term.names, suffixes, strict=True)]
-            names += [":".join(reversed(cell)) for cell in itertools.product(*reversed(parts))]
+            names += [joined(term.prefix, cell[::-1]) for cell in itertools.product(*reversed(parts))]
         return tuple(names)
 
     @cached_property
@@ -165,12 +175,18 @@ def used_levels(name: str, summary: FrameSummary) -> tuple[str, ...]:
     return tuple(itertools.compress(factor.levels, summary.used[name].tolist()))
 
 
-def _contrast_targets(variables: Mapping[str, Node], chosen: Mapping[str, Contrast]) -> dict[str, Contrast]:
+def _contrast_targets(formula: Formula, chosen: Mapping[str, Contrast]) -> dict[str, Contrast]:
     """`contrasts={"x": ...}` serves the variable `x`, and also `factor(x)`."""
     targets = {}
-    for name, node in variables.items():
+    for name in formula.variables:
+        node = formula.bare(name)
         inner = node.parts[0] if node.is_call(*DECLARATIONS) and node.parts else node
-        for key in (inner.value if inner.kind == "name" else name, name.replace(" ", ""), name):
+        for key in (
+            inner.value if inner.kind == "name" else name,
+            node.text.replace(" ", ""),
+            node.text,
+            name,
+        ):
             if key in chosen:
                 targets[name] = chosen[key]
     return targets
@@ -179,7 +195,7 @@ def _contrast_targets(variables: Mapping[str, Node], chosen: Mapping[str, Contra
 def check_contrasts(formula: Formula, chosen: Mapping[str, Contrast]) -> None:
     """Refuse contrasts for a variable that the model lacks."""
     for name, contrast in chosen.items():
-        if not _contrast_targets(formula.variables, {name: contrast}):
+        if not _contrast_targets(formula, {name: contrast}):
             hint = suggestion(name, formula.variables)
             raise GlmkitError(f"contrasts names {name!r}, which is not a variable of the model.{hint}")
 
@@ -188,21 +204,21 @@ def describe_variables(
     formula: Formula, summary: FrameSummary, chosen: Mapping[str, Contrast]
 ) -> dict[str, Variable]:
     """The predictors, with unused levels dropped. Text of doubtful meaning is refused here."""
-    targets = _contrast_targets(formula.predictors, chosen) if chosen else {}
+    targets = _contrast_targets(formula, chosen) if chosen else {}
     variables = {}
     for name in formula.predictors:
         value, contrast = summary.kinds[name], targets.get(name)
         if isinstance(value, Factor):
-            levels = used_levels(name, summary)
+            levels, shown = used_levels(name, summary), formula.bare(name).text
             if not value.declared:
-                ambiguity.check_not_numbers(name, levels)
-                ambiguity.check_not_identifier(name, levels, summary.count)
+                ambiguity.check_not_numbers(shown, levels)
+                ambiguity.check_not_identifier(shown, levels, summary.count)
             limits.check_limit(len(levels), limits.LEVELS, f"{name} has", "levels", "Merge the rare ones.")
             if len(value.levels) > limits.SEQUENCE and value.originals is None:  # too many to sort before now
                 levels = tuple(sorted(levels, key=collation_key))
             if len(levels) < 2:
                 only = listing(map(repr, levels))
-                raise DataError(f"{name} has only one level, {only}, in the rows used. Drop it.")
+                raise DataError(f"{shown} has only one level, {only}, in the rows used. Drop it.")
             # As in R, C(x, sum) lapses when incomplete rows take a level with them; the names show it.
             if contrast is None and value.contrast and value.contrast.level_count in (None, len(levels)):
                 contrast = value.contrast
@@ -223,7 +239,9 @@ def describe_variables(
 
 
 @functools.lru_cache(maxsize=256)
-def _code_terms(terms: tuple[Term, ...], factors: frozenset[str], intercept: bool) -> tuple[CodedTerm, ...]:
+def _code_terms(
+    terms: tuple[Term, ...], factors: frozenset[str], intercept: bool, prefix: str
+) -> tuple[CodedTerm, ...]:
     """A factor takes contrasts when the rest of its term is empty or lies within an earlier term."""
     earlier: dict[str, list[frozenset[str]]] = {}
     seen: set[frozenset[str]] = set()
@@ -241,7 +259,7 @@ def _code_terms(terms: tuple[Term, ...], factors: frozenset[str], intercept: boo
             stands_in = name in factors and not intercept  # the first factor takes the intercept's place
             intercept = intercept or stands_in
             full.append(stands_in or not covered)
-        coded.append(CodedTerm(term, tuple(full)))
+        coded.append(CodedTerm(term, tuple(full), prefix))
         seen.add(frozenset(term))
         for name in term:
             earlier.setdefault(name, []).append(frozenset(term))
@@ -257,7 +275,13 @@ def lay_out(formula: Formula, variables: dict[str, Variable]) -> Layout:
 def _lay_out(formula: Formula, variables: tuple[Variable, ...]) -> Layout:
     own = dict(zip(formula.predictors, variables, strict=True))
     factors = frozenset(name for name, variable in own.items() if variable.kind != "number")
-    layout = Layout(own, _code_terms(formula.terms, factors, formula.intercept), formula.intercept)
+    coded: dict[Term, CodedTerm] = {}
+    for section in formula.sections or [Section("", intercept=formula.intercept)]:
+        terms = tuple(
+            term for term in formula.terms if prefix_of(formula.sections, term[0]) == section.prefix
+        )
+        coded |= {term.names: term for term in _code_terms(terms, factors, section.intercept, section.prefix)}
+    layout = Layout(own, tuple(coded[term] for term in formula.terms), formula.intercept, formula.sections)
     layout.check_width(limits.COLUMNS)
     for variable in own.values():
         if variable.contrast:
@@ -270,12 +294,13 @@ def widen(layout: Layout, additions: list[Term], variables: dict[str, Variable])
     present = tuple(term.names for term in layout.terms)
     known = layout.variables | {name: variables[name] for term in additions for name in term}
     factors = frozenset(name for name, variable in known.items() if variable.kind != "number")
-    spanned = layout.intercept or any(len(term) == 1 and term[0] in factors for term in present)
+    spanned = {own.prefix for own in layout.sections or [Section("")] if own.intercept and layout.intercept}
+    spanned |= {term.prefix for term in layout.terms if len(term.names) == 1 and term.names[0] in factors}
 
     def coded(term: Term) -> CodedTerm:
-        if not spanned:
-            return CodedTerm(term, tuple(name in factors for name in term))
+        if (prefix := prefix_of(layout.sections, term[0])) not in spanned:
+            return CodedTerm(term, tuple(name in factors for name in term), prefix)
         related = [other for other in present if not set(other).isdisjoint(term)]
-        return _code_terms((*related, term), factors, True)[-1]
+        return _code_terms((*related, term), factors, True, prefix)[-1]
 
-    return Layout(known, (*layout.terms, *map(coded, additions)), layout.intercept)
+    return replace(layout, variables=known, terms=(*layout.terms, *map(coded, additions)))

@@ -17,6 +17,7 @@ from glmkit.formula.group_terms import (
     nested_groupings,
     operands,
 )
+from glmkit.formula.sections import Section, joined, prefix_of
 from glmkit.formula.syntax import Node, fault, name_node, parse
 from glmkit.lazy import cached_property
 
@@ -44,10 +45,36 @@ class Formula:
     source: str
     dot: tuple[str, ...] = ()
     groups: tuple[GroupTerm, ...] = ()
+    sections: tuple[Section, ...] = ()
+
+    def label(self, term: Term) -> str:
+        return joined(prefix_of(self.sections, term[0]), term)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        return tuple(":".join(term) for term in self.terms)
+        return tuple(map(self.label, self.terms))
+
+    def bare(self, name: str) -> Node:
+        """A variable as it was written, without the prefix of its part."""
+        return replace(self.variables[name], text=name.removeprefix(prefix_of(self.sections, name)))
+
+    @property
+    def written(self) -> str:
+        """The text without any parts that are `arguments` of their own."""
+        return self.text
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        return {}
+
+    @property
+    def as_scope(self) -> str:
+        return " + ".join(self.labels) or "1"
+
+    def substituted(self, source: str, keeps_others: bool = False) -> "Formula":
+        """The formula in which `.` stands for the same side of this one. `keeps_others` is for further parts."""
+        sides(source)
+        return _updated(self, source)
 
     @cached_property
     def predictors(self) -> dict[str, Node]:
@@ -391,13 +418,7 @@ def _updated(old: Formula, source: str) -> Formula:
     return _expand(source, response, old, any(term.kind == "sets" for term in old.groups))
 
 
-def substitute(old: Formula, source: str) -> Formula:
-    """The formula in which `.` stands for the same side of an old one."""
-    sides(source)
-    return _updated(old, source)
-
-
 def update(old: Formula, source: str) -> Formula:
     """R's `update`: substitute, then simplify."""
-    new = substitute(old, source)
+    new = old.substituted(source, keeps_others=True)
     return new.with_terms(new.terms)

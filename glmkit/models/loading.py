@@ -6,8 +6,10 @@ from typing import Any
 
 from glmkit.fitting.model import Model
 from glmkit.models.absorbed.model import AbsorbedGlm, AbsorbedLm, AbsorbedTheta
+from glmkit.models.beta.model import BetaBinomialModel, BetaModel
 from glmkit.models.clogit.fit import ClogitFit
 from glmkit.models.clogit.model import Clogit
+from glmkit.models.counts.model import TruncatedPoissonModel, TruncatedThetaModel, VaryingTheta
 from glmkit.models.elastic_net.fit import ElasticNetFit
 from glmkit.models.elastic_net.model import ElasticNetModel
 from glmkit.models.firth.model import Firth
@@ -25,19 +27,26 @@ from glmkit.models.multinomial.fit import MultinomialFit
 from glmkit.models.multinomial.model import Multinomial
 from glmkit.models.negative_binomial.model import EstimatedTheta
 from glmkit.models.ordinal.fit import OrdinalFit
-from glmkit.models.ordinal.model import Ordinal
+from glmkit.models.ordinal.model import Ordinal, PartialOdds
+from glmkit.models.tweedie.model import EstimatedPower
+from glmkit.models.zeros.fit import HurdleFit, ZeroInflatedFit
+from glmkit.models.zeros.model import HurdleModel, ZeroInflated
 from glmkit.results.fit import Fit
 
 # Each built-in model, with the class of its fits.
 BUILT_IN: dict[type[Model], type[Fit]] = {
     **dict.fromkeys((Glm, Firth, EstimatedTheta, AbsorbedGlm, AbsorbedTheta), GlmFit),
     **dict.fromkeys((Lm, AbsorbedLm), LmFit),
+    **dict.fromkeys((BetaModel, BetaBinomialModel, EstimatedPower), GlmFit),
+    **dict.fromkeys((TruncatedPoissonModel, TruncatedThetaModel, VaryingTheta), GlmFit),
+    ZeroInflated: ZeroInflatedFit,
+    HurdleModel: HurdleFit,
     Clogit: ClogitFit,
     Gee: GeeFit,
     Lmer: LmerFit,
     Glmer: GlmerFit,
     Multinomial: MultinomialFit,
-    Ordinal: OrdinalFit,
+    **dict.fromkeys((Ordinal, PartialOdds), OrdinalFit),
     ElasticNetModel: ElasticNetFit,
 }
 

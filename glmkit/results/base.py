@@ -77,7 +77,7 @@ class FitBase(Printed):
     @property
     def formula(self) -> str:
         """The formula, with `.` expanded."""
-        return self._record.formula.text
+        return self._record.formula.written
 
     @property
     def terms(self) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ _ELSEWHERE = {
         *("icc", "singular", "ranova"),
     ),
     "fits of gk.lm and gk.glm with effects after a |. A mixed model's are its params": ("fixed_effects",),
+    "fits of gk.ordinal": ("test_proportional_odds",),
     "fits of gk.gee": ("working_correlation",),
     "fits of gk.elastic_net, which have a penalty": (
         *("penalty", "l1_ratio", "penalty_min", "penalty_1se"),

@@ -87,8 +87,8 @@ class LikelihoodVerbs(FitBase):
 
     @property
     def dispersion(self) -> float:
-        """1, or Pearson's χ² over the residual degrees of freedom."""
-        return self._with_errors("dispersion").dispersion
+        """1, or Pearson's χ² over the residual df; beside an estimated Tweedie power, the ML estimate."""
+        return self._record.model.reported_dispersion(self._with_errors("dispersion"))
 
     @property
     def iterations(self) -> int:

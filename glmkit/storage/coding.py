@@ -12,7 +12,7 @@ from glmkit.fitting.model import Model
 from glmkit.fitting.prepare import Coding
 from glmkit.fitting.recipe import ROLES, Recipe, check_recipe
 from glmkit.fitting.response import MOST_CLASSES, Response
-from glmkit.formula import limits, terms
+from glmkit.formula import limits, parts, terms
 from glmkit.formula.dates import read_zone, zone_key
 from glmkit.formula.evaluate import Bindings, mentions
 from glmkit.formula.frame import Request
@@ -40,7 +40,10 @@ def _formula(call: schema.Call, model: Model) -> Formula:
         variables = [node.text for node in parse(call.formula).walk() if node.kind in ("name", "call")]
         longest = max(map(len, [*variables, *call.dot]))
         require(longest <= _LONGEST_NAME and all(call.dot), "the name of a variable is empty or too long")
-    return terms.expand(call.formula, tuple(call.dot), model.group_kind == "sets")
+    if model.sides:
+        return parts.read(call.formula, model.sides, ())
+    formula = terms.expand(call.formula, tuple(call.dot), model.group_kind == "sets")
+    return parts.with_arguments(formula, {str(name): own for name, own in call.parts.items()}, ())
 
 
 def _role(argument: str, role: schema.Role) -> Node:

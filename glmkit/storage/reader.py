@@ -124,7 +124,11 @@ def read(saved: schema.Model, functions: Mapping[str, Any], built_in: Iterable[t
     width, parts, likelihood = coding.layout.width, model.parts(coding), model.likelihood(coding)
     # The parts' labels multiply the length of the names, so that is bounded before they are written out.
     least = width * sum(map(len, parts)) + (len(parts) - 1) * sum(map(len, coding.layout.names))
-    same = least <= sum(map(len, names)) and list(model.names(coding)) == names
+    least = len(parts) * width if coding.layout.sections else least
+    same = (
+        least <= (len(parts) if coding.layout.sections else 1) * sum(map(len, names))
+        and list(model.names(coding)) == names
+    )
     require(same, "its coefficients are not those of its formula")
     solution = _solution(saved.estimates, width * likelihood.predictors + likelihood.extras, width)
     counts = RowCounts(rows.used, rows.dropped, dict(rows.missing), dict(rows.imputed))

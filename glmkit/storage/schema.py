@@ -61,13 +61,14 @@ class Link(Part):
 
 
 class Family(Part):
-    """`parameter` is a Tweedie power or a fixed θ."""
+    """`parameter` is a Tweedie power or a fixed θ, and `variance` that of a quasi family."""
 
     name: str
     link: Link
 
     parameter: float | None = None
     own: bool = False
+    variance: str | None = None
 
 
 class Role(Part):
@@ -121,6 +122,7 @@ class Call(Part):
     max_iter: Count
     constants: dict[str, NumericConstant | Labels]
     impute_from: list[str] | None = None
+    parts: dict[Literal["precision", "nominal"], str] = {}
 
 
 class Variable(Part):

@@ -202,6 +202,8 @@ def write_family(family: Family) -> schema.Family:
     link = _write_link(family.link)
     if type(family) is Tweedie:
         return schema.Family("tweedie", link, family.power)
+    if type(family) is families.Quasi:
+        return schema.Family("quasi", link, variance=family.variance_name)
     if type(family) is NegativeBinomial and not math.isnan(family.theta):
         return schema.Family("negative_binomial", link, family.theta)
     for name, known in _FAMILIES.items():
@@ -225,6 +227,8 @@ def read_family(saved: schema.Family, functions: Mapping[str, Any]) -> Family:
         family = families.as_family(supplied(functions, saved.name, "family"))
     elif saved.name == "tweedie":
         family = Tweedie(saved.parameter or 0)
+    elif saved.name == "quasi":
+        family = families.Quasi(saved.variance or "")
     elif saved.name == "negative_binomial":
         family = NegativeBinomial(saved.parameter)
     else:

@@ -55,10 +55,12 @@ def _call(record: Record) -> schema.Call:
     if isinstance(class_weight, dict):
         class_weight = [(write_label(key), float(weight)) for key, weight in class_weight.items()]
     roles: Any = {name: _role(name, node) for name, role in ROLES.items() if (node := getattr(request, role))}
+    parts: Any = {name: _exact(text, nodes) for name, text in formula.arguments.items()}
     return schema.Call(
         model=recipe.model.key,
         formula=_exact(formula.source, nodes),
         dot=list(formula.dot),
+        parts=parts,
         family=values.write_family(record.family),
         roles=roles,
         missing=recipe.request.missing,

@@ -22,6 +22,7 @@ sets <- list(
   ohio = geepack::ohio,
   sleepstudy = lme4::sleepstudy,
   cbpp = lme4::cbpp,
+  biochemists = pscl::bioChemists,
   infert = datasets::infert,
   apistrat = apistrat[c("stype", "dnum", "api00", "sch.wide", "ell", "meals", "mobility", "enroll", "pw", "fpc")]
 )

@@ -39,6 +39,9 @@ def simulated(size=160):
         "site": np.arange(size) % 20,
     }
     columns["ward"] = pd.qcut(eta + 2 * rng.normal(size=size) + columns["normal"], 8, labels=False)
+    columns["share"] = rng.beta(4 * np.exp(eta), 4)
+    columns["spread"] = rng.binomial(6, columns["share"])
+    columns["zeros"] = rng.poisson(rng.gamma(3, np.exp(eta))) * (rng.logistic(size=size) < 0.5 + 0.3 * z)
     data = pd.DataFrame({"x": x, "z": z, "g": g, **columns}, [f"row {i}" for i in range(size)])
     return data.assign(x=data.x.mask(data.index == "row 3"))
 
@@ -74,11 +77,24 @@ MODELS = {
     "absorbed_glm": glm("event", "binomial"),
     "absorbed_theta": glm("count", "negative_binomial"),
     "clogit": (gk.clogit, "event", {}),
+    "quasi": glm("amount", gk.families.Quasi("mu^2", "log")),
+    "beta": glm("share", "beta"),
+    "beta_binomial": glm("cbind(spread, 6 - spread)", "beta_binomial", precision="~ w"),
+    "precision": glm("count", "negative_binomial", precision="~ w"),
+    "truncated_poisson": glm("I(count + 1)", "truncated_poisson"),
+    "truncated_theta": glm("I(count + 1)", "truncated_negative_binomial"),
+    "power": glm("claim", gk.families.Tweedie(None)),
+    "zero_inflated": (gk.zero_inflated, "zeros", {"family": "negative_binomial", "offset": "z / 9"}),
+    "hurdle": (gk.hurdle, "zeros", {}),
+    "partial_odds": (gk.ordinal, "grade", {"nominal": "~ w"}),
 }
+# These have a likelihood that is no GLM's.
+JOINT = "beta beta_binomial precision truncated_poisson truncated_theta power zero_inflated hurdle"
 GROUPS = {"lmer": " + (1 | ward)", "glmer": " + (1 | ward)", "clogit": " + strata(ward)"}
 GROUPS |= dict.fromkeys(["absorbed_lm", "absorbed_glm", "absorbed_theta"], " | ward")
 # Plain and weighted fits of every model are tried. The other forms share their code across families.
 EACH_KIND = {"binomial", "gamma", "negative_binomial", "firth", "lm", "multinomial", "ordinal", "elastic_net"}
+EACH_KIND |= {"beta_binomial", "zero_inflated", "partial_odds"}
 FORMS = {
     "plain": set(MODELS),
     "weighted": set(MODELS) - {"clogit"},
@@ -87,7 +103,7 @@ FORMS = {
     "survey": EACH_KIND - {"firth", "elastic_net"},
     "stepped": EACH_KIND - {"firth", "elastic_net"} | set(GROUPS),
     "loaded": set(MODELS),
-    "dask": {"binomial", "negative_binomial", "firth", "lm"},
+    "dask": {"binomial", "negative_binomial", "firth", "lm", "zero_inflated"},
 }
 ARGUMENTS = {
     "weighted": {"weights": "w"},
@@ -191,12 +207,19 @@ def predict(fit):
         assert fit.predict(USED, type="class").tolist() == predicted.dropna().idxmax(axis=1).tolist()
     elif "strata" in fit.formula:
         assert_allclose(predicted.groupby(DATA.ward).sum(), USED.event.eq("yes").groupby(USED.ward).sum())
+    elif "count_x" in fit.params:
+        chance = fit.predict(DATA, type="zero")
+        assert_allclose(
+            fit.predict(DATA, type="count") * (chance if "hurdle" in repr(fit) else 1 - chance), predicted
+        )
+    elif "truncated" in repr(fit):
+        assert (fit.predict(USED) > np.maximum(np.exp(fit.predict(USED, type="link")), 1)).all()
     else:
         assert_allclose(fit.family.link.inverse(fit.predict(DATA, type="link").to_numpy()), predicted)
 
 
 @verb(
-    "multinomial ordinal elastic_net clogit absorbed_glm-robust absorbed_lm-clustered "
+    "multinomial ordinal partial_odds elastic_net clogit absorbed_glm-robust absorbed_lm-clustered "
     + " ".join(f"{model}-loaded" for model in GROUPS)
 )
 def predict_with_interval(fit):
@@ -214,15 +237,19 @@ def update(fit):
     assert "x" not in fit.update(". ~ . - x", data=DATA).terms
 
 
-@verb("multinomial ordinal loaded dask")
+@verb("multinomial ordinal partial_odds loaded dask")
 def residuals(fit):
+    if "Log-likelihood: " in repr(fit):
+        assert_allclose(fit.residuals("response") + fit.fittedvalues, fit._record.source.outcome.y)
+        assert 0.7 < fit.residuals("pearson").std() < 1.3
+        return
     if not repr(fit).startswith("Linear mixed") and "strata" not in fit.formula:  # theirs is −2 llf
         assert_allclose((fit.residuals("deviance") ** 2).sum(), fit.deviance)
     for kind in ("pearson", "working", "response"):
         assert fit.residuals(kind).dropna().index.equals(USED.index)
 
 
-@verb("multinomial ordinal elastic_net clogit loaded dask")
+@verb(f"multinomial ordinal partial_odds elastic_net clogit loaded dask {JOINT}")
 def influence(fit):
     measures = fit.influence()
     assert measures.columns.tolist() == ["leverage", "cooks_distance", "std_resid", "student_resid"]
@@ -232,7 +259,7 @@ def influence(fit):
         assert_allclose(measures.leverage.sum(), len(fit.params) + group_parameters(fit), rtol=1e-6)
 
 
-@verb("firth multinomial ordinal gee elastic_net loaded dask " + " ".join(GROUPS))
+@verb(f"firth multinomial ordinal partial_odds gee elastic_net quasi loaded dask {JOINT} " + " ".join(GROUPS))
 def to_statsmodels(fit):
     assert_allclose(fit.to_statsmodels().params, fit.params, rtol=1e-4)
 
@@ -256,7 +283,7 @@ def anova_drop1_add1(fit):
         assert_allclose(added.AIC, [smaller.aic, fit.aic])
 
 
-@verb("quasibinomial quasipoisson tweedie firth gee elastic_net loaded")
+@verb("quasi quasibinomial quasipoisson tweedie firth gee elastic_net loaded")
 def step(fit):
     chosen = fit.step()
     assert_allclose(exported(chosen.steps, "Step", "Df").AIC.iloc[[0, -1]], [fit.aic, chosen.aic])
@@ -400,7 +427,7 @@ def economists_table(fit):
     assert table.plot(Figure().add_subplot()).get_yticklabels()
 
 
-@verb("quasibinomial quasipoisson tweedie firth gee elastic_net loaded")
+@verb("quasi quasibinomial quasipoisson tweedie firth gee elastic_net loaded")
 def all_subsets(fit):
     table = fit.all_subsets(lower="x")
     others = ["", " - g", *[" - z", " - z - g"] * ("z" in fit.terms)]
@@ -425,7 +452,8 @@ def build(tmp_path_factory):
             return fitted(model, "plain").step(lower="~ x + g")
         extra = ARGUMENTS.get(form, {})
         data = dd.from_pandas(DATA, npartitions=2, sort=False) if form == "dask" else DATA
-        return function(f"{response} ~ x + z + g{GROUPS.get(model, '')}", data, **options, **extra)
+        rest = " | z" if model in ("zero_inflated", "hurdle") else GROUPS.get(model, "")
+        return function(f"{response} ~ x + z + g{rest}", data, **options, **extra)
 
     with dask.config.set(scheduler="synchronous"):
         yield fitted

@@ -11,6 +11,7 @@ from glmkit.engine.rows import Rows, Source
 from glmkit.errors import GlmkitError, listing
 from glmkit.fitting.record import Record
 from glmkit.formula.frame import lost_to
+from glmkit.inference.comparison.boundary import at_boundary, boundary_table, check_nested
 from glmkit.inference.comparison.joined import Joined
 from glmkit.inference.comparison.robust import tests_for
 from glmkit.report.table import Table
@@ -63,6 +64,9 @@ def anova_between(records: Sequence[Record], test: str | None) -> Table:
         subject = f"Models {number} and {number + 1} cannot be compared:"
         if reason := difference_in_data(first, second):
             raise GlmkitError(f"{subject} {reason}")
+        if at_boundary(first, second):
+            check_nested(first, second, subject)
+            continue
         if first.model.kind_without_groups != second.model.kind_without_groups:
             raise GlmkitError(f"{subject} {first.model.kind} is not nested in {second.model.kind}. {remedy}")
         if (names := [_covariance_name(own) for own in (first, second)])[0] != names[1]:
@@ -72,6 +76,8 @@ def anova_between(records: Sequence[Record], test: str | None) -> Table:
             raise GlmkitError(
                 f"{subject} {pair.smaller.formula.text} is not nested in {pair.larger.formula.text}. {remedy}"
             )
+    if len(pairs) < len(records) - 1:
+        return boundary_table(records, test)
     tests = tests_for(max(records, key=_size), test)
     labels = [str(number + 1) for number in range(len(records))]
     models = (

@@ -45,7 +45,9 @@ def without_columns(dropped: Array, null_vectors: Array | None, lengths: Array |
 def _obstacle(record: Record, constraints: Array) -> str:
 
     if (divergence := record.solution.divergence) is not None:
-        open_ended = divergence.basis / np.linalg.norm(divergence.basis * divergence.scales[:, None], axis=0)
+        open_ended = divergence.undetermined / np.linalg.norm(
+            divergence.undetermined * divergence.scales[:, None], axis=0
+        )
         sizes = np.linalg.norm(constraints / divergence.scales, axis=1)
         if (np.abs(constraints @ open_ended) > 1e-9 * sizes[:, None]).any():
             return INFINITE

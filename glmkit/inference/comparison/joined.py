@@ -1,7 +1,7 @@
 """Two fits of the same rows with their designs side by side, so that one can be tested within the other."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from glmkit.engine.grouped.likelihood import GroupedLikelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.rank import analyse_rank
 from glmkit.engine.rows import Rows, Source
-from glmkit.errors import GlmkitError
+from glmkit.errors import GlmkitError, NotAvailableError
 from glmkit.fitting.prepare import prepare
 from glmkit.fitting.record import Record
 from glmkit.formula.design import Design
@@ -32,13 +32,14 @@ def _side_by_side(first: Record, second: Record) -> Source:
         )
         source = prepare(second.recipe.with_request(formula=union), second.trained("anova()").data)[2].source
         variables = first.layout.variables | second.layout.variables
-        return source.with_layout(Layout(variables, first.layout.terms + second.layout.terms, intercept))
+        both = first.layout.terms + second.layout.terms
+        return source.with_layout(Layout(variables, both, intercept, second.layout.sections))
     variables, arrays, terms = {}, dict[str, Array](), []
     for side, rows in (("first ", one), ("second ", two)):
         variables |= {side + name: variable for name, variable in rows.layout.variables.items()}
         arrays |= {side + name: rows.design.arrays[name] for name in rows.layout.variables}
         terms += [
-            CodedTerm(tuple(side + name for name in term.names), term.full) for term in rows.layout.terms
+            replace(term, names=tuple(side + name for name in term.names)) for term in rows.layout.terms
         ]
     offsets = [
         np.zeros(rows.size) if rows.outcome.offset is None else rows.outcome.offset for rows in (one, two)
@@ -46,9 +47,13 @@ def _side_by_side(first: Record, second: Record) -> Source:
     if not np.allclose(offsets[0], offsets[1], rtol=1e-12, atol=1e-12):
         variables["offsets"] = Variable("offsets", "number")
         arrays["offsets"] = (offsets[0] - offsets[1])[None]
-        terms.append(CodedTerm(("offsets",), (False,)))
+        terms.append(
+            CodedTerm(("offsets",), (False,), "".join(own.prefix for own in two.layout.sections[:1]))
+        )
     return Rows(
-        Design(Layout(variables, tuple(terms), intercept), arrays, two.size), two.outcome, two.grouping
+        Design(Layout(variables, tuple(terms), intercept, two.layout.sections), arrays, two.size),
+        two.outcome,
+        two.grouping,
     )
 
 
@@ -90,6 +95,12 @@ class Joined:
         """Whether the smaller model's columns, and any difference in offsets, lie in the span of the larger's."""
         if not self.larger.model.nests_groups(self.larger, self.smaller):
             return False
+        prefixes = {own.prefix for own in self.larger.layout.sections} or {""}
+        if any(term.prefix not in prefixes for term in self.smaller.layout.terms):
+            return False
+        pairs = zip(self.smaller.layout.sections, self.larger.layout.sections, strict=False)
+        if any(one.intercept > two.intercept for one, two in pairs):
+            return False
         if _plainly_nested(self.smaller, self.larger):
             return True
         own = self.larger.likelihood.columns(self.larger.solution.estimated).sum()
@@ -113,6 +124,8 @@ class Joined:
     def score(self) -> float:
         """Rao's statistic, at the smaller fit."""
         likelihood, layout = self.problem.likelihood, self.problem.source.layout
+        if likelihood.predictors != self.smaller.likelihood.predictors:
+            raise NotAvailableError("test='Rao' needs fits with the same parts. Use 'Chisq'.")
         beta, extras = likelihood.split(self.smaller.model.nested(self.smaller)[1].params)
         placed = np.zeros((likelihood.predictors, layout.width))
         placed[:, self._columns(0)] = beta

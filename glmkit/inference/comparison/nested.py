@@ -79,7 +79,8 @@ class Parent:
 
     def widened(self, additions: Sequence[Term], variables: dict[str, Variable]) -> tuple["Parent", Array]:
         """The same fit in a design that holds further terms, and the free parameters with each added."""
-        likelihood, layout = self.problem.likelihood, widen(self.layout, list(additions), variables)
+        layout = widen(self.layout, list(additions), variables)
+        likelihood = self.problem.likelihood.for_layout(layout)
         free, params = (
             _padded(likelihood, values, layout.width) for values in (self.problem.free, self.params)
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,10 @@ class TestedPairs(NestedPairs):
 def _deviance(record: Record) -> float:
     solution = record.model.nested(record)[1]
     return solution.deviance if solution.converged else math.nan
+
+
+def _count(record: Record) -> int:
+    return record.model.nested(record)[1].rank
 
 
 def _unreplicated(record: Record) -> int:
@@ -85,7 +89,7 @@ class CovarianceTests(Tests):
             if used[span].any():
                 terms.append(term)
                 columns[span] = True
-        return Layout(layout.variables, tuple(terms), intercept), columns
+        return replace(layout, terms=tuple(terms), intercept=intercept), columns
 
     def _fitted(self, layout: Layout) -> Record:
         """The fit of some terms. Only the last two are kept, since each holds blocks of rows."""
@@ -249,6 +253,11 @@ class CovarianceTests(Tests):
     def _joined(self, pair: Joined) -> Result:
         larger, (rows, target) = pair.larger, pair.constraints()
         constraints = larger.likelihood.directions(rows.T).T
+        if larger.layout.sections and len(constraints) != _count(larger) - _count(pair.smaller):
+            raise NotAvailableError(
+                "The smaller fit is not the larger with some coefficients at 0, so this test does not apply. "
+                "Use drop1() or wald_test() on the larger, or test_proportional_odds() on the smaller."
+            )
         if self.test == "LRT":
             return rao_scott(larger, constraints, _deviance(pair.smaller) - _deviance(larger))
         return wald(

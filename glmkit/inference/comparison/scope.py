@@ -9,7 +9,6 @@ from glmkit.fitting.estimate import estimate
 from glmkit.fitting.prepare import prepare
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
-from glmkit.formula import terms
 from glmkit.formula.evaluate import capture
 from glmkit.formula.frame import describe_gaps, lost_to
 from glmkit.formula.layout import Variable, lay_out
@@ -18,7 +17,7 @@ from glmkit.formula.terms import Formula, Term
 
 def read_scope(formula: Formula, scope: Any) -> Formula:
     """The scope as a formula, in which `.` has become the model's own terms."""
-    found, own = terms.substitute(formula, scope_text(scope)), {term.key for term in formula.groups}
+    found, own = formula.substituted(scope_text(scope)), {term.key for term in formula.groups}
     if other := next((term for term in found.groups if term.key not in own), None):
         raise FormulaError(
             f"A scope holds fixed terms, and the model lacks {other.text}. Add it with update(), "
@@ -32,7 +31,7 @@ def scope_text(scope: Any) -> Any:
     if isinstance(scope, Mapping):
         raise FormulaError("A scope is one formula, not a dict. Write step(upper, lower=...) for two.")
     if isinstance(record := getattr(scope, "_record", None), Record):
-        scope = record.formula.labels
+        scope = record.formula.as_scope
     if isinstance(scope, Iterable) and not isinstance(scope, str):
         scope = " + ".join(map(str, scope)) or "1"
     return scope

@@ -63,4 +63,4 @@ def add1(record: Record, scope: Any, test: str | None = None, k: float | str = 2
     for batch in in_batches(parent, additions, variables):
         wide, larger = parent.widened(batch, variables)
         groups.append((wide, np.tile(wide.problem.free, (len(batch), 1)), larger))
-    return _table(record, groups, [":".join(term) for term in additions], True, test, k)
+    return _table(record, groups, list(map(upper.label, additions)), True, test, k)

@@ -17,6 +17,7 @@ from glmkit.fitting.recipe import Recipe, Search, Selection
 from glmkit.fitting.record import Record
 from glmkit.formula import terms
 from glmkit.formula.layout import Layout, Variable, lay_out
+from glmkit.formula.sections import joined, prefix_of
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Formula, Term
@@ -45,7 +46,7 @@ class _Move:
 
     @property
     def label(self) -> str:
-        return f"{self.sign} {':'.join(self.term)}"
+        return f"{self.sign} {joined(prefix_of(self.layout.sections, self.term[0]), self.term)}"
 
 
 @dataclass
@@ -196,7 +197,7 @@ def _including(formula: Formula, other: Formula) -> Formula:
 def _scopes(formula: Formula, search: Search) -> tuple[Formula, Formula | None]:
     """The upper and the lower scope of a search from this formula."""
     upper = formula if search.scope is None else _including(scopes.read_scope(formula, search.scope), formula)
-    return upper, None if search.lower is None else terms.substitute(formula, search.lower)
+    return upper, None if search.lower is None else formula.substituted(search.lower)
 
 
 def step(

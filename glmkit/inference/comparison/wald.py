@@ -60,7 +60,7 @@ def _term_positions(record: Record, text: str) -> list[int] | None:
     if "-" in outermost:  # "a - b" is a difference of coefficients, where a formula would read it as "a"
         return None
     try:
-        named = terms.expand(text).terms
+        named = (record.formula.substituted(text) if record.formula.sections else terms.expand(text)).terms
     except FormulaError:
         return None
     found = [record.formula.find(term) for term in named]

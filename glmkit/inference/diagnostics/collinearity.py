@@ -10,6 +10,7 @@ from glmkit.arrays import Array, quietly, upper_root
 from glmkit.engine.rank import invert
 from glmkit.errors import NotAvailableError, listing
 from glmkit.fitting.record import Record
+from glmkit.formula.sections import prefix_of
 from glmkit.report.table import Table
 
 
@@ -22,7 +23,8 @@ def data_columns(record: Record, variables: Sequence[str]) -> frozenset[str]:
     """The columns of the data that some of the model's variables are computed from."""
     nodes, constants = record.formula.variables, record.recipe.request.bindings.constants
     names = frozenset(name for variable in variables for name in nodes[variable].names())
-    return names.difference(constants) or names
+    prefix = "".join(prefix_of(record.formula.sections, name) for name in variables[:1])
+    return frozenset(prefix + name for name in names.difference(constants) or names)
 
 
 def _inverse_root(columns: Array) -> Array:

@@ -131,7 +131,9 @@ def _bent(record: Record, bends: _Bends, scale: float, level: float) -> dict[str
     agreement = level if record.recipe.robust else 5 * level if record.nobs >= _SANDWICH_ROWS else 0.05
     found = {}
     for position, name in enumerate(bends.ends):
-        own = np.flatnonzero(owners == position)
+        # A bend belongs only in the linear predictors that have the variable.
+        has = likelihood.split(record.term_parameters(record.formula.find([name]) or 0))[0].any(1)
+        own = np.flatnonzero(owners == position)[has.repeat(2)]
         explained, whole = information[own] @ root, information[np.ix_(own, own)]
         if not np.isfinite(explained).all():
             continue
@@ -153,7 +155,7 @@ def curvature(record: Record, inflation: float) -> Finding | None:
     """`inflation` is any over-dispersion, which would otherwise pass for a bend."""
     ranges, scale = list(_ranges(record, straight_terms(record)).items()), record.dispersion * inflation
     # A perfect fit leaves residuals that are only rounding.
-    if not (scale > 0 and record.deviance > 1e-20 * record.null_deviance):
+    if not (scale > 0 and abs(record.deviance) > 1e-20 * abs(record.null_deviance)):
         return None
     found: dict[str, float] = {}
     for start in range(0, len(ranges), _PER_PASS):

@@ -50,11 +50,9 @@ def influence(record: Record) -> pd.DataFrame:
 def _predictions(record: Record, new: predict.NewRows) -> dict[str, Any]:
     eta = new.rows.per_row(lambda block: predict.linear_predictors(record, block))
     mean, response = predict.means(record, eta), record.response
-    if response.by_class and record.solution.divergence is not None:
+    if record.solution.divergence is not None:
         eta = new.rows.per_row(lambda block: predict.linear_predictors(record, block, reported=True))
-    columns: dict[str, Any] = (
-        {".fitted": new.spread(eta[0])} if record.model.parts(record.coding) == ("",) else {}
-    )
+    columns: dict[str, Any] = {".fitted": new.spread(eta[0])} if predict.has_one_link(record) else {}
     if not response.by_class:
         return columns | {".mean": new.spread(mean[0])}
     columns |= {f".prob_{name}": own for name, own in zip(response.labels, new.spread(mean), strict=True)}

@@ -201,7 +201,7 @@ def diverging_share(record: Record, gradient: Array) -> tuple[Array, Array]:
     """The same, for a linear function and the directions that separation leaves open."""
     if (divergence := record.solution.divergence) is None:
         return np.zeros((*gradient.shape[:-1], 0)), np.zeros(gradient.shape[:-1])
-    return _share(gradient, divergence.basis, divergence.scales)
+    return _share(gradient, divergence.undetermined, divergence.scales)
 
 
 class Prediction:

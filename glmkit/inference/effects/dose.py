@@ -91,6 +91,12 @@ def _round_values(population: Population, name: str, reference: Choices) -> Choi
     return population.at_numbers(name, np.union1d(values, cells(reference.values)))
 
 
+def _mixes(record: Record) -> Array:
+    """The weights on the linear predictors for each curve. Classes are set against the first."""
+    count = record.likelihood.predictors
+    return record.model.link_scale(count)[1] if record.layout.sections else np.eye(count)
+
+
 @dataclass(frozen=True)
 class _Contrast:
     """Each value of a column against the reference. `unit` is the log of the base, if they are ratios."""
@@ -112,7 +118,7 @@ class _Contrast:
             LinearGrid(self.population, outer, self.name, values, {}),
             values.shown.index(self.reference.shown[0]),
         )
-        mixes, first = np.eye(self.population.record.likelihood.predictors), np.arange(len(own))
+        mixes, first = _mixes(self.population.record), np.arange(len(own))
         found = Estimates.joined(
             points.differences(first, 0 * first + base) for mix in mixes for points in grid.points(mix)
         )
@@ -139,7 +145,7 @@ def dose_response(record: Record, variable: Any, reference: Any, at: Any, level:
     values = given.get(name) or _round_values(population, name, base)
     others = {other: own for other, own in given.items() if other != name}
     found, notes = contrast.at(chosen := {name: values} | others)
-    outputs, count = record.likelihood.predictors, math.prod(map(len, chosen.values()))
+    outputs, count = len(_mixes(record)), math.prod(map(len, chosen.values()))
     keys = delta.class_labels(record, outputs, count) + key_columns(
         others | {name: values}, np.tile(np.arange(count), outputs)
     )

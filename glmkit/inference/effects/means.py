@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from glmkit.inference.effects import delta
 from glmkit.inference.effects.averages import Averager, Change
 from glmkit.inference.effects.columns import Choices
 from glmkit.inference.effects.curves import Curves
-from glmkit.inference.effects.delta import Estimability, Functions, Prediction
+from glmkit.inference.effects.delta import Estimability, Functions
 from glmkit.inference.effects.grid import BalancedGrid, check_settings, key_columns, setting, spaced_values
+from glmkit.inference.effects.linear import grid_gradient, on_grid
 from glmkit.inference.effects.marginal import outcome_name
 from glmkit.inference.effects.population import Population
 from glmkit.inference.effects.table import EstimateTable, Keys, Numbers, Wording, mean_numbers
@@ -88,16 +90,10 @@ def _observed(averager: Averager, chosen: Mapping[str, Choices], count: int) -> 
 
 
 def _balanced(record: Record, grid: BalancedGrid) -> Functions:
-    beta = record.likelihood.split(record.solution.params)[0]
-    prediction = Prediction(record, beta @ grid.design.T + grid.offset)
-
-    def gradient(jacobian: Array) -> Array:
-        by_column = np.einsum("kpg,gc->gkpc", jacobian[:, : len(beta)], grid.design)
-        by_threshold = jacobian[:, len(beta) :].transpose(2, 0, 1)
-        return np.concatenate([by_column.reshape(*by_column.shape[:2], -1), by_threshold], axis=-1)
+    prediction, gradient = on_grid(record, grid), partial(grid_gradient, record, grid)
 
     # Far out the means no longer move, so divergence is judged on the linear predictors.
-    linear = record.likelihood.linear_indices()
+    linear = record.model.linear_indices(record)
     shift, allowed = delta.diverging_share(record, gradient(linear[..., None].repeat(len(grid.design), -1)))
     estimability = Estimability.DIVERGES * (np.linalg.norm(shift, axis=-1) > allowed).any(1, keepdims=True)
     return Functions(

@@ -12,7 +12,6 @@ from glmkit.errors import GlmkitError, NotAvailableError
 from glmkit.fitting.estimate import warn_of
 from glmkit.fitting.recipe import Search
 from glmkit.fitting.record import Record
-from glmkit.formula import terms
 from glmkit.formula.terms import Term
 from glmkit.inference.comparison import scope as scopes
 from glmkit.inference.comparison.stepwise import remembering
@@ -135,7 +134,7 @@ class AllSubsets(Candidates):
 
     def __init__(self, record: Record, lower: Any, criterion: str, kind: type) -> None:
         self._search = Search(None, scopes.scope_text(lower), "all", criterion, record.recipe.model)
-        floor = None if self._search.lower is None else terms.substitute(record.formula, self._search.lower)
+        floor = None if self._search.lower is None else record.formula.substituted(self._search.lower)
         self.record, self._kind, self._subsets = record, kind, (subsets := Subsets.of(record, floor))
         self.names, self.terms = subsets.labels(), list(record.formula.terms)
         self.present, self.parts = subsets.present, subsets.parts

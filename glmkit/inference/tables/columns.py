@@ -10,6 +10,7 @@ from glmkit.errors import check_choice, check_number, listing
 from glmkit.fitting.estimate import with_terms
 from glmkit.fitting.record import Record
 from glmkit.formula.layout import INTERCEPT
+from glmkit.formula.sections import prefix_of
 from glmkit.inference.comparison.hypotheses import wald
 from glmkit.inference.intervals import default_method, interval_bounds
 from glmkit.inference.tables.lines import Line, Lines
@@ -113,7 +114,7 @@ def reading_notes(record: Record, lines: Sequence[Line], exponentiate: bool) -> 
         )
         notes.append(f"The coefficients of {listing(joint)} {tested}.")
     alone = [
-        node.names()
+        [prefix_of(record.formula.sections, name) + own for own in node.names()]
         for name, node in record.formula.predictors.items()
         if record.formula.find([name]) is not None
     ]
@@ -145,7 +146,7 @@ def reading_notes(record: Record, lines: Sequence[Line], exponentiate: bool) -> 
         and (levels := [t.label for t in record.layout.terms if t.full == (True,)])
     ):
         notes.append(f"Without an intercept, the rows of {levels[0]} are baselines, not ratios.")
-    if exponentiate and record.likelihood.extras:
+    if exponentiate and record.likelihood.extras > record.likelihood.hidden:
         notes.append(f"{printout_of(record).extras_name} are no ratios, and are left out.")
     return notes
 

@@ -7,6 +7,7 @@ from typing import Any
 from glmkit.errors import GlmkitError, suggestion
 from glmkit.fitting.record import Record
 from glmkit.formula.functions import DECLARATIONS
+from glmkit.formula.sections import prefix_of
 from glmkit.formula.syntax import Node
 from glmkit.formula.terms import Term
 from glmkit.formula.values import label
@@ -49,7 +50,11 @@ class Labels:
         return next((self._given[key] for key in keys if key in self._given), None)
 
     def variable(self, record: Record, name: str) -> str:
-        node, variables = record.formula.variables[name], record.layout.variables
+        node, variables, sections = (
+            record.formula.bare(name),
+            record.layout.variables,
+            record.formula.sections,
+        )
         plain = text = plain_name(node)
         columns = {column: self.get(column) or column for column in node.names()}
         if columns:
@@ -58,15 +63,17 @@ class Labels:
         text = self.get(plain) or text
         if node.is_call(*BASES) and len(variables[name].suffixes) > 1:
             text += f" ({BASES[node.value]})"
-        elif variables[name].kind != "number" and plain != name:
+        elif variables[name].kind != "number" and plain != node.text:
             twins = (
-                plain_name(own) == plain for other, own in record.formula.predictors.items() if other != name
+                plain_name(record.formula.bare(other)) == plain
+                for other in record.formula.predictors
+                if other != name and prefix_of(sections, other) == prefix_of(sections, name)
             )
             text += " (grouped)" * any(twins)
         return self.get(name) or text if name != plain else text
 
     def level(self, record: Record, name: str, level: str) -> str:
-        plain = plain_name(record.formula.variables[name])
+        plain = plain_name(record.formula.bare(name))
         return self.get((name, level), (plain, level), name + level) or level
 
     def check_all_used(self) -> None:
@@ -81,7 +88,12 @@ def terms_text(record: Record, terms: Iterable[Term]) -> str:
     """Some of a model's terms as a table names them. A spline keeps its call, which tells one from another."""
     nodes, labels = record.formula.variables, Labels()
     named = (
-        [own if nodes[own].is_call(*BASES) else labels.variable(record, own) for own in term]
+        [
+            own
+            if nodes[own].is_call(*BASES)
+            else prefix_of(record.formula.sections, own) + labels.variable(record, own)
+            for own in term
+        ]
         for term in terms
     )
     return " + ".join(" × ".join(own) for own in named)

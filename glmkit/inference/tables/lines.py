@@ -38,14 +38,11 @@ class Line:
     joint: bool = False
     crossed: bool = False
     cell: dict[str, int] = field(default_factory=dict)
+    full_name: str = ""
 
     @property
     def place(self) -> tuple[str, Hashable, Hashable]:
         return self.outcome, self.group, self.key
-
-    @property
-    def full_name(self) -> str:
-        return f"{self.outcome}:{self.name}" if self.outcome else self.name
 
     @property
     def is_slope(self) -> bool:
@@ -118,8 +115,7 @@ class Lines:
                 return [
                     (
                         "",
-                        self.labels.get((name, "1"), (plain_name(record.formula.variables[name]), "1"))
-                        or "1",
+                        self.labels.get((name, "1"), (plain_name(record.formula.bare(name)), "1")) or "1",
                         1,
                     )
                 ]
@@ -135,7 +131,7 @@ class Lines:
         written = _joined([self.labels.variable(record, name) for name in names], term.full)
         written += " (each level)" * all(term.full)
         text, crossed = text or written, term.full.count(False) > 1
-        nodes = [record.formula.variables[name] for name in names]
+        nodes = list(map(record.formula.bare, names))
         aliases = {
             term.label,
             ":".join(map(plain_name, nodes)),
@@ -174,14 +170,21 @@ class Lines:
         return lines
 
     def __iter__(self) -> Iterator[Line]:
-        record, layout, parts = self.record, self.record.layout, self.record.model.parts(self.record.coding)
+        parts, model = self.record.model.parts(self.record.coding), self.record.model
+        for line in self._lines(parts):
+            plain = parts == ("",) or line.group == EXTRAS
+            yield replace(line, full_name=line.name if plain else model.named(line.outcome, line.name))
+
+    def _lines(self, parts: tuple[str, ...]) -> Iterator[Line]:
+        record, layout, shown = self.record, self.record.layout, set(self.record.shown.tolist())
         for number, outcome in enumerate(parts):
             shift = number * layout.width
-            if layout.intercept and shift in record.shown:
+            if layout.intercept and shift in shown:
                 text = self.labels.get(INTERCEPT) or INTERCEPT
                 yield Line(outcome, INTERCEPT, "", text, "", INTERCEPT, (shift,), frozenset([INTERCEPT]))
             for term, span in zip(layout.terms, layout.spans, strict=True):
-                yield from self._of_term(term, span, outcome, shift)
+                if span.start + shift in shown:
+                    yield from self._of_term(term, span, outcome, shift)
         heading = printout_of(record).extras_name
         for position, name in enumerate(record.model.extra_names(record.coding), len(parts) * layout.width):
             if not self.exponentiate:  # a threshold is no ratio

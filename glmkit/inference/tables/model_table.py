@@ -84,7 +84,9 @@ class ModelTable(Table, Generic[FitType]):
     def term_weights(self) -> pd.Series:
         """For each term, the sum of the weights of the models that have it, with the largest first."""
         sums = self._weights @ self._candidates.present[self._order]
-        weights = pd.Series(sums, [":".join(term) for term in self._candidates.terms], name="weight")
+        weights = pd.Series(
+            sums, list(map(self._candidates.record.formula.label, self._candidates.terms)), name="weight"
+        )
         return weights.sort_values(ascending=False, kind="stable")
 
     def within(self, delta: float) -> "ModelTable[FitType]":

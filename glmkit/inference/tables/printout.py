@@ -61,11 +61,13 @@ def log_response(record: Record) -> Logged | None:
     )
 
 
-def scale_name(record: Record, exponentiate: bool) -> str:
-    """What the numbers shown for a model's slopes are."""
+def scale_name(record: Record, exponentiate: bool, of_mean: bool = False) -> str:
+    """What the numbers shown for a model's slopes are, or those for contrasts `of_mean`."""
     family, link = record.family, record.model.link_name
     if not exponentiate:
         return "coefficient"
+    if record.layout.sections and not (of_mean or record.response.by_class):
+        return "ratio" if link in ("log", "logit") else "exp(coefficient)"
     if link == "logit":
         return "odds ratio"
     if link == "log" and (isinstance(family, Binomial) or gives_risks(record)):
@@ -128,7 +130,7 @@ class Printout:
         self.record = record
         self.dropped = missingness_lines(record.counts.dropped, "  ")
         self.aic_name = "Design-based AIC" if record.recipe.robust else "AIC"
-        self.slope_count = len(record.shown) - record.likelihood.extras
+        self.slope_count = len(record.shown) - record.likelihood.extras + record.likelihood.hidden
 
     def arguments(self, roles: dict[str, str]) -> dict[str, str]:
         """The arguments to show after the formula, given those that name a value for each row."""
@@ -268,7 +270,7 @@ class Printout:
     @quietly
     def summary(self) -> Report:
         frame, slopes, parts = self.coefficients(), self.slope_count, self.header()
-        aliased = len(frame) - self.record.solution.rank
+        aliased = int((~self.record.solution.estimated[self.record.shown]).sum())
         heading = f"{self.coefficients_name}:" + f" ({aliased} not defined because of singularities)" * (
             aliased > 0
         )

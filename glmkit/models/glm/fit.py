@@ -5,9 +5,13 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-import glmkit.models.absorbed.model
-import glmkit.models.firth.model
-import glmkit.models.negative_binomial.model  # noqa: F401  (glm() fits these kinds of Glm too)
+# glm() fits these models too, and each makes itself known when it is imported.
+import glmkit.models.absorbed.model as _absorbed  # noqa: F401
+import glmkit.models.beta.model as _beta  # noqa: F401
+import glmkit.models.counts.model as _counts  # noqa: F401
+import glmkit.models.firth.model as _firth  # noqa: F401
+import glmkit.models.negative_binomial.model as _negative_binomial  # noqa: F401
+import glmkit.models.tweedie.model as _tweedie  # noqa: F401
 from glmkit.errors import NotAvailableError
 from glmkit.families import FAMILIES
 from glmkit.models.absorbed.effects import AbsorbedEffects
@@ -21,6 +25,7 @@ def glm(
     family: Any = "gaussian",
     *,
     link: Any = None,
+    precision: str | None = None,
     weights: Any = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
@@ -51,9 +56,13 @@ def glm(
         A pandas, Polars or Dask frame, an Arrow table, or a dict of columns.
     family : str or Family
         gaussian, binomial, poisson, gamma, inverse_gaussian, quasibinomial, quasipoisson,
-        negative_binomial, an object from `glmkit.families`, or a statsmodels family.
+        negative_binomial, beta, beta_binomial, truncated_poisson, truncated_negative_binomial, an object
+        from `glmkit.families`, or a statsmodels family.
     link : str or Link, optional
-        logit, probit, cloglog, cauchit, log, identity, inverse, sqrt or 1/mu^2.
+        logit, probit, cloglog, loglog, cauchit, log, identity, inverse, sqrt or 1/mu^2.
+    precision : str, optional
+        Such as ``"~ z"``: a formula for log φ of a beta or beta-binomial, or log θ of a negative binomial.
+        Its coefficients and terms are named ``precision_z``.
     weights, freq_weights, offset : str or values, optional
         R's prior weights; counts of repeated rows; a known part of the linear predictor. Each is a
         column name, an expression, a Series (matched by index) or an array. A row of weight 0 is absent.

@@ -57,6 +57,8 @@ class Glm(Model):
     tests: ClassVar[type[Tests]] = GlmTests
     # The model that takes this one's place when the formula has effects after a |. No subclass inherits it.
     absorbing: ClassVar["type[Glm]"]
+    # The models of other likelihoods that `glm` fits, each for the families that it `takes`.
+    relatives: ClassVar[list[Any]] = []
 
     @classmethod
     def claims(cls, family: Family, method: str) -> bool:
@@ -80,6 +82,11 @@ class Glm(Model):
         return kind(family, link_given)
 
     def for_formula(self, formula: Formula) -> Model:
+        if (self.name, self.method) == ("glm", "ml"):
+            for kind in self.relatives:
+                if kind.takes(self.family, formula):
+                    relative: Model = kind(self.family, link_given=self.link_given)
+                    return relative
         absorbs = "absorbing" in vars(type(self)) and any(term.kind == "absorbed" for term in formula.groups)
         return self.absorbing(self.family, self.link_given) if absorbs else self
 

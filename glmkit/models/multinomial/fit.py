@@ -29,7 +29,9 @@ def multinomial(
 
     Parameters
     ----------
-    formula, data, freq_weights, missing, impute, contrasts, cluster, class_weight, start, max_iter
+    formula : str
+        The response is a class, or ``cbind(a, b, c)`` with a count for each class.
+    data, freq_weights, missing, impute, contrasts, cluster, class_weight, start, max_iter
         As for `glm`.
     sampling_weights, subset, strata, fpc
         As for `glm`.

@@ -78,6 +78,10 @@ class EstimatedTheta(Glm):
     def theta(self) -> float:
         return getattr(self.family, "theta", math.inf)
 
+    @property
+    def limit_kind(self) -> str:
+        return Glm(Poisson(self.family.link)).kind
+
     def unfitted(self) -> Model:
         return EstimatedTheta(NegativeBinomial(link=self.family.link), self.link_given)
 

@@ -3,6 +3,8 @@
 from typing import Any
 
 from glmkit.models.ordinal.model import Ordinal
+from glmkit.models.ordinal.proportional import proportional_odds_table
+from glmkit.report.table import Table
 from glmkit.results.fit import Fit
 
 
@@ -11,6 +13,7 @@ def ordinal(
     data: Any,
     *,
     link: str = "logit",
+    nominal: str | None = None,
     weights: Any = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
@@ -34,7 +37,10 @@ def ordinal(
     formula : str
         The response is a Categorical, numbers, or ``ordered(y, levels = c(...))``. Plain text has no order,
         and neither has an unordered Categorical whose levels are alphabetical.
-    link : {"logit", "probit", "cloglog", "cauchit"}
+    link : {"logit", "probit", "cloglog", "loglog", "cauchit"}
+    nominal : str, optional
+        Such as ``"~ x"``: terms that have an effect of their own on each threshold, as in R's ``clm``.
+        In tables of tests they are named ``nominal_x``.
     weights : str or values, optional
         As in R's polr, whole numbers count cases. Fractions are sampling weights.
     cov_type : {"model", "HC0", "HC1"}
@@ -61,3 +67,20 @@ class OrdinalFit(Fit):
     """A cumulative link model, as `ordinal` returns it."""
 
     _fitting_function = staticmethod(ordinal)
+
+    def test_proportional_odds(self) -> Table:
+        """Test, term by term, that the effect is the same at every threshold, as ``ordinal::nominal_test`` does.
+
+        Returns
+        -------
+        Table
+            ``Df``, ``LRT`` and ``Pr(>Chi)`` for making each term nominal. A robust fit gets Rao and Scott's tests.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.ordinal("Sat ~ Infl + Type + Cont", gk.datasets.load("housing"), weights="Freq")
+        >>> fit.test_proportional_odds().to_frame()["LRT"].round(2).to_dict()
+        {'Infl': 1.11, 'Type': 5.73, 'Cont': 2.44}
+        """
+        return proportional_odds_table(self._record)

@@ -1,6 +1,6 @@
 """The cumulative link likelihood of ordered classes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,15 +11,8 @@ from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Block, Source
 from glmkit.engine.starts import rough_maximum
 from glmkit.families import Link, Logit
+from glmkit.families.links import DENSITY_SLOPES
 from glmkit.models.classes.likelihood import ClassLikelihood
-
-# f′/f for the density f behind each link.
-DENSITY_SLOPES: dict[str, Callable[[Array], Array]] = {
-    "logit": lambda x: -np.tanh(x / 2),
-    "probit": np.negative,
-    "cloglog": lambda x: -np.expm1(np.minimum(x, 300)),
-    "cauchit": lambda x: -2 * x / (1 + x * x),
-}
 
 
 class OrdinalLikelihood(ClassLikelihood):
@@ -32,17 +25,23 @@ class OrdinalLikelihood(ClassLikelihood):
 
     def other_starts(self, problem: Problem, held: Array) -> Iterator[Array]:
         """The logit fit, and a steeper one that writes off the rows on the wrong side."""
-        params = rough_maximum(replace(problem, likelihood=OrdinalLikelihood(self.classes, Logit())), held)
+        params = rough_maximum(replace(problem, likelihood=type(self)(self.classes, Logit())), held)
         return iter([params, 3 * params])
+
+    def _cuts(self, block: Block, params: Array) -> list[Array]:
+        """The thresholds above and below each row's class, less its linear predictor."""
+        y, (beta, thresholds) = block.outcome.y, self.split(params)
+        eta = block.predictor(beta[..., 0, :])
+        return [
+            thresholds.take(own, -1) - eta for own in (np.minimum(y, self.classes - 2), np.maximum(y - 1, 0))
+        ]
+
+    def _directions(self, location: Array, thresholds: Array) -> Directions:
+        return Directions(location[None], thresholds)
 
     def _terms(self, block: Block, params: Array) -> tuple[Array, list[Array], list[Array], list[Array]]:
         """Each row's log probability p. For its upper and lower cut: the position, density / p, and the tail beyond."""
-        y, (beta, thresholds) = block.outcome.y, self.split(params)
-        eta, last = block.predictor(beta[..., 0, :]), self.classes - 1
-        cuts = [
-            thresholds.take(np.minimum(y, last - 1), -1) - eta,
-            thresholds.take(np.maximum(y - 1, 0), -1) - eta,
-        ]
+        y, cuts, last = block.outcome.y, self._cuts(block, params), self.classes - 1
         (below_upper, above_upper, *hazards_upper), (below_lower, above_lower, *hazards_lower) = map(
             self.link.tails, cuts
         )
@@ -59,6 +58,11 @@ class OrdinalLikelihood(ClassLikelihood):
         ]
         return log_chance, cuts, densities, [above_upper, below_lower]
 
+    def _curvatures(self, cuts: list[Array], upper: Array, lower: Array) -> tuple[Array, Array, Array]:
+        """Each row's information in its upper cut, in its lower one, and across the two."""
+        slope = DENSITY_SLOPES[self.link.name]
+        return upper * (upper - slope(cuts[0])), lower * (lower + slope(cuts[1])), -upper * lower
+
     def _evaluate(self, block: Block, params: Array, with_information: bool) -> Sums:
         weights, own = block.outcome.weights, self._indicators(block)
         log_chance, cuts, (upper, lower), _ = self._terms(block, params)
@@ -67,9 +71,7 @@ class OrdinalLikelihood(ClassLikelihood):
         score = np.concatenate([slopes, upper @ at_upper.T - lower @ at_lower.T], axis=-1)
         if not with_information:
             return -2 * total(log_chance, weights), score, None
-        density_slope = DENSITY_SLOPES[self.link.name]
-        on_upper, across = upper * (upper - density_slope(cuts[0])), -upper * lower
-        on_lower = lower * (lower + density_slope(cuts[1]))
+        on_upper, on_lower, across = self._curvatures(cuts, upper, lower)
         between = (at_upper @ across)[1:]
         corner = (
             np.diag(at_upper @ on_upper + at_lower @ on_lower) + np.diag(between, 1) + np.diag(between, -1)
@@ -90,7 +92,7 @@ class OrdinalLikelihood(ClassLikelihood):
         own, beyond = self._indicators(block), self._terms(block, params)[3]
         return [
             Margin(
-                Directions(-sign * cut.sum(0)[None], sign * cut),
+                self._directions(-sign * cut.sum(0), sign * cut),
                 cut.sum(0) > 0,
                 cut.any(0) & (tail < np.log(NEARLY_CERTAIN)),
             )
@@ -100,7 +102,7 @@ class OrdinalLikelihood(ClassLikelihood):
     def row_scores(self, block: Block, params: Array, weights_at: Array) -> Directions:
         own = self._indicators(block)
         upper, lower = (weighted(density, block.outcome.weights) for density in self._terms(block, params)[2])
-        return Directions((lower - upper)[None], own[:-1] * upper - own[1:] * lower)
+        return self._directions(lower - upper, own[:-1] * upper - own[1:] * lower)
 
     def parameters(self, columns: Array) -> Array:
         return np.asarray(np.r_[False, super().parameters(columns)[1:]])

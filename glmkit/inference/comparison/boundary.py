@@ -1,0 +1,74 @@
+"""Tests a model against the one that it becomes when a parameter reaches the end of its range."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from glmkit.errors import GlmkitError, NotAvailableError
+from glmkit.fitting.record import Record
+from glmkit.inference.comparison.joined import Joined
+from glmkit.inference.comparison.tests import after_gap
+from glmkit.report.table import Table
+from glmkit.report.text import code_lines
+
+
+def at_boundary(first: Record, second: Record) -> bool:
+    """Whether one model is the other's limit."""
+    kinds = [(own.model.kind_without_groups, own.model.limit_kind) for own in (first, second)]
+    return kinds[0][0] == kinds[1][1] or kinds[0][1] == kinds[1][0]
+
+
+def _pvalue(first: Record, second: Record, statistic: float) -> float:
+    """Self and Liang's even mixture of two χ², if one parameter is on its boundary."""
+    df = abs(second.parameter_count - first.parameter_count)
+    dfs = np.array([df - 1, df] if at_boundary(first, second) else [df])
+    if statistic < 1e-6 or not df:
+        return 1.0 if df else np.nan
+    return float(np.where(dfs > 0, scipy.special.chdtrc(np.maximum(dfs, 1), statistic), 0).mean())
+
+
+def check_nested(first: Record, second: Record, subject: str) -> None:
+    smaller, larger = (
+        (first, second) if first.model.kind_without_groups == second.model.limit_kind else (second, first)
+    )
+    if any(own.argument for own in larger.layout.sections):
+        raise GlmkitError(
+            f"{subject} at that limit the terms of the precision have no effect, so no χ² applies. "
+            "Put the fit without precision= between them."
+        )
+    if not Joined(smaller, larger).nested:
+        raise GlmkitError(
+            f"{subject} {smaller.formula.text} is not nested in {larger.formula.text}. "
+            "Compare their AICs with gk.compare."
+        )
+
+
+def boundary_table(records: Sequence[Record], test: str | None) -> Table:
+    """Each fit against the one before it, by their log-likelihoods."""
+    if test not in (None, "Chisq", "LRT") or any(own.recipe.robust for own in records):
+        raise NotAvailableError(
+            "A parameter at the end of its range has only a likelihood-ratio test. Leave out test=, "
+            "and compare fits without a sandwich."
+        )
+    logliks = np.array([own.llf if own.solution.converged else np.nan for own in records])
+    df = np.diff(counts := [own.parameter_count for own in records])
+    statistics = np.maximum(2 * np.diff(logliks) * np.sign(df), 0)
+    columns = {"npar": counts, "AIC": [own.information_criterion(2) for own in records], "logLik": logliks}
+    columns |= {"Df": after_gap(df), "LRT": after_gap(np.where(statistics < 1e-6, 0, statistics))}
+    columns["Pr(>Chi)"] = after_gap(list(map(_pvalue, records, records[1:], statistics)))
+    labels = [str(number + 1) for number in range(len(records))]
+    models = (
+        f"Model {label}: {code_lines(f'{own.formula.text}, {own.model.kind}')}"
+        for label, own in zip(labels, records, strict=True)
+    )
+    notes = [
+        "Where the dispersion is at the end of its range, the p-value is from an even mixture of χ² on Df and Df − 1."
+    ]
+    return Table(
+        pd.DataFrame(columns, labels),
+        title=["Likelihood-ratio tests", "", *models],
+        notes=notes,
+        style="anova",
+    )

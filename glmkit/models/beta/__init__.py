@@ -1,0 +1,1 @@
+"""Beta regression of proportions, and the beta-binomial."""

@@ -1,0 +1,1 @@
+"""Counts that cannot be zero, and negative binomial counts whose θ has a formula."""

@@ -1,0 +1,1 @@
+"""What the models share in which each parameter of a distribution can have a linear predictor."""

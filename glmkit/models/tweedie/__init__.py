@@ -1,0 +1,1 @@
+"""The Tweedie family with its power estimated."""
