@@ -149,10 +149,15 @@ def is_firth(fit):
     return "firth" in repr(fit)
 
 
+def is_unlinked(fit):
+    """Whether the mean is more than the inverse link of one linear predictor."""
+    return "count_x" in fit.params or "truncated" in repr(fit)
+
+
 def group_parameters(fit):
     if hasattr(fit, "variance_components"):
         return len(fit.variance_components)
-    return len(fit.fixed_effects["ward"]) if "|" in fit.formula else 0
+    return len(fit.fixed_effects["ward"]) if fit.formula.endswith("| ward") else 0
 
 
 def pvalues(frame):
@@ -269,6 +274,7 @@ def anova_drop1_add1(fit):
     sequential, partial, dropped = (pvalues(exported(t)) for t in (fit.anova(1), fit.anova(2), fit.drop1()))
     assert sequential.index.tolist() == partial.index.tolist() == dropped.index.tolist() == list(fit.terms)
     smaller = fit.update(f". ~ . - {fit.terms[-1]}")
+    scope = f"~ . + {fit.terms[-1]}" if "precision" in fit.terms[-1] else fit.formula
     between = exported(gk.anova(smaller, fit))
     if "F value" in fit.drop1().to_frame() and hasattr(
         fit, "icc"
@@ -277,7 +283,7 @@ def anova_drop1_add1(fit):
     else:
         assert_allclose(pvalues(between), sequential.iloc[-1], rtol=1e-4)
     assert_allclose(partial.iloc[-1], sequential.iloc[-1], rtol=1e-3)
-    added = exported(smaller.add1(fit.formula))
+    added = exported(smaller.add1(scope))
     assert_allclose(pvalues(added), dropped.iloc[-1], rtol=1e-4)
     if "AIC" in added:
         assert_allclose(added.AIC, [smaller.aic, fit.aic])
@@ -347,7 +353,7 @@ def balanced_means(fit):
 @verb("elastic_net loaded dask")
 def pairwise(fit):
     pairs = exported(fit.pairwise("g"), "contrast", *ESTIMATES)
-    if "gb" in fit.params:
+    if "gb" in fit.params and not is_unlinked(fit):
         assert_allclose(pairs[["estimate", "std_error"]].iloc[0], [-fit.params["gb"], fit.bse["gb"]])
 
 
@@ -381,16 +387,24 @@ def estimate(fit):
 def model_matrix(fit):
     matrix = fit.model_matrix(DATA)
     assert matrix.index.equals(DATA.index) and matrix.dropna().index.equals(USED.index)
-    assert_allclose(matrix.loc[USED.index, ["x", "gb"]], np.c_[USED.x, USED.g == "b"])
-    assert all(any(name.endswith(column) for name in fit.params.index) for column in matrix)
+    named = matrix.rename(columns=lambda name: name.removeprefix("count_"))
+    assert_allclose(named.loc[USED.index, ["x", "gb"]], np.c_[USED.x, USED.g == "b"])
+    assert all(
+        any(name.endswith(column.removeprefix("nominal_")) for name in fit.params.index) for column in matrix
+    )
 
 
 @verb("elastic_net loaded dask")
 def dose_response(fit):
     table = fit.dose_response("x", 0.5, at={"x": [1.5]})
     found, slopes = exported(table, *ESTIMATES), fit.params[fit.params.index.str.endswith("x")]
-    assert_allclose(found.estimate, np.exp(slopes) if "atio" in repr(table).split("\n")[0] else slopes)
-    assert_allclose(found.statistic, fit.tvalues[slopes.index])
+    if is_unlinked(fit):
+        ends = fit.marginal_means("x", at={"x": [0.5, 1.5]}, population="balanced").to_frame().estimate
+        assert_allclose(found.estimate, ends[1] / ends[0])
+    else:
+        scaled = np.exp(slopes) if "atio" in repr(table).split("\n")[0] else slopes
+        assert_allclose(found.estimate, np.resize(scaled, len(found)))
+        assert_allclose(found.statistic, np.resize(fit.tvalues[slopes.index], len(found)))
     assert fit.dose_response("x", 0.5).plot(Figure().add_subplot()).get_xlabel() == "x"
 
 
@@ -398,8 +412,10 @@ def dose_response(fit):
 def levels_against_a_reference(fit):
     found = exported(fit.pairwise("g", reference="a"), *ESTIMATES, *BOUNDS)
     ordered(found)
-    if "gb" in fit.params:
-        assert_allclose(found[["estimate", "std_error"]].T, [fit.params[["gb", "gc"]], fit.bse[["gb", "gc"]]])
+    if "gb" in fit.params and not is_unlinked(fit):
+        assert_allclose(
+            found[["estimate", "std_error"]][:2].T, [fit.params[["gb", "gc"]], fit.bse[["gb", "gc"]]]
+        )
 
 
 @verb("elastic_net clogit loaded dask")
@@ -415,6 +431,8 @@ def subgroups(fit):
 def crude_table(fit):
     table = gk.compare(fit, crude=True, counts=True, p_values=True, method="wald")
     frame, alone = exported(table), fit.update(". ~ . - z - g")
+    if further := [term for term in alone.terms if term.startswith(("precision_", "nominal_"))]:
+        alone = alone.update(f". ~ . - {further[0]}")
     names = alone.params.index[alone.params.index.str.endswith("x")]
     assert_allclose(frame.loc[names, "Crude"].estimate, alone.params[names], rtol=1e-4)
     assert_allclose(frame.loc[names, "Adjusted"].p_value, fit.pvalues[names])
@@ -429,8 +447,10 @@ def economists_table(fit):
 
 @verb("quasi quasibinomial quasipoisson tweedie firth gee elastic_net loaded")
 def all_subsets(fit):
-    table = fit.all_subsets(lower="x")
-    others = ["", " - g", *[" - z", " - z - g"] * ("z" in fit.terms)]
+    further = [term for term in fit.terms if term.startswith(("zero_", "precision_", "nominal_"))]
+    table = fit.all_subsets(lower=["x", *further])
+    z = "count_z" if "count_x" in fit.terms else "z"
+    others = ["", " - g", *[f" - {z}", f" - {z} - g"] * (z in fit.terms)]
     ranked = gk.aic_table([fit.update(f". ~ .{less}") for less in others])
     assert_allclose(exported(table), exported(ranked), rtol=1e-5, atol=1e-4)
     assert_allclose(table.best.aicc, table.to_frame().criterion.iloc[0])

@@ -40,8 +40,13 @@ def scope_text(scope: Any) -> Any:
 def find_terms(formula: Formula, scope: Formula) -> list[int]:
     """The positions in a model of a scope's terms, all of which it must have."""
     found = [formula.find(term) for term in scope.terms]
-    if None in found:
-        label = scope.labels[found.index(None)]
+    # A term that is named without its part need only be in one of them.
+    bare = [[scope.bare(name).text for name in term] for term in scope.terms]
+    present = [own for own, position in zip(bare, found, strict=True) if position is not None]
+    if None in found and (
+        lacking := [label for label, own in zip(scope.labels, bare, strict=True) if own not in present]
+    ):
+        label = lacking[0]
         hint = suggestion(label, formula.labels) or f" Its terms are {listing(formula.labels) or 'none'}."
         raise FormulaError(f"The model has no term {label!r}.{hint}")
     return [position for position in found if position is not None]

@@ -22,9 +22,11 @@ def _by_row(record: Record, part: str) -> dict[str, Array]:
     exposed = outcome.offset is not None and record.model.link_name == "log"
     exposure = weights * np.exp(outcome.offset) if exposed and outcome.offset is not None else weights
     if response.by_class:
-        return ({"events": weights * (outcome.y == response.labels.index(part))} if part else {}) | {
-            "n": weights
-        }
+        return (
+            {"events": weights * (outcome.y == response.labels.index(part))}
+            if part in response.labels
+            else {}
+        ) | {"n": weights}
     if response.labels or (response.binary and not exposed and isinstance(record.family, Poisson)):
         return {"events": weights * outcome.y, "n": weights}
     if isinstance(record.family, Poisson | NegativeBinomial):

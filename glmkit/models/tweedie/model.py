@@ -3,8 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from glmkit.arrays import Array
-from glmkit.engine.solve import Solution
+from glmkit.engine.problem import Problem
+from glmkit.engine.solve import Solution, maximise
 from glmkit.errors import DataError
 from glmkit.families import Family, Tweedie
 from glmkit.fitting.model import Model
@@ -39,6 +42,13 @@ class EstimatedPower(GlmRelative):
 
     def fit(self, recipe: Recipe, coding: Coding, training: Training) -> tuple[Model, Solution]:
         model, solution = super().fit(recipe, coding, training)
+        if solution.params[-1] < LOWEST + 1:
+            # Near 1 the likelihood has spikes, so a long step may have passed a proper maximum.
+            problem = Problem.of(training.source, self.likelihood(coding))
+            is_power = np.arange(len(problem.free)) == len(problem.free) - 1
+            near = maximise(replace(problem, free=problem.free & ~is_power), held=-1.5 * is_power)
+            solution = maximise(problem, start=near.params)
+            model = self.at_estimates(solution.params[-2:])
         if solution.params[-1] < LOWEST + 1:
             raise DataError(
                 f"The Tweedie power runs to 1, as it does when the values of {coding.response.name} are multiples of "
