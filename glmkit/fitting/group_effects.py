@@ -1,8 +1,9 @@
 """What a fit's groups add to the linear predictor, and the labels by which new rows find their groups."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -113,6 +114,8 @@ class GroupEffects(ABC):
     # Whether new rows' responses are used, where they are given.
     reads_response: ClassVar[bool] = False
     unseen_choices: ClassVar[tuple[str, ...]] = ("raise", "nan")
+    # Whether the effects are random, so that another sample would have others.
+    drawn_afresh: ClassVar[bool] = False
 
     def __init__(self, record: "Record") -> None:
         self.record = record
@@ -156,6 +159,19 @@ class GroupEffects(ABC):
         They are those of the coefficients, of the estimated effects, of the unknown effects, and the residual one.
         """
         return fixed_df
+
+    def sampler(
+        self, frame: Frame, rows: Rows, eta: Array, draw: Callable[[Array], Array], rng: np.random.Generator
+    ) -> Callable[[], Array]:
+        """What gives the rows a new response at each call. `draw` does that for independent rows.
+
+        `eta` holds the effects, unless they are `drawn_afresh`.
+        """
+        return partial(draw, eta)
+
+    def drawn_given_data(self, rng: np.random.Generator) -> Array:
+        """The effect on each row used, from one draw of random effects given the data."""
+        return self.of_training()
 
     def averaging(self, verb: str, balanced: bool) -> "GroupAveraging | None":
         """How the groups enter an average of predictions, if they do."""

@@ -1,5 +1,6 @@
 """Conditional logistic regression: each matched set's own risk is conditioned away."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,6 +30,7 @@ from glmkit.formula.snapshot import Snapshot
 from glmkit.inference.comparison.tests import Tests
 from glmkit.inference.diagnostics.influence import RowMeasures
 from glmkit.models.absorbed.likelihood import GivenEffects
+from glmkit.models.clogit.draws import set_sampler
 from glmkit.models.clogit.likelihood import ConditionalLikelihood, Members
 from glmkit.models.clogit.tables import ClogitChecks, ClogitPrintout, overall_statistics
 from glmkit.models.glm.model import Glm
@@ -75,6 +77,25 @@ class SetEffects(GroupEffects):
         aliased = rows.per_row(lambda block: block.x.times(vectors.T))
         varies = np.bincount(codes, np.abs(aliased - aliased[:, first[codes]]).max(0) > 1e-8) > 0
         return np.where(varies[codes] & (unseen != "population"), np.nan, effects)
+
+    def sampler(
+        self, frame: Frame, rows: Rows, eta: Array, draw: Callable[[Array], Array], rng: np.random.Generator
+    ) -> Callable[[], Array]:
+        """Each set keeps its number of cases. Without a response, it has one."""
+        outcome, params = rows.outcome, self.record.solution.params
+        if np.any(outcome.counts != 1):
+            raise NotAvailableError(
+                "simulate() keeps each set's number of cases, which rows with frequency weights cannot. "
+                "Repeat the rows, or use cbind(cases, controls)."
+            )
+        if not rows.size:
+            return super().sampler(frame, rows, eta, draw, rng)
+        codes, trials = _sets(frame).codes, np.rint(np.ones(rows.size) * outcome.size).astype(np.int64)
+        cases: Array = np.bincount(codes, outcome.y * trials).round()
+        cases = cases if frame.request.formula.response else np.ones(len(cases))
+        plain = rows.with_outcome(effects=None).per_row(lambda block: block.predictor(params))
+        shares = set_sampler(codes, plain, trials, cases, rng)
+        return lambda: np.where(np.isnan(eta[0]), np.nan, shares())
 
     def uncertainty(self, frame: Frame, rows: Rows) -> tuple[Array, Array]:
         raise NotAvailableError("A probability within a set has no standard error here. Use type='link'.")

@@ -1,7 +1,7 @@
 """What the random effects add to a prediction, and how an average of predictions integrates over them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -15,6 +15,7 @@ from glmkit.fitting.group_effects import GroupAveraging, GroupEffects
 from glmkit.fitting.record import Record
 from glmkit.formula.frame import Frame
 from glmkit.lazy import cached_property
+from glmkit.models.mixed.draws import error_of_modes, white_design
 from glmkit.models.mixed.estimates import Estimates
 from glmkit.models.mixed.structure import RandomTerms, Structure
 
@@ -30,6 +31,7 @@ def _stacked(columns: tuple[Array | None, ...], size: int) -> Array:
 
 class RandomEffects(GroupEffects):
     unseen_choices = ("raise", "nan", "population")
+    drawn_afresh = True
 
     def __init__(self, record: Record) -> None:
         super().__init__(record)
@@ -78,6 +80,28 @@ class RandomEffects(GroupEffects):
         if rows.outcome.effects is None:
             return sum(variances.values())
         return sum(variances[name] * (codes < 0) for name, codes in self._codes(frame).items())
+
+    def _white_design(self, frame: Frame, rows: Rows) -> Any:
+        arrays, size = rows.design.arrays, rows.size
+        return white_design(
+            (frame.groups[name].codes, _stacked(self.terms.columns(name, arrays, size), size), covariance)
+            for name, covariance in self.covariances.items()
+        )
+
+    def sampler(
+        self, frame: Frame, rows: Rows, eta: Array, draw: Callable[[Array], Array], rng: np.random.Generator
+    ) -> Callable[[], Array]:
+        if not rows.size:
+            return super().sampler(frame, rows, eta, draw, rng)
+        design = self._white_design(frame, rows)
+        return lambda: draw(eta + design @ rng.normal(size=design.shape[1]))
+
+    def drawn_given_data(self, rng: np.random.Generator) -> Array:
+        """Residuals about the modes are too narrow. About such a draw they are as about the true effects."""
+        design = self._white_design(*self.record.rows("This"))
+        return self.of_training() + error_of_modes(
+            design, self.working_weights() / self.record.dispersion, rng
+        )
 
     def interval_df(self, frame: Frame, rows: Rows, fixed_df: Array, variances: Array) -> Array:
         """The error of a well-known effect comes from the residual variance, and of any other from the groups'."""
