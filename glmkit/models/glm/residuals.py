@@ -3,13 +3,13 @@
 from functools import partial
 
 import numpy as np
-import scipy
 
 from glmkit.arrays import Array, condensed, quantiles, quietly
 from glmkit.engine.rows import Block, Rows
-from glmkit.errors import NotAvailableError, check_choice, check_number
+from glmkit.errors import check_choice
 from glmkit.families import Family
 from glmkit.families.family import Observed
+from glmkit.fitting.quantile_residuals import quantile_residuals
 from glmkit.fitting.record import Record
 from glmkit.fitting.statistics import vector
 
@@ -32,31 +32,10 @@ def block_residuals(block: Block, family: Family, params: Array, kind: str) -> A
 def row_residuals(record: Record, kind: str, seed: int | None = None) -> Array:
     """A residual for each row used."""
     check_choice("type", kind, ("deviance", "pearson", "working", "response", "quantile"))
-    rows, family, solution = record.rows("residuals()")[1], record.family, record.solution
-    if kind != "quantile":
-        return rows.per_row(partial(block_residuals, family=family, params=solution.params, kind=kind))
-    if seed is not None:
-        check_number("seed", seed, 0, closed=True, whole=True)
-    # An exact fit has no spread to scale by.
-    dispersion = record.require("a likelihood", "A quantile residual").dispersion or np.nan
-
-    def bounds(block: Block) -> Array:
-        outcome, mu = block.outcome, family.link.inverse(block.predictor(solution.params))
-        weights = outcome.precision if outcome.trials is None else outcome.trials
-        found = family.probability_bounds(outcome.y, mu, weights, dispersion)
-        if record.recipe.class_weight is not None or found is None:
-            raise NotAvailableError(
-                f"This {family.name} fit has no distribution to take quantiles of. Use type='deviance'."
-            )
-        return np.array(found)
-
-    below, through = rows.per_row(bounds)
-    # Dunn and Smyth: a count's step in the distribution function is spread at random.
-    shares = below + np.random.default_rng(seed).random(rows.size) * (through - below)
-    values = scipy.special.ndtri(shares)
-    if (far := ~(np.abs(values) < 7)).any():  # the distribution function has run out of digits there
-        values[far] = row_residuals(record, "deviance")[far] / np.sqrt(dispersion)
-    return np.asarray(values)
+    if kind == "quantile":
+        return quantile_residuals(record, seed)
+    on_block = partial(block_residuals, family=record.family, params=record.solution.params, kind=kind)
+    return record.rows("residuals()")[1].per_row(on_block)
 
 
 @vector(lambda record: 5)
