@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,16 @@ import scipy
 
 from glmkit.arrays import Array
 from glmkit.engine.rows import Block, Rows
-from glmkit.errors import listing
+from glmkit.errors import listing, silenced
 from glmkit.families import Binomial, Family, NegativeBinomial, Poisson
+from glmkit.fitting.estimate import estimate
 from glmkit.fitting.record import Record
 from glmkit.inference.diagnostics.checks import Check, Checks
 from glmkit.inference.diagnostics.counts import is_count
 from glmkit.inference.diagnostics.findings import LEVEL, Finding, p_text
 from glmkit.inference.diagnostics.influence import row_measures
 from glmkit.lazy import cached_property
+from glmkit.models.glm.offsets import offset_checks
 from glmkit.report.numbers import format_number
 from glmkit.report.text import counted
 
@@ -97,6 +100,16 @@ def dispersion_ratio(record: Record, sums: CountSums | None) -> float:
     return sums.pearson / spare if sums is not None and spare > 0 else 1.0
 
 
+def _sandwich_growth(record: Record, kind: str) -> float:
+    """The most by which a sandwich widens a slope's standard error, or the intercept's if there is none."""
+    robust = replace(record, recipe=replace(record.recipe, cov_type=kind))
+    if record.groups:  # absorbed effects keep what a sandwich needs only if the fit asked for one
+        with silenced():
+            robust = estimate(robust.recipe, record.coding, record.counts, record.trained("check()"))
+    growth, slopes = robust.errors / record.errors, record.finite & ~record.null_parameters
+    return float(np.max(growth[slopes if slopes.any() else record.finite], initial=0)) or math.nan
+
+
 def over_dispersion(record: Record, sums: CountSums) -> Finding | None:
     ratio = dispersion_ratio(record, sums)
     # A χ² with the statistic's own first three moments: the normal's tail is far too short.
@@ -105,13 +118,28 @@ def over_dispersion(record: Record, sums: CountSums) -> Finding | None:
     if not (ratio > DISPERSION and pvalue < LEVEL):
         return None
     binomial, name = isinstance(record.family, Binomial), record.response.name
-    families = "'quasibinomial'" if binomial else "'negative_binomial' or 'quasipoisson'"
+    families = "'negative_binomial' or 'quasipoisson'"
+    if binomial:
+        families = "'beta_binomial' or " * (not record.groups) + "'quasibinomial'"
+    kind = "HC3" if "HC3" in record.model.covariances else "HC1"
+    evidence = f"{name} varies {ratio:.1f} times as much as the {record.family.name} family allows ({p_text(pvalue)})"
+    # Pearson's χ² counts all rows alike, but the estimates hardly rest on those with a tiny mean.
+    if kind in record.model.covariances and (growth := _sandwich_growth(record, kind)) < ratio**0.25:
+        return Finding(
+            "over-dispersion",
+            (name,),
+            f"{evidence}, but a sandwich makes the standard errors at most {growth:.2f} times as large. "
+            "The excess lies in rows that have little weight, such as those with a tiny exposure.",
+            f"Look at the largest Pearson residuals, and use cov_type={kind!r}. A quasi family would overstate "
+            "the errors.",
+        )
     return Finding(
         "over-dispersion",
         (name,),
-        f"{name} varies {ratio:.1f} times as much as the {record.family.name} family allows ({p_text(pvalue)}), "
-        f"so the standard errors should be about {math.sqrt(ratio):.1f} times as large.",
-        f"Look for a missing term, or use family={families}, or cov_type='HC3'.",
+        f"{evidence}, so the standard errors should be about {math.sqrt(ratio):.1f} times as large.",
+        f"Look for a missing term, or use family={families}"
+        + f", or cov_type={kind!r}" * (kind in record.model.covariances)
+        + ".",
     )
 
 
@@ -123,14 +151,17 @@ def excess_zeros(record: Record, sums: CountSums) -> Finding | None:
     pvalue = scipy.special.gammainc(seen - expected + sums.zero_variance, sums.zero_variance)
     if not pvalue < LEVEL:
         return None
-    name, first = record.response.name, "Try family='negative_binomial'. If the zeros remain, model"
+    name, remedy = record.response.name, "Use gk.zero_inflated or gk.hurdle"
+    if isinstance(record.family, Poisson):
+        remedy = "Try family='negative_binomial'. If the zeros remain, use gk.zero_inflated or gk.hurdle"
+    elif isinstance(record.family, Binomial):
+        remedy = "Look for a missing term, or use family='beta_binomial'"
     return Finding(
         "excess zeros",
         (name,),
         f"{name} is zero in {counted(seen, 'observation', ',')}, where the model expects {expected:,.1f} "
         f"({p_text(pvalue)}).",
-        f"{first if isinstance(record.family, Poisson) else 'Model'} zero against the rest with a binomial fit, "
-        "and the other rows apart (a hurdle model).",
+        remedy + ", with the absorbed effects as factors" * bool(record.groups) + ".",
     )
 
 
@@ -210,6 +241,7 @@ class GlmChecks(Checks):
 
     def of_distribution(self) -> Iterator[Check]:
         record, sums = self.record, self.sums
+        yield from offset_checks(record, self.no_rows)
         claimed = is_count(record) and record.family.fixed_dispersion and not record.recipe.robust
         if sums or (self.no_residuals and claimed):
             if not isinstance(record.family, NegativeBinomial):

@@ -15,6 +15,7 @@ from glmkit.inference.diagnostics.curvature import curvature_by_refit
 from glmkit.inference.diagnostics.findings import LEVEL, Finding, p_text
 from glmkit.inference.diagnostics.influence import row_measures
 from glmkit.models.glm.checks import DISPERSION, count_sums
+from glmkit.models.glm.offsets import offset_checks
 from glmkit.models.mixed.effects import RandomEffects
 
 if TYPE_CHECKING:
@@ -90,6 +91,7 @@ class MixedChecks(Checks):
 
     def of_distribution(self) -> Iterator[Check]:
         record = self.record
+        yield from offset_checks(record, self.no_rows)
         yield "few groups", partial(_few_groups, record), None
         yield "outlying groups", partial(_outlying_groups, record), self.unconverged
         if isinstance(record.family, Poisson) or (
