@@ -67,7 +67,10 @@ def _label_rows(ax: Axes, x: Array, y: Array, rows: Array, name: Callable[[int],
         )
 
 
-def _scatter(ax: Axes, x: Array, y: Array, extremity: Array, rows: Residuals, labelled: int) -> None:
+def scatter(
+    ax: Axes, x: Array, y: Array, extremity: Array, name: Callable[[int], object], labelled: int
+) -> None:
+    """The points, with the most extreme ones named."""
     candidates = np.flatnonzero(np.isfinite(x) & np.isfinite(y) & (extremity > 0))
     if len(candidates) > labelled:
         candidates = candidates[np.argpartition(-extremity[candidates], labelled)[:labelled]]
@@ -78,11 +81,11 @@ def _scatter(ax: Axes, x: Array, y: Array, extremity: Array, rows: Residuals, la
     ax.margins(0.06, 0.09)
     # Guides and trends must not stretch the axes.
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
-    _label_rows(ax, x, y, candidates, rows.name)
+    _label_rows(ax, x, y, candidates, name)
 
 
 def _with_trend(ax: Axes, x: Array, y: Array, extremity: Array, rows: Residuals, labelled: int) -> None:
-    _scatter(ax, x, y, extremity, rows, labelled)
+    scatter(ax, x, y, extremity, rows.name, labelled)
     ax.plot(*trend(x, y, rows.counts), color=style.RED, linewidth=1.5)
 
 
@@ -94,7 +97,7 @@ def _quantiles(ax: Axes, rows: Residuals, linear: bool, labelled: int) -> None:
     counts, expected = rows.counts[order], np.full(len(values), np.nan)
     shares = (np.cumsum(counts) - counts / 2) / counts.sum()
     expected[order] = scipy.special.ndtri(shares if linear else (1 + shares) / 2)
-    _scatter(ax, expected, values, np.abs(values), rows, labelled)
+    scatter(ax, expected, values, np.abs(values), rows.name, labelled)
     if len(order) > 3:
         across, up = (np.interp([0.25, 0.75], shares, own[order]) for own in (expected, values))
         ax.axline((across[0], up[0]), slope=(up[1] - up[0]) / (across[1] - across[0]), **style.GUIDE)

@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from glmkit.fitting.simulate import simulate
 from glmkit.inference.diagnostics import checks as check
 from glmkit.inference.diagnostics import collinearity, influence
 from glmkit.inference.diagnostics import plots as diagnostic_plots
 from glmkit.inference.diagnostics.findings import Audit
+from glmkit.inference.diagnostics.partial_residuals import plot_partial_residuals
+from glmkit.inference.diagnostics.rootogram import Rootogram, rootogram
 from glmkit.inference.tables.coefficient_plot import plot_coefficients
 from glmkit.inference.tables.columns import Intervals
 from glmkit.report.table import Table
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class DiagnosticVerbs(FitBase):
-    """Diagnostics. Those that need one residual for each row are for `glm` and `lm`."""
+    """Diagnostics, and simulation."""
 
     def vif(self) -> Table:
         """Generalised variance inflation factors by term, as ``car::vif`` gives them.
@@ -45,8 +48,8 @@ class DiagnosticVerbs(FitBase):
         """Audit the fit, and say in plain words what is doubtful and what to do about it.
 
         It looks for non-convergence, separation, aliased columns, sparse cells, few events,
-        over-dispersion, excess zeros, collinearity, influential rows, curvature and dropped rows,
-        as far as each applies to the model.
+        an offset without its log, over-dispersion, excess zeros, collinearity, influential rows, curvature
+        and dropped rows, as far as each applies to the model.
 
         Returns
         -------
@@ -147,13 +150,20 @@ class DiagnosticVerbs(FitBase):
         """
         return influence.influence(self._record)
 
-    def plot(self, *, labelled: int = 3) -> "Figure":
+    def plot(self, *, labelled: int = 3, residuals: str | None = None, seed: int | None = None) -> "Figure":
         """R's four panels: residuals against fitted values, Q-Q, scale-location, and against leverage.
+
+        A model without leverages shows its quantile residuals. A model of classes shows, for each class, the
+        observed less the expected share in bins of its probability, and an ordinal one both.
 
         Parameters
         ----------
         labelled : int
             How many of the most extreme rows to name in each panel, up to 15.
+        residuals : {"quantile"}, optional
+            Draw only the quantile residuals: a Q-Q plot with a 95% band, and against the fitted values.
+        seed : int, optional
+            For the quantile residuals, as in `residuals`.
 
         Examples
         --------
@@ -162,7 +172,93 @@ class DiagnosticVerbs(FitBase):
         >>> [ax.get_title() for ax in figure.axes]
         ['Residuals vs fitted', 'Q-Q residuals', 'Scale-location', 'Residuals vs leverage']
         """
-        return diagnostic_plots.plot_diagnostics(self._record, labelled)
+        return diagnostic_plots.plot_diagnostics(self._record, labelled, residuals, seed)
+
+    def plot_partial_residuals(self, terms: str | Sequence[str] | None = None) -> "Figure":
+        """Each term's share of the linear predictor plus the working residual, as ``car::crPlots`` draws it.
+
+        Where the smooth leaves the dashed line of the fitted term, the term has the wrong shape.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            The terms to show, up to 40; all that are in no interaction unless given. Terms of one column,
+            such as ``x + I(x^2)``, share a panel.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> figure = gk.lm("mpg ~ hp + factor(cyl)", gk.datasets.load("mtcars")).plot_partial_residuals()
+        >>> [ax.get_title() for ax in figure.axes]
+        ['hp', 'factor(cyl)']
+        """
+        return plot_partial_residuals(self._record, terms)
+
+    def rootogram(self, most: int | None = None) -> Rootogram:
+        """How often each count occurs and how often the model expects it, with a hanging ``plot()``.
+
+        Parameters
+        ----------
+        most : int, optional
+            Give each count below this its own line, up to 500, and pool the rest. By default the top 1% of
+            the positive counts are pooled, and a long range is cut into about 40 lines.
+
+        Returns
+        -------
+        Table
+            ``count observed expected``, where `count` is the least count of its line.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> gk.glm("Days ~ Eth + Age", gk.datasets.load("quine"), family="poisson").rootogram(2)
+        Counts of Days
+         count observed expected
+             0        9      0.0
+             1        4      0.0
+            2+      133    145.9
+        """
+        return rootogram(self._record, most)
+
+    def simulate(
+        self,
+        repeats: int = 1,
+        data: Any = None,
+        seed: int | None = None,
+        *,
+        offset: Any = None,
+        unseen: str = "raise",
+    ) -> pd.DataFrame:
+        """Draw new responses from the model at its estimates, as R's ``simulate`` does.
+
+        A mixed model draws new random effects for each repeat, and matched sets keep their numbers of cases.
+        A row with a frequency weight gets the draw of one of its observations.
+
+        Parameters
+        ----------
+        repeats : int
+            Up to 100,000, and up to 100 million divided by the number of rows.
+        data : table, optional
+            New rows, with any trials, exposures or prior weights. The rows used, unless given.
+        seed : int, optional
+        offset, unseen
+            As in `predict`.
+
+        Returns
+        -------
+        DataFrame
+            ``sim_1``, ``sim_2`` and so on, in the form of the response: numbers, proportions, rates or labels.
+            For ``cbind(successes, failures)`` they are the successes. A row without a prediction is missing.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("breaks ~ tension", gk.datasets.load("warpbreaks"), family="poisson")
+        >>> draws = fit.simulate(1000, {"tension": ["L", "H"]}, seed=1)
+        >>> draws.shape, draws.mean(axis=1).round(-1).tolist()
+        ((2, 1000), [40.0, 20.0])
+        """
+        return simulate(self._record, repeats, data, seed, offset, unseen)
 
     def residuals(self, type: str = "deviance", *, seed: int | None = None) -> pd.Series:
         """The residual of each row used.
@@ -170,9 +266,10 @@ class DiagnosticVerbs(FitBase):
         Parameters
         ----------
         type : {"deviance", "pearson", "working", "response", "quantile"}
-            Quantile residuals are standard normal under a true model, whatever the family.
+            Quantile residuals are standard normal under a true model, whatever the family. An ordinal model
+            has only these.
         seed : int, optional
-            For the quantile residuals of counts, which are randomised.
+            For the quantile residuals of counts, classes and mixed models, which are randomised.
 
         Examples
         --------
