@@ -92,7 +92,8 @@ class _Predictive:
     def at_most(self, rule: Rule, counts: Array, rows: Array) -> Array:
         """P(Y ≤ count) on some rows."""
         eta, loadings, total = self.eta[:, rows], self.loadings[..., rows], np.zeros(len(rows))
-        low, high = sorted(self.own.record.family.edges)
+        record = self.own.record
+        low, high = sorted(record.family.edges) if record.model.mean_is_linked else (-np.inf, np.inf)
         for point, weight in zip(*rule, strict=True):
             moved = eta + np.tensordot(point, loadings, 1)
             moved[0] = moved[0].clip(low + 0.0, high)

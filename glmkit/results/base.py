@@ -12,7 +12,7 @@ import pandas as pd
 from glmkit.arrays import Array
 from glmkit.errors import GlmkitError, suggestion
 from glmkit.families import Family
-from glmkit.fitting import estimate, predict, recipe
+from glmkit.fitting import estimate, predict, prediction_table, recipe
 from glmkit.fitting.model import Model
 from glmkit.fitting.record import Record
 from glmkit.formula.snapshot import Snapshot
@@ -118,7 +118,7 @@ class FitBase(Printed):
     @property
     def fittedvalues(self) -> pd.Series | pd.DataFrame:
         """The fitted mean of each row used, or its probability of each class."""
-        return predict.predict(self._record)
+        return prediction_table.predict(self._record)
 
     @property
     def linear_predictor(self) -> pd.Series | pd.DataFrame:
@@ -145,11 +145,12 @@ class FitBase(Printed):
             Levels, knots and imputed values are those of the fit. A Dask frame gives a lazy result.
         type : {"response", "link", "terms", "class"}
             The mean (for several classes, a column for each), the linear predictor, each term's
-            centred share of it, or the response's own label.
+            centred share of it, or the response's own label. Zero-inflated and hurdle models also have
+            "count" and "zero", and a model with a precision has "precision".
         se_fit : bool
             Whether to add standard errors.
         interval : {"confidence", "prediction"}, optional
-            An interval for the mean, taken on the link scale; or, for `lm`, for a new response.
+            An interval for the mean, taken on the link scale; or, for `lm` and counts, for a new response.
         level : float
             The interval's coverage.
         threshold : float
@@ -175,7 +176,7 @@ class FitBase(Printed):
         1  0.115   0.082  0.026  0.386
         """
         arguments = dict(locals())
-        return predict.predict(arguments.pop("self")._record, **arguments)
+        return prediction_table.predict(arguments.pop("self")._record, **arguments)
 
     def model_matrix(self, data: Any = None) -> pd.DataFrame:
         """The columns that the coefficients multiply, with the fit's own knots, levels and imputed values.

@@ -260,12 +260,13 @@ class DiagnosticVerbs(FitBase):
         """
         return simulate(self._record, repeats, data, seed, offset, unseen)
 
-    def residuals(self, type: str = "deviance", *, seed: int | None = None) -> pd.Series:
+    def residuals(self, type: str | None = None, *, seed: int | None = None) -> pd.Series:
         """The residual of each row used.
 
         Parameters
         ----------
-        type : {"deviance", "pearson", "working", "response", "quantile"}
+        type : {"deviance", "pearson", "working", "response", "quantile"}, optional
+            Left out, deviance residuals, or Pearson's where there are none, as in a beta or a zero-inflated model.
             Quantile residuals are standard normal under a true model, whatever the family. An ordinal model
             has only these.
         seed : int, optional
@@ -278,7 +279,8 @@ class DiagnosticVerbs(FitBase):
         >>> fit.residuals("pearson").head(2).round(3).tolist()
         [-0.904, -0.186]
         """
-        values = self._record.model.residuals(self._record, type, seed)
+        model = self._record.model
+        values = model.residuals(self._record, model.usual_residuals if type is None else type, seed)
         return pd.Series(values, self._record.index("residuals()"), copy=False)
 
     def to_statsmodels(self) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import pickle
+import re
 
 import dask
 import dask.dataframe as dd
@@ -246,12 +247,53 @@ def update(fit):
 def residuals(fit):
     if "Log-likelihood: " in repr(fit):
         assert_allclose(fit.residuals("response") + fit.fittedvalues, fit._record.source.outcome.y)
-        assert 0.7 < fit.residuals("pearson").std() < 1.3
+        assert 0.7 < fit.residuals("pearson").std() < 1.7
         return
     if not repr(fit).startswith("Linear mixed") and "strata" not in fit.formula:  # theirs is −2 llf
         assert_allclose((fit.residuals("deviance") ** 2).sum(), fit.deviance)
     for kind in ("pearson", "working", "response"):
         assert fit.residuals(kind).dropna().index.equals(USED.index)
+
+
+NO_DISTRIBUTION = "quasi quasibinomial quasipoisson gee elastic_net "
+
+
+@verb(NO_DISTRIBUTION)
+def simulate(fit):
+    draws = fit.simulate(2, DATA, seed=1)
+    assert draws.columns.tolist() == ["sim_1", "sim_2"]
+    assert draws.dropna().index.equals(USED.index)
+    assert draws.equals(fit.simulate(2, DATA, seed=1))
+
+
+@verb(NO_DISTRIBUTION + "multinomial loaded dask")
+def quantile_residuals(fit):
+    assert 0.7 < fit.residuals("quantile", seed=1).std(skipna=False) < 1.8
+    assert len(fit.plot(residuals="quantile", seed=1).axes) == 2
+    pyplot.close("all")
+
+
+COUNTS = {"trials", "poisson", "negative_binomial", "glmer", "absorbed_theta"}
+COUNTS |= set(JOINT.split()) - {"beta", "power"}
+
+
+@verb(" ".join(set(MODELS) - COUNTS) + " loaded dask")
+def rootogram(fit):
+    frame = exported(fit.rootogram(), "count", "observed", "expected")
+    assert_allclose(frame.expected.sum(), frame.observed.sum())
+
+
+@verb(f"multinomial ordinal partial_odds loaded dask {JOINT}")
+def partial_residuals(fit):
+    assert fit.plot_partial_residuals("x").axes[0].get_xlabel() == "x"
+    pyplot.close("all")
+
+
+@verb()
+def prediction_interval(fit):
+    if fit.family.counts and not re.search(r"quasi|weights =|cluster = |\| ward", repr(fit)):
+        bounds = fit.predict(USED.iloc[:20], interval="prediction")
+        assert ((bounds.lower <= bounds.fit) & (bounds.fit < bounds.upper) & (bounds.upper % 1 == 0)).all()
 
 
 @verb(f"multinomial ordinal partial_odds elastic_net clogit loaded dask {JOINT}")

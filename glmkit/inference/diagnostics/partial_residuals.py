@@ -7,7 +7,7 @@ import numpy as np
 
 from glmkit.arrays import Array, quietly
 from glmkit.errors import GlmkitError, NotAvailableError, listing, names_in, suggestion
-from glmkit.fitting.predict import predict
+from glmkit.fitting.prediction_table import predict
 from glmkit.fitting.record import Record
 from glmkit.formula.limits import check_limit
 from glmkit.inference.diagnostics.collinearity import data_columns

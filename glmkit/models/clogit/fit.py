@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from glmkit.families import FAMILIES
-from glmkit.fitting import predict
+from glmkit.fitting import prediction_table
 from glmkit.models.clogit.model import Clogit
 from glmkit.results.fit import Fit
 
@@ -87,6 +87,6 @@ class ClogitFit(Fit):
         [0.068, 0.22, 0.713]
         """
         arguments = dict(locals())
-        return predict.predict(
+        return prediction_table.predict(
             arguments.pop("self")._record, **arguments, random=type in ("response", "class")
         )

@@ -13,6 +13,7 @@ from glmkit.models.distributional.model import GlmRelative
 @dataclass(frozen=True, eq=False)
 class TruncatedPoissonModel(GlmRelative):
     key = "truncated_poisson"
+    dispersed_family = "truncated_negative_binomial"
 
     @classmethod
     def takes(cls, family: Family, formula: Formula) -> bool:

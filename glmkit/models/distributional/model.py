@@ -18,6 +18,7 @@ from glmkit.families import Family
 from glmkit.families.family import Bounds
 from glmkit.fitting.model import Model
 from glmkit.fitting.prepare import Coding, Training
+from glmkit.fitting.quantile_residuals import quantile_residuals
 from glmkit.fitting.recipe import Recipe
 from glmkit.fitting.record import Record
 from glmkit.fitting.statistics import OF_A_LIKELIHOOD, quartiles, vector
@@ -25,6 +26,7 @@ from glmkit.formula.layout import INTERCEPT
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.terms import Formula
 from glmkit.inference.tables.printout import Printout
+from glmkit.models.distributional.checks import DistributionalChecks
 from glmkit.models.distributional.distribution import At, Distribution, Edge
 from glmkit.models.distributional.likelihood import DistributionalLikelihood
 from glmkit.models.distributional.tables import DistributionalPrintout
@@ -66,7 +68,7 @@ class Distributional(Model):
     )
     statistics = (*OF_A_LIKELIHOOD, pearson_quartiles)
     printout: ClassVar[type[Printout]] = DistributionalPrintout
-    tests = NegativeBinomialTests
+    tests, checks = NegativeBinomialTests, DistributionalChecks
     likelihood_class: ClassVar[type[DistributionalLikelihood]] = DistributionalLikelihood
     links: ClassVar[tuple[str, ...]] = ("log",)
     precision_name: ClassVar[str] = "Theta"
@@ -90,6 +92,11 @@ class Distributional(Model):
     @property
     def mean_is_linked(self) -> bool:
         return False
+
+    @property
+    def dispersed_family(self) -> str | None:
+        """The family that lets this model's counts vary more, if there is one."""
+        return None
 
     def headings(self) -> dict[str, str]:
         """What a summary calls the table of each part."""
@@ -211,6 +218,8 @@ class Distributional(Model):
 
     def residuals(self, record: Record, kind: str, seed: int | None) -> Array:
         check_choice("type", kind, ("pearson", "response", "quantile", "deviance", "working"))
+        if kind == "quantile":
+            return quantile_residuals(record, seed)
         if kind in ("deviance", "working"):
             raise NotAvailableError(
                 f"A {self.distribution} fit has no {kind} residuals. Use type='quantile' or 'pearson'."

@@ -4,14 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from glmkit.arrays import Array, condensed, quantiles, quietly
-from glmkit.engine.rows import Block, Rows
+from glmkit.arrays import Array, quietly
+from glmkit.engine.rows import Block
 from glmkit.errors import check_choice
 from glmkit.families import Family
 from glmkit.families.family import Observed
 from glmkit.fitting.quantile_residuals import quantile_residuals
 from glmkit.fitting.record import Record
-from glmkit.fitting.statistics import vector
+from glmkit.fitting.statistics import quartiles, vector
 
 
 def block_residuals(block: Block, family: Family, params: Array, kind: str) -> Array:
@@ -41,17 +41,5 @@ def row_residuals(record: Record, kind: str, seed: int | None = None) -> Array:
 @vector(lambda record: 5)
 def residual_quartiles(record: Record) -> Array:
     """The least, the quartiles and the greatest of the deviance residuals."""
-    source = record.source
     on_block = partial(block_residuals, family=record.family, params=record.solution.params, kind="deviance")
-
-    def of_rows(rows: Rows) -> tuple[Array, Array | None]:
-        return rows.per_row(on_block), rows.outcome.frequencies
-
-    def merged(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
-        return condensed(np.r_[left[0], right[0]], np.r_[left[1], right[1]], most=65_536)
-
-    if isinstance(source, Rows):
-        values, counts = of_rows(source)
-    else:
-        values, counts = source.over_partitions(lambda rows: condensed(*of_rows(rows)), merged)
-    return quantiles(values, (0, 0.25, 0.5, 0.75, 1), counts)
+    return quartiles(record.source, on_block)

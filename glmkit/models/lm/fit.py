@@ -64,7 +64,7 @@ class LmFit(GlmFit):
         """R², adjusted for the number of coefficients."""
         return linear_fit(self._record)["adj_r_squared"]
 
-    def residuals(self, type: str = "response", *, seed: int | None = None) -> pd.Series:
+    def residuals(self, type: str | None = "response", *, seed: int | None = None) -> pd.Series:
         """As for `glm`, but, as in R, the default is the plain difference from the fitted value.
 
         Parameters

@@ -77,7 +77,7 @@ class LmerFit(MixedFit):
         """
         return super().anova(type, test)
 
-    def residuals(self, type: str = "response", *, seed: int | None = None) -> pd.Series:
+    def residuals(self, type: str | None = "response", *, seed: int | None = None) -> pd.Series:
         """The differences from the fitted values, which take in the random effects.
 
         Parameters

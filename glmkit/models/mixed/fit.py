@@ -10,7 +10,7 @@ from glmkit import threads
 from glmkit.arrays import quietly
 from glmkit.covariance.covariance import critical_value
 from glmkit.errors import GlmkitError, check_choice, check_number, listing, suggestion, warn_if_unused
-from glmkit.fitting import predict
+from glmkit.fitting import prediction_table
 from glmkit.inference import intervals
 from glmkit.models.mixed.effects import RandomEffects
 from glmkit.models.mixed.model import Mixed
@@ -100,7 +100,7 @@ class MixedFit(Fit):
         arguments = dict(locals())
         warn_if_unused("with random=False", unseen=unseen == "population" and not random)
         warn_if_unused("on the terms' shares, which are all fixed", random=type == "terms" and not random)
-        return predict.predict(arguments.pop("self")._record, **arguments)
+        return prediction_table.predict(arguments.pop("self")._record, **arguments)
 
     @quietly
     def confint(

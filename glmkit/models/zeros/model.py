@@ -54,6 +54,10 @@ class ZerosModel(Distributional):
     def limit_kind(self) -> str | None:
         return None if self.is_poisson else type(self)(FAMILIES["poisson"]).kind
 
+    @property
+    def dispersed_family(self) -> str | None:
+        return "negative_binomial" if self.is_poisson else None
+
     def configured(self, arguments: dict[str, Any]) -> Model:
         family = arguments.pop("family", self.family)
         return type(self)(as_family("negative_binomial" if family == "negbin" else family))
@@ -106,6 +110,9 @@ class ZeroInflated(ZerosModel):
 class HurdleModel(ZerosModel):
     name = "hurdle"
     event = "that {} is above 0"
+    divergence_cause = (
+        "Some counts are predicted perfectly, as where a group has only zeros, no zeros, or only ones"
+    )
 
     @property
     def density(self) -> Mixture:
