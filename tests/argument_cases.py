@@ -26,6 +26,8 @@ def simulated(size=96):
         "h": rng.choice(list("uv"), size),
         "shuffled": np.concatenate([rng.permutation(8) for _ in range(12)]),
     }
+    columns["share"] = rng.beta(3 * np.exp(eta / 2), 3)
+    columns["zeros"] = rng.poisson(3 * np.exp(eta / 4)) * (rng.random(size) < 0.7)
     groups = {"site": site, "visit": visit, "region": site // 4, "site_w": 1 + site % 3, "units": 200}
     return pd.DataFrame({"x": np.r_[np.nan, x[1:]], "z": z, "g": g, **columns, **groups})
 
@@ -111,6 +113,9 @@ FITS = {
     "lmer": Call("gk.lmer", "normal ~ x + g + dose + (1 | site)", DATA),
     "glmer": Call("gk.glmer", "event ~ x + g + dose + (1 | site)", DATA, family="binomial"),
     "clogit": Call("gk.clogit", "event ~ x + g + dose + strata(visit)", DATA),
+    "beta": Call("gk.glm", "share ~ x + g + dose", DATA, family="beta"),
+    "inflated": Call("gk.zero_inflated", "zeros ~ x + g + dose | dose", DATA),
+    "hurdle": Call("gk.hurdle", "zeros ~ x + g + dose | dose", DATA),
 }
 MAKERS = FITS | {
     "searched": Call("gk.elastic_net", "normal ~ x + g + dose", DATA, seed=1),
@@ -176,6 +181,7 @@ ESTIMATOR = {
     "functions": Value({"own": np.sin}, formula="own(x)", functions={"own": np.tanh}),
 }
 FAMILIES = "Gaussian Binomial QuasiBinomial Poisson QuasiPoisson Gamma InverseGaussian Categorical"
+FAMILIES += " Beta BetaBinomial TruncatedPoisson TruncatedNegativeBinomial Quasi"
 
 
 def start(name):
@@ -188,7 +194,13 @@ FITTING = [
     (FITS["logit"], CLASSES | OFFSET | PROBIT | {"family": "poisson", "method": "firth", "tol": 1e-14}),
     (FITS["lm"], ROWS | WEIGHTS | OFFSET | SURVEY | CLUSTER),
     (FITS["multinomial"], CLASSES),
-    (FITS["ordinal"], CLASSES | OFFSET | PROBIT),
+    (FITS["ordinal"], CLASSES | OFFSET | PROBIT | {"nominal": "~ h"}),
+    (FITS["beta"], ROWS | WEIGHTS | SURVEY | CLUSTER | MAX_ITER | OFFSET | PROBIT | {"precision": "~ z"}),
+    *((FITS[name], ROWS | WEIGHTS | SURVEY | CLUSTER | MAX_ITER | OFFSET) for name in ("inflated", "hurdle")),
+    *(
+        (FITS[name].given(), {"family": Value("negative_binomial", gk.ConvergenceWarning)})
+        for name in ("inflated", "hurdle")
+    ),
     (FITS["gee"], ROWS | OFFSET | SURVEY | PROBIT | MAX_ITER | {"family": "poisson", "tol": 0.5}),
     (FITS["gee"], {"weights": "w", "correlation": "independence"}),
     (FITS["gee"].given(correlation="ar1", time="visit"), {"time": "shuffled"}),
@@ -199,7 +211,7 @@ FITTING = [
     (FITS["glmer"], ROWS | WEIGHTS | OFFSET | MAX_ITER | PROBIT | {"quadrature": 5}),
     (Call("gk.glmer", "count ~ x + (1 | site)", DATA, family="poisson"), {"family": "negative_binomial"}),
     (FITS["clogit"], ROWS | OFFSET | MAX_ITER | {"freq_weights": "w", "cluster": "visit"}),
-    *map(start, ("logit", "multinomial", "ordinal", "gee")),
+    *map(start, ("logit", "multinomial", "ordinal", "gee", "inflated", "hurdle")),
 ]
 # The verbs that all fits share. These are tried on every kind of fit.
 VERBS = [
@@ -279,6 +291,7 @@ OTHERS = [
     (Call("gk.Table", FRAME), {"index": False, "cells": FRAME.map("{:.1f}".format)}),
     *((Call(f"gk.families.{name}"), {"link": "sqrt"}) for name in FAMILIES.split()),
     (Call("gk.families.NegativeBinomial"), {"link": "sqrt", "theta": 2}),
+    (Call("gk.families.Quasi"), {"variance": "mu"}),
     (Call("gk.families.Tweedie", 1.5), {"link": "sqrt"}),
     (Call("gk.sklearn.GLMRegressor", formula="x + g"), ESTIMATOR | {"family": "poisson", "link": "log"}),
     (Call("gk.sklearn.GLMClassifier", formula="x + g"), ESTIMATOR | PROBIT | BALANCED | {"method": "firth"}),

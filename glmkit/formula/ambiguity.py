@@ -11,13 +11,26 @@ from glmkit.formula.values import to_days, to_float
 _NUMBER_LIKE = re.compile(r"[-+−(<>]?\s?[$€£¥]?\s?[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s?[%$€£)-]?")
 _MISSING_MARKS = {"n/a", "na", "n.a.", "nan", "null", "none", "missing", "?", "-", "--", ".", "—", "–"}
 _FEW_CODES = 12
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+
+
+def _letters(label: str) -> str:
+    """A label without a full stop after its last letter, and with full-width letters as plain ones."""
+    label = label if label.isascii() else label.translate(_FULL_WIDTH)
+    return label[:-1] if label.endswith(".") and label[-2:-1].isalpha() else label
 
 
 def check_spelling(name: str, levels: Sequence[str]) -> None:
     """Refuse labels that differ only in letter case, and a header row that was read as data."""
     first: dict[str, str] = {}
     for level in levels[: limits.SEQUENCE]:
-        if (twin := first.setdefault(" ".join(level.casefold().split()), level)) != level:
+        plain = " ".join(level.casefold().split())
+        if (twin := first.setdefault(_letters(plain), level)) != level:
+            if " ".join(twin.casefold().split()) != plain:
+                raise DataError(
+                    f"{name} has the labels {twin!r} and {level!r}, which differ only in a final full stop or in the "
+                    f"width of their letters. Make them alike with .replace(), or write factor({name})."
+                )
             if twin.casefold() != level.casefold():
                 raise DataError(
                     f"{name} has the labels {twin!r} and {level!r}, which differ only in their spaces. "

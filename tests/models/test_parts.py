@@ -253,3 +253,10 @@ REFUSALS = {
 def test_refusals(words):
     with pytest.raises(gk.GlmkitError, match=words):
         REFUSALS[words]()
+
+
+@pytest.mark.parametrize("twin", ["Men.", "\uff2d\uff45\uff4e"])
+def test_a_label_that_is_nearly_another_is_refused(twin):
+    data = BIO.assign(sex=[twin, *BIO.fem[1:]])
+    with pytest.raises(gk.DataError, match="full stop or in the width"):
+        gk.hurdle("art ~ sex", data)

@@ -35,7 +35,7 @@ def check_nested(first: Record, second: Record, subject: str) -> None:
     )
     if any(own.argument for own in larger.layout.sections):
         raise GlmkitError(
-            f"{subject} at that limit the terms of the precision have no effect, so no χ² applies. "
+            f"{subject} at that limit the terms of the precision have no effect, so no chi-squared test applies. "
             "Put the fit without precision= between them."
         )
     if not Joined(smaller, larger).nested:
@@ -64,7 +64,7 @@ def boundary_table(records: Sequence[Record], test: str | None) -> Table:
         for label, own in zip(labels, records, strict=True)
     )
     notes = [
-        "Where the dispersion is at the end of its range, the p-value is from an even mixture of χ² on Df and Df − 1."
+        "Where one family is the limit of the other, the p-value is the mean of those on Df and on Df - 1."
     ]
     return Table(
         pd.DataFrame(columns, labels),

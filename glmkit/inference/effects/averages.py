@@ -179,7 +179,7 @@ class Change:
         beta = piece.averager.beta.copy()
         beta[:, self.constant.places] = beta[:, self.varying.places] = 0
         rest = piece.linear(beta)
-        rest[0] -= sum(piece.columns.numbers(node) for node in self.offsets)
+        rest[:1] -= sum(piece.columns.numbers(node) for node in self.offsets)
         sums = [self._at(piece, rest, setting) for setting in range(self.count)]
         return Functions(*map(np.array, zip(*sums, strict=True)))
 
@@ -195,7 +195,7 @@ class Change:
             columns = self._columns(piece.columns, setting)
             by_row, gaps = columns.coded(self.by_row)
             arrays, undefined = arrays | by_row, undefined or gaps.any()
-            eta[0] += sum(columns.numbers(node) for node in self.offsets)
+            eta[:1] += sum(columns.numbers(node) for node in self.offsets)
         varying = piece.design(self.varying, arrays) if self.varying.layout.terms else None
         if varying is not None:
             eta += varying.times(beta[:, self.varying.places])
@@ -242,7 +242,7 @@ class Slope:
         for places, design in designs:
             change += design.times(averager.beta[:, places])
         for node in self.offsets:
-            change[0] += slope(columns, node, self.name, self.spread)
+            change[:1] += slope(columns, node, self.name, self.spread)
 
         moving, step = change[:predictors], _STEP * self.spread
         if averager.groups is not None:  # the groups' predictor moves too if the column is a random slope

@@ -28,7 +28,7 @@ def _over_dispersion(record: Record, family: str) -> Finding | None:
         "over-dispersion",
         (record.response.name,),
         f"The counts of {record.response.name} vary more than a Poisson's: a negative binomial with theta = "
-        f"{format_number(wider.model.theta or 0, 3)} lowers −2 log-likelihood by {change:,.1f} ({p_text(pvalue)}).",
+        f"{format_number(wider.model.theta or 0, 3)} lowers -2 log-likelihood by {change:,.1f} ({p_text(pvalue)}).",
         f"Use family={family!r}.",
     )
 

@@ -78,7 +78,7 @@ class OrdinalChecks(Checks):
             return None
         names = sorted(found, key=lambda label: found[label].pvalue)
         tests = (
-            f"{name} (χ² = {found[name].statistic:.1f} on {found[name].df} df, {p_text(found[name].pvalue)})"
+            f"{name} (LRT = {found[name].statistic:.1f} on {found[name].df} df, {p_text(found[name].pvalue)})"
             for name in names
         )
         return Finding(

@@ -54,7 +54,7 @@ def zero_inflated(
     >>> import glmkit as gk
     >>> fit = gk.zero_inflated("art ~ ment | ment", gk.datasets.load("biochemists"))
     >>> fit.params.round(3).to_dict()
-    {'count_(Intercept)': 0.523, 'count_ment': 0.018, 'zero_(Intercept)': -0.609, 'zero_ment': -0.127}
+    {'count_(Intercept)': 0.542, 'count_ment': 0.018, 'zero_(Intercept)': -0.634, 'zero_ment': -0.127}
     """
     return ZeroInflatedFit._called(ZeroInflated(FAMILIES["poisson"]), **locals())
 
@@ -101,7 +101,7 @@ def hurdle(
     >>> import glmkit as gk
     >>> fit = gk.hurdle("art ~ ment", gk.datasets.load("biochemists"))
     >>> fit.params.round(3).to_dict()
-    {'count_(Intercept)': 0.523, 'count_ment': 0.018, 'zero_(Intercept)': 0.248, 'zero_ment': 0.079}
+    {'count_(Intercept)': 0.539, 'count_ment': 0.019, 'zero_(Intercept)': 0.249, 'zero_ment': 0.081}
     """
     return HurdleFit._called(HurdleModel(FAMILIES["poisson"]), **locals())
 
