@@ -33,6 +33,7 @@ from .results.comparison import aic_table as aic_table
 from .results.comparison import anova as anova
 from .results.comparison import compare as compare
 from .results.matrix import model_matrix as model_matrix
+from .results.pooled import pool as pool
 from .results.validation import cross_validate as cross_validate
 
 __version__: str

@@ -102,6 +102,15 @@ class Covariance:
         white /= np.linalg.norm(white, axis=-1, keepdims=True)
         return self._hotelling_df(white).reshape(gradients.shape[:-1])
 
+    @property
+    def joint_name(self) -> str:
+        """The test of several coefficients, if it is not the plain one."""
+        return "" if self.coefficient_df is None else "HTZ"
+
+    def joint_root(self, constraints: Array) -> Array:
+        """A root of the covariance on which some constraints are tested together."""
+        return np.asarray(constraints @ self.root)
+
     def joint_test(self, statistic: float, constraints: Array) -> tuple[float, float]:
         """Wald's χ² for some independent constraints as an F statistic, and that F's denominator df."""
         count, df, shrink = len(constraints), self.df, 1.0

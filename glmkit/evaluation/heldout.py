@@ -193,8 +193,8 @@ class FoldModel(ABC):
         return Forecast.of(placed).values
 
 
-def learns_only_coefficients(record: Record) -> bool:
-    """Whether a fold's fit is the whole fit with some rows given no weight."""
+def learns_only_coefficients(record: Record, rescaled: bool = True) -> bool:
+    """Whether a fold's fit is the whole fit with some rows given no weight, perhaps with its columns `rescaled`."""
     recipe, formula, state = record.recipe, record.formula, record.coding.state
     regular = record.solution.regular and record.solution.rank
     if not (record.model.batches_folds and regular) or record.likelihood.multimodal:
@@ -209,7 +209,7 @@ def learns_only_coefficients(record: Record) -> bool:
         terms = [term for term in formula.terms if node.text in term]
         margins = [[name for name in term if name != node.text] for term in terms]
         covered = all(not rest or (len(rest) == 1 and formula.find(rest) is not None) for rest in margins)
-        return node.is_call(*_RESCALINGS) and formula.intercept and covered
+        return rescaled and node.is_call(*_RESCALINGS) and formula.intercept and covered
 
     others = [formula.response, *recipe.request.offsets, *recipe.request.all_weights.values()]
     parts = [part for node in others if node for part in node.walk()]
@@ -222,7 +222,10 @@ class OwnModel(FoldModel):
     """One of glmkit's fits."""
 
     def trial(self, training: Refitter, held: Snapshot) -> Forecast:
-        record = training.fit()
+        return self.predictions(training.fit(), held)
+
+    def predictions(self, record: Record, held: Snapshot) -> Forecast:
+        """What a fit to other rows predicts for these."""
         solution = record.solution
         new = self.encode(
             partial(predict.new_rows, record, new_groups="population"), record.rows(_VERB)[1], held

@@ -29,6 +29,11 @@ class Refitter:
 
     @classmethod
     def of(cls, record: Record, verb: str) -> "Refitter":
+        if record.members:
+            raise NotAvailableError(
+                f"{verb} has to repeat the imputation on each sample, and a pooled fit does not hold it. "
+                "Use it on a fit to the data with their gaps, with impute=."
+            )
         recipe, state = replace(record.recipe, start=None), record.coding.state
         data = (frame := record.rows(verb)[0]).data
         if frame.request.frequencies is CASES:

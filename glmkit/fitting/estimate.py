@@ -27,6 +27,8 @@ def estimate(recipe: Recipe, coding: Coding, counts: RowCounts, training: Traini
 
 def refit(record: Record, layout: Layout, formula: Formula | None = None) -> Record:
     """Other columns of a fit's variables, fitted on its own rows without a warning."""
+    if record.members:
+        return record.pooled(lambda own: refit(own, layout, formula))
     training, recipe = record.trained("A refit"), replace(record.recipe, start=None)
     training = replace(training, source=training.source.with_layout(layout))
     with silenced():
@@ -47,6 +49,8 @@ def fit(recipe: Recipe, data: Snapshot) -> Record:
 
 def caveats(record: Record) -> list[Caveat]:
     """What has to be said wherever this fit is printed."""
+    if record.members:
+        return list(dict.fromkeys(own for member in record.members for own in caveats(member)))
     solution, found, robust = record.solution, list[Caveat](), record.recipe.robust
     signs = np.zeros(1)
     if solution.divergence is not None:

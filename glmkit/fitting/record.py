@@ -1,6 +1,7 @@
 """A fit as a frozen record: its recipe, its coding, its solution and its data, with the numbers that follow."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,8 @@ class Record:
     model: Model
     solution: Solution
     training: Training | None
+    # Of a pooled fit, those to the imputed data sets.
+    members: tuple["Record", ...] = ()
 
     nobs = statistics.nobs
     deviance = statistics.deviance
@@ -49,9 +52,17 @@ class Record:
     baseline = statistics.baseline
     ungrouped = statistics.ungrouped
 
+    @property
+    def lacks(self) -> Mapping[Need, str]:
+        return self.model.lacks
+
+    def pooled(self, change: "Callable[[Record], Record]") -> "Record":
+        """What a change makes of this fit or, if it is pooled, of each of its members."""
+        return change(self)
+
     def require(self, need: Need, verb: str) -> "Record":
         """The record, unless its model lacks what the verb needs."""
-        if reason := self.model.lacks.get(need):
+        if reason := self.lacks.get(need):
             raise NotAvailableError(f"{verb} needs {need}, and {reason}")
         return self
 

@@ -81,7 +81,7 @@ def robust_covariance(record: "Record") -> Covariance:
 def basis_notes(record: "Record") -> list[str]:
     """What a table says of a fit's weights and, if it is robust, of its covariance and degrees of freedom."""
     lines = weight_notes(record)
-    if record.recipe.robust:
+    if record.recipe.robust or record.members:
         lines.append(f"Standard errors: {record.covariance.name}; inference by {record.covariance.reference}")
     return lines
 

@@ -43,7 +43,7 @@ def weight_notes(record: "Record") -> list[str]:
         lines.append(f"Sampling weights: {_named(node)}")
     if (node := request.weights) and response.sampled:
         lines.append(f"Sampling weights: {_named(node)}, since fractions can be no counts of cases or trials")
-    elif node and one_each and not request.sampling_weights and "standard errors" not in record.model.lacks:
+    elif node and one_each and not request.sampling_weights and "standard errors" not in record.lacks:
         meaning = "as prior weights"
         if record.family.fixed_dispersion:
             meaning = f"which count {record.nobs if response.by_class else record.ungrouped[0]:,.0f} cases"

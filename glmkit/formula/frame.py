@@ -23,6 +23,7 @@ from glmkit.lazy import cached_property
 
 # In `gaps`, a key with this ending counts the rows whose value lies outside the breaks of a `cut`.
 OUTSIDE = " outside the breaks"
+WAYS_TO_IMPUTE = "For inference, use gk.impute and gk.pool. For prediction, use impute=."
 
 
 def lost_to(gaps: Mapping[str, int]) -> set[str]:
@@ -133,7 +134,7 @@ class FrameSummary:
         gaps = listing(f"{name} ({count})" for name, count in self.gaps.most_common())
         if missing == "raise":
             raise DataError(
-                f"Values are missing in {gaps}. Fill them in with impute=, or use missing='drop'."
+                f"Values are missing in {gaps}. Use missing='drop', or fill them in. {WAYS_TO_IMPUTE}"
             )
         raise DataError(
             f"None of the {self.dropped} rows is complete: values are missing in {gaps}. "

@@ -23,7 +23,7 @@ from glmkit.report.progress import progress
 
 def default_method(record: Record) -> str:
     """As in R's survey package, a robust fit takes Wald's intervals."""
-    return "wald" if record.recipe.robust else "profile"
+    return "wald" if record.recipe.robust or record.members else "profile"
 
 
 @quietly

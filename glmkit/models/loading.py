@@ -32,6 +32,7 @@ from glmkit.models.tweedie.model import EstimatedPower
 from glmkit.models.zeros.fit import HurdleFit, ZeroInflatedFit
 from glmkit.models.zeros.model import HurdleModel, ZeroInflated
 from glmkit.results.fit import Fit
+from glmkit.results.pooled import PooledFit
 
 # Each built-in model, with the class of its fits.
 BUILT_IN: dict[type[Model], type[Fit]] = {
@@ -84,4 +85,5 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
     from glmkit.storage import file
 
     record = file.load(path, functions, BUILT_IN)
-    return BUILT_IN.get(type(record.model), Fit)(record)
+    kind = BUILT_IN.get(type(record.model), Fit)
+    return PooledFit(record, kind) if record.members else kind(record)

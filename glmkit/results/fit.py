@@ -12,6 +12,7 @@ from glmkit.report.table import Report
 from glmkit.results.diagnostics import DiagnosticVerbs
 from glmkit.results.effects import EffectVerbs
 from glmkit.results.likelihood import LikelihoodVerbs
+from glmkit.results.resampling import ResamplingVerbs
 from glmkit.results.scoring import ScoringVerbs
 
 # Where to find what only some fits have.
@@ -23,6 +24,7 @@ _ELSEWHERE = {
     ),
     "fits of gk.lm and gk.glm with effects after a |. A mixed model's are its params": ("fixed_effects",),
     "fits of gk.ordinal": ("test_proportional_odds",),
+    "fits that gk.pool gives": ("fits", "fraction_missing"),
     "fits of gk.gee": ("working_correlation",),
     "fits of gk.elastic_net, which have a penalty": (
         *("penalty", "l1_ratio", "penalty_min", "penalty_1se"),
@@ -35,7 +37,7 @@ class _Absent(NotAvailableError, AttributeError):
     """A refusal that `hasattr` understands."""
 
 
-class Fit(LikelihoodVerbs, DiagnosticVerbs, EffectVerbs, ScoringVerbs):
+class Fit(LikelihoodVerbs, DiagnosticVerbs, EffectVerbs, ScoringVerbs, ResamplingVerbs):
     """A fitted model. It is immutable, and owns a snapshot of its data."""
 
     if not TYPE_CHECKING:  # a misspelt attribute stays an error of type

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -14,6 +15,7 @@ from glmkit.engine.separation import Divergence
 from glmkit.engine.solve import Solution
 from glmkit.errors import ModelFileError
 from glmkit.fitting.model import Model
+from glmkit.fitting.pooling import pool
 from glmkit.fitting.prepare import RowCounts
 from glmkit.fitting.recipe import Recipe, Search, Selection
 from glmkit.fitting.record import Record
@@ -115,6 +117,9 @@ def _selection(recipe: Recipe, saved: schema.Selection) -> Selection:
 
 
 def read(saved: schema.Model, functions: Mapping[str, Any], built_in: Iterable[type[Model]]) -> Record:
+    if saved.imputations:
+        members = [msgspec.structs.replace(saved, imputations=[]), *saved.imputations]
+        return pool([read(own, functions, built_in) for own in members])
     model, rows, names = _model(saved, functions, built_in), saved.rows, saved.estimates.names
     recipe = read_recipe(saved.call, model.unfitted(), functions)
     require(recipe.request.weights or not saved.coding.response.sampled, "it has no weights to be sampled")

@@ -258,7 +258,10 @@ class Selection(Part):
 
 
 class Model(Part):
-    """`state` holds the fields of the model's own class, and `covariance` is given if it is a sandwich."""
+    """`state` holds the fields of the model's own class, and `covariance` is given if it is a sandwich.
+
+    A pooled fit is its first member, with the others as `imputations`.
+    """
 
     call: Call
     coding: SavedCoding
@@ -268,3 +271,4 @@ class Model(Part):
     state: dict[str, Any] = {}
     covariance: dict[str, Any] | None = None
     selection: Selection | None = None
+    imputations: list["Model"] = []

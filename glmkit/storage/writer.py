@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from glmkit.errors import NotAvailableError
@@ -170,6 +171,9 @@ def _estimates(record: Record) -> schema.Estimates:
 
 
 def write(record: Record) -> schema.Model:
+    if record.members:
+        first, *others = map(write, record.members)
+        return msgspec.structs.replace(first, imputations=others)
     counts, model = record.counts, record.model
     gaps, filled = (
         [(name, int(count)) for name, count in own.items()] for own in (counts.gaps, counts.filled)

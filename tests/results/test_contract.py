@@ -535,6 +535,61 @@ def test_verb(build, model, form, name):
             promises(fit)
 
 
+@pytest.mark.parametrize(
+    ("model", "form"),
+    [
+        (own, form)
+        for form in ("plain", "clustered", "survey")
+        for own in sorted(FORMS[form] - {"elastic_net"})
+    ],
+)
+def test_every_model_with_a_covariance_can_be_pooled(build, model, form, tmp_path):
+    rng = np.random.default_rng(1)
+    fits = [
+        build(model, form).update(data=DATA.assign(x=DATA.x + rng.normal(0, 0.2, len(DATA))))
+        for _ in range(3)
+    ]
+    fit, estimates = gk.pool(fits), np.array([own.params for own in fits])
+    variances = np.mean([own.bse**2 for own in fits], axis=0) + estimates.var(0, ddof=1) * 4 / 3
+    assert_allclose([fit.params, fit.bse**2], [estimates.mean(0), variances])
+    fit.save(tmp_path / "fit.json")
+    loaded = gk.load(tmp_path / "fit.json")
+    assert repr(printed(loaded.summary())) == repr(fit.summary()) and repr(loaded) == repr(fit)
+    assert_allclose(loaded.predict(USED), fit.predict(USED))
+    ordered(fit.tidy(conf_int=True))
+    for table in (fit.drop1(), fit.anova(), fit.anova(2), gk.anova(fit.update(". ~ . - g"), fit)):
+        assert pvalues(exported(table)).between(0, 1).all() and len(pvalues(table.to_frame()))
+    for promises in (estimate, model_matrix, compare, economists_table, vif, tidy, update_pooled):
+        promises(fit)
+    (
+        exported(fit.pairwise("g")),
+        exported(fit.dose_response("x", 0)),
+        exported(gk.compare(fit, crude=True, counts=True)),
+    )
+    if model not in GROUPS:
+        effects(fit), balanced_means(fit), evaluate(fit)
+
+
+def update_pooled(fit):
+    assert len(fit.update(". ~ . - x", data=[DATA, DATA]).fits) == 2
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.DataWarning")
+@pytest.mark.parametrize(
+    ("model", "form"),
+    [
+        (own, form)
+        for form in ("plain", "weighted", "clustered", "survey", "stepped")
+        for own in sorted(FORMS[form])
+    ],
+)
+def test_every_model_can_be_resampled(build, model, form):
+    fit = build(model, form)
+    replicates = printed(fit.bootstrap(4, seed=1)).replicates
+    assert replicates.columns.equals(fit.params.index) and replicates.notna().any().all()
+    assert exported(fit.validate(3, seed=1), "apparent", "optimism", "corrected").corrected.notna().any()
+
+
 @pytest.mark.parametrize("model", ["negative_binomial", "lm", "multinomial", "ordinal"])
 def test_plots_have_labelled_axes(build, model):
     fit = build(model, "weighted")

@@ -58,7 +58,7 @@ def _covariance_name(record: Record) -> str:
 def anova_between(records: Sequence[Record], test: str | None) -> Table:
     """Each fit against the one before it."""
     pairs, remedy = [], "Compare their AICs with gk.compare."
-    if any("an AIC" in record.model.lacks for record in records):
+    if any("an AIC" in record.lacks for record in records):
         remedy = "Compare their predictions with gk.cross_validate."
     for number, (first, second) in enumerate(itertools.pairwise(records), 1):
         subject = f"Models {number} and {number + 1} cannot be compared:"

@@ -47,10 +47,10 @@ def check_nested(first: Record, second: Record, subject: str) -> None:
 
 def boundary_table(records: Sequence[Record], test: str | None) -> Table:
     """Each fit against the one before it, by their log-likelihoods."""
-    if test not in (None, "Chisq", "LRT") or any(own.recipe.robust for own in records):
+    if test not in (None, "Chisq", "LRT") or any(own.recipe.robust for own in records) or records[0].members:
         raise NotAvailableError(
             "A parameter at the end of its range has only a likelihood-ratio test. Leave out test=, "
-            "and compare fits without a sandwich."
+            "and compare fits without a sandwich or imputations."
         )
     logliks = np.array([own.llf if own.solution.converged else np.nan for own in records])
     df = np.diff(counts := [own.parameter_count for own in records])

@@ -65,7 +65,7 @@ def wald(record: Record, constraints: Array, distance: Array, unconverged: bool 
         return Result(count, obstacle=obstacle)
     # In the model's own metric the constraints are orthonormal, so any lack of rank is the sandwich's.
     triangle = lower_root(constraints @ record.solution.root)
-    both = np.column_stack([distance, constraints @ covariance.root])
+    both = np.column_stack([distance, covariance.joint_root(constraints)])
     if not np.isfinite(both).all():
         return Result(count, den_df=covariance.df)
     white = scipy.linalg.solve_triangular(triangle, both, lower=True)

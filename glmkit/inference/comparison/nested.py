@@ -38,7 +38,7 @@ class Parent:
         likelihood, solution = record.model.nested(record.require("standard errors", verb))
         problem = Problem.of(record.trained(verb).source, likelihood)
         # Candidates are fitted to the end, so a fit that max_iter cut short would lose to them unfairly.
-        finished = solution.converged or "a likelihood" in record.model.lacks
+        finished = solution.converged or "a likelihood" in record.lacks
         return cls.solved(problem, solution if finished else maximise(problem))
 
     @property

@@ -23,6 +23,8 @@ from glmkit.report.table import Table
 def tests_for(record: Record, test: str | None = None) -> Tests:
     """The model's own way of testing, unless the covariance or the test asks for more."""
     check_choice("test", test, TESTS)
+    if record.members:
+        return CovarianceTests(Tests(record), test)
     own = record.model.tests or Tests
     if other := own.instead(record, test):
         return other
@@ -55,7 +57,7 @@ class CovarianceTests(Tests):
 
     def __init__(self, plain: Tests, test: str | None) -> None:
         self.plain, self.record = plain, plain.record
-        record, lacks = self.record, self.record.model.lacks
+        record, lacks = self.record, self.record.lacks
         self.has_deviance, self.path_names = "a likelihood" not in lacks, plain.path_names
         self.has_criterion = "an AIC" not in lacks
         if test == "Rao":
@@ -69,16 +71,13 @@ class CovarianceTests(Tests):
             )
         elif self.test != "none":
             self.title = self.partial_title = "Analysis of Wald Statistics"
-            self.notes = ("Wald tests" + "; HTZ for several coefficients" * self._by_contrast + ".",)
+            joint = record.covariance.joint_name
+            self.notes = ("Wald tests" + f"; {joint} for several coefficients" * bool(joint) + ".",)
         self.criterion_name = "design-based AIC" if record.recipe.robust else "AIC"
         self.unranked = "did not converge, or have an estimate that rests on one row or cluster"
         self.bounds_criterion = False
         self._latest: dict[Any, Record] = {}
         self._known: dict[Any, Array] = {}
-
-    @property
-    def _by_contrast(self) -> bool:
-        return self.record.covariance.coefficient_df is not None
 
     def _terms(self, parent: Parent, free: Array) -> tuple[Layout, Array]:
         """The layout of the model with these free parameters, and which of the parent's columns it has."""
@@ -188,7 +187,7 @@ class CovarianceTests(Tests):
 
     def columns(self, results: Sequence[Result]) -> Columns:
         df, statistic, den_df, pvalue, effect = np.array([own[:5] for own in results], float).reshape(-1, 5).T
-        finite = math.isfinite(self.record.covariance.df)
+        finite = math.isfinite(self.record.covariance.df) or bool(self.record.members)
         if self.test == "none":
             return {"Df": df}
         columns = {"Df": df} | ({"Den Df": den_df.round(12)} if finite else {})

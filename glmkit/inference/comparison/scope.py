@@ -80,6 +80,9 @@ def on_common_rows(record: Record, upper: Formula, verb: str) -> tuple[Record, d
 
     The recipe of the fit returned keeps to those rows whatever terms it is given.
     """
+    if record.members:
+        found = {id(own): on_common_rows(own, upper, verb) for own in record.members}
+        return record.pooled(lambda own: found[id(own)][0]), next(iter(found.values()))[1]
     training, recipe, formula = record.trained(verb), record.recipe, record.formula
     variables, layout = record.layout.variables, record.layout
     known = formula.variables | upper.predictors
@@ -97,7 +100,7 @@ def on_common_rows(record: Record, upper: Formula, verb: str) -> tuple[Record, d
             gaps = {name: n for name, n in counts.gaps.items() if lost_to({name: n}) <= set(new)}
             warn(
                 f"{verb} compares all models on the {counts.size} rows where the whole scope is present: "
-                f"{lost} rows are lost to {describe_gaps(gaps)}. Narrow the scope, or use impute=.",
+                f"{lost} rows are lost to {describe_gaps(gaps)}. Narrow the scope, or fill them in with gk.impute.",
                 DataWarning,
             )
             record = estimate(replace(recipe, start=None), coding, counts, training)

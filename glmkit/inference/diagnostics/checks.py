@@ -10,7 +10,7 @@ from glmkit.errors import ConvergenceWarning, DataWarning, GlmkitWarning, Separa
 from glmkit.fitting.estimate import caveats
 from glmkit.fitting.record import Record
 from glmkit.fitting.robust import robust_caveats
-from glmkit.formula.frame import describe_gaps, lost_to
+from glmkit.formula.frame import WAYS_TO_IMPUTE, describe_gaps, lost_to
 from glmkit.formula.groups import cluster_ways
 from glmkit.inference.diagnostics.collinearity import aliased_names, data_columns, log_inflation
 from glmkit.inference.diagnostics.counts import few_events, has_events, sparse_cells
@@ -121,7 +121,7 @@ def _dropped_rows(record: Record) -> Finding | None:
         tuple(sorted(lost_to(counts.gaps))),
         f"The fit leaves out {counts.dropped:,} of {counted(whole, 'row', ',')} "
         f"({format_number(100 * counts.dropped / whole, 2)}%) for {describe_gaps(counts.gaps)}.",
-        "See whether those rows differ from the rest. Fill in predictors with impute=, or leave them out.",
+        f"See whether those rows differ from the rest. {WAYS_TO_IMPUTE}",
     )
 
 

@@ -62,9 +62,7 @@ def _predictions(record: Record, new: predict.NewRows) -> dict[str, Any]:
 
 
 def _diagnostics(record: Record) -> dict[str, Array]:
-    if "standard errors" in record.model.lacks or not (
-        measures := record.model.row_measures(record, "augment()")
-    ):
+    if "standard errors" in record.lacks or not (measures := record.model.row_measures(record, "augment()")):
         return {}
     return {
         ".resid": measures.usual,

@@ -243,7 +243,9 @@ def class_labels(record: Record, outputs: int, repeats: int) -> list[tuple[str, 
 def inference_notes(record: Record, estimability: Array) -> list[str]:
     """How the errors were found, and why any number is missing."""
     basis = basis_notes(record)
-    method = "." if record.recipe.robust else f"; inference by {record.covariance.reference}."
+    method = (
+        "." if record.recipe.robust or record.members else f"; inference by {record.covariance.reference}."
+    )
     return [
         f"Delta-method standard errors{method}",
         *basis,

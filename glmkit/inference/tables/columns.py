@@ -33,7 +33,7 @@ class Intervals:
         check_choice("method", self.method, (None, "profile", "wald"))
 
     def method_for(self, record: Record) -> str | None:
-        if "standard errors" in record.model.lacks or not record.solution.converged:
+        if "standard errors" in record.lacks or not record.solution.converged:
             return None
         return self.method or (default_method(record) if record.training else "wald")
 
@@ -109,7 +109,7 @@ def reading_notes(record: Record, lines: Sequence[Line], exponentiate: bool) -> 
     if joint := dict.fromkeys(line.term for line in lines if line.joint):
         tested = (
             "have no estimate of their own"
-            if "standard errors" in record.model.lacks
+            if "standard errors" in record.lacks
             else "are tested jointly, by Wald's test"
         )
         notes.append(f"The coefficients of {listing(joint)} {tested}.")

@@ -50,7 +50,7 @@ def line_counts(record: Record, lines: Sequence[Line | None]) -> dict[str, Array
             values = _by_row(record, line.outcome)
             codes = [arrays[name].ravel().astype(np.intp) for name in names]
             cells = (
-                np.ravel_multi_index(codes, shape) if names else np.zeros(record.counts.size, dtype=np.intp)
+                np.ravel_multi_index(codes, shape) if names else np.zeros(record.source.size, dtype=np.intp)
             )
             totals = (np.bincount(cells, own, int(np.prod(shape))).reshape(shape) for own in values.values())
             sums[line.outcome, names] = dict(zip(values, totals, strict=True))

@@ -65,7 +65,7 @@ def by_levels(record: Record, exponentiate: bool) -> Record:
         for n, own in variables.items()
         if _hides_levels(record, n, exponentiate)
     }
-    if not recoded or record.training is None or "standard errors" in record.model.lacks:
+    if not recoded or record.training is None or "standard errors" in record.lacks:
         return record
     return refit(record, lay_out(record.formula, variables | recoded))
 
@@ -92,7 +92,7 @@ class Lines:
     def _is_basis(self, name: str, full: bool) -> bool:
         """Whether a variable's columns mean nothing one by one. Without tests, its coefficients are all there is."""
         variable, node = self.record.layout.variables[name], self.record.formula.variables[name]
-        if not self.joint or ("standard errors" in self.record.model.lacks and not self.exponentiate):
+        if not self.joint or ("standard errors" in self.record.lacks and not self.exponentiate):
             return False
         if variable.kind != "number":
             return not full and _hides_levels(self.record, name, self.exponentiate)

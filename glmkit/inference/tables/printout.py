@@ -27,7 +27,7 @@ from glmkit.report.text import code_lines, missingness_lines, wrapped
 
 def printout_of(record: Record) -> "Printout":
     """The model's own way of printing."""
-    return (record.model.printout or Printout)(record)
+    return (PooledPrintout if record.members else record.model.printout or Printout)(record)
 
 
 def gives_risks(record: Record) -> bool:
@@ -190,7 +190,7 @@ class Printout:
     def notes(self, of_method: bool = True) -> list[str]:
         """What R's summary leaves unsaid: the event, the rows lost and filled, the covariance, and any caveat."""
         record, lines = self.record, self.response_notes()
-        counts, tested = record.counts, "standard errors" not in record.model.lacks
+        counts, tested = record.counts, "standard errors" not in record.lacks
         if lost_to(counts.gaps) != set(counts.gaps):
             lines.append(f"Rows lost to {describe_gaps(counts.gaps)}")
         elif counts.dropped:
@@ -199,6 +199,9 @@ class Printout:
             )
         if counts.filled:
             lines.append("Imputed: " + ", ".join(_imputed(record, *item) for item in counts.filled.items()))
+            lines += [
+                "The errors take those values as known. For inference, use gk.impute and gk.pool."
+            ] * tested
         lines += [] if of_method else self.group_notes()
         lines += _polynomial_note(record)
         lines += basis_notes(record)
@@ -313,7 +316,7 @@ class Printout:
             warn_if_unused("without conf_int=True", level=level != 0.95, method=method)
         record, scaled = self.record, np.exp if exponentiate else np.asarray
         numbers = {"estimate": scaled(record.estimates)}
-        if "standard errors" not in record.model.lacks:
+        if "standard errors" not in record.lacks:
             numbers |= {"std_error": record.errors, "statistic": record.tvalues, "p_value": record.pvalues}
         columns = {"term": list(record.names)} | {name: own[record.shown] for name, own in numbers.items()}
         if conf_int:
@@ -341,4 +344,58 @@ class Printout:
         return self.likelihood_numbers() | {
             "mcfadden_r2": discrete * (1 - llf / llnull),
             "nagelkerke_r2": discrete * np.expm1(2 * (llnull - llf) / trials) / np.expm1(2 * llnull / trials),
+        }
+
+
+class PooledPrintout(Printout):
+    """Only what holds for all the imputations is taken from the model's own printout."""
+
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        self.own = printout_of(record.members[0])
+        self.extras_name, self.slope_count = self.own.extras_name, self.own.slope_count
+
+    def call(self) -> str:
+        return self.own.call()
+
+    def description(self) -> str:
+        return self.record.model.kind
+
+    def response_notes(self) -> list[str]:
+        return self.own.response_notes()
+
+    def without_aic(self) -> str:
+        return "A pooled fit has no AIC."
+
+    def header(self) -> list[str | Table]:
+        return [f"Pooled over {len(self.record.members)} imputations:", code_lines(self.call()), ""]
+
+    def _fractions(self) -> Array:
+        covariance: Any = self.record.covariance
+        return np.asarray(covariance.fraction_missing()[self.record.shown])
+
+    def footer(self) -> list[str]:
+        lines, fractions = [f"Observations: {count_text(self.record.nobs)}", *self.dropped], self._fractions()
+        if np.isfinite(fractions).any():
+            worst = int(np.nanargmax(fractions))
+            lines.append(
+                f"Largest fraction of missing information: {fractions[worst]:.2f}, for {self.record.names[worst]}"
+            )
+        return lines
+
+    def method_notes(self) -> list[str]:
+        """Von Hippel's rule keeps the chance variation of a standard error near 5%."""
+        wanted = math.ceil(1 + 200 * np.nanmax(self._fractions(), initial=0) ** 2)
+        advice = f"With about {wanted} imputations, the standard errors would depend less on the seed."
+        return [advice] * (wanted > 1.5 * len(self.record.members))
+
+    def overview(self) -> list[str]:
+        return [*map(str, self.header()), *self.estimate_lines(), "", *self.footer()]
+
+    def glance(self) -> dict[str, Any]:
+        record = self.record
+        numbers = {"imputations": len(record.members), "nobs": record.nobs, "df_residual": record.df_resid}
+        return numbers | {
+            "deviance": record.deviance,
+            "fraction_missing": np.nanmax(self._fractions(), initial=0),
         }

@@ -276,7 +276,7 @@ def regression_table(records: Mapping[str, Record], options: Options) -> Regress
     )
     if options.crude and CRUDE in records:
         raise GlmkitError(f"crude=True adds a column named {CRUDE!r}. Give that fit another name.")
-    if all("standard errors" in record.model.lacks for record in records.values()) and not options.crude:
+    if all("standard errors" in record.lacks for record in records.values()) and not options.crude:
         given = {"level": options.level != 0.95, "method": options.method, "p_values": options.p_values}
         warn_if_unused("on fits without standard errors", **given, stars=options.thresholds)
     with progress("compare"):
