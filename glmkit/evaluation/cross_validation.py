@@ -9,11 +9,22 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
-from glmkit.errors import DataError, DataWarning, GlmkitError, GlmkitWarning, check_number, listing, warn
+from glmkit.errors import (
+    DataError,
+    DataWarning,
+    GlmkitError,
+    GlmkitWarning,
+    check_choice,
+    check_number,
+    listing,
+    names_in,
+    warn,
+)
 from glmkit.evaluation import folds as dealing
 from glmkit.evaluation import scores
 from glmkit.evaluation.estimators import Estimator
 from glmkit.evaluation.heldout import FoldData, FoldModel, OwnModel, single_copies
+from glmkit.evaluation.predictions import OutOfFold
 from glmkit.evaluation.resamples import CrossValidation
 from glmkit.evaluation.scores import Target
 from glmkit.evaluation.split import random_generator
@@ -85,9 +96,18 @@ def _common_rows(fits: Mapping[Any, Record], findings: list[Finding]) -> tuple[A
 
 
 def _score(
-    fold_models: Mapping[Any, FoldModel], target: Target, batches: Any, plan: dealing.Plan, threshold: float
+    fold_models: Mapping[Any, FoldModel],
+    target: Target,
+    batches: Any,
+    plan: dealing.Plan,
+    threshold: float,
+    code: int | None,
+    kept: OutOfFold,
 ) -> tuple[pd.DataFrame, dict[Any, int]]:
-    """The scores of every model in every fold, and how many of its predictions ruled out what happened."""
+    """The scores of every model in every fold, and how many of its predictions ruled out what happened.
+
+    The `target` already sets the class at `code` against the rest. The predictions go to `kept`.
+    """
     count, size = len(plan.labels), len(target.outcome.y)
     parts: dict[Any, list[dict[str, Array]]] = {name: [] for name in fold_models}
     impossible = dict.fromkeys(fold_models, 0)
@@ -95,8 +115,10 @@ def _score(
         for folds in batches:
             repeated = target if len(folds) == 1 else target.take(np.tile(np.arange(size), len(folds)))
             numbers = (folds + count * np.arange(len(folds))[:, None]).ravel()
+            kept.add_folds(folds)
             for name, model in fold_models.items():
-                forecast = model.forecast(folds, count, threshold, bar)
+                forecast = model.forecast(folds, count, threshold, bar).against_rest(code)
+                kept.add(name, forecast)
                 parts[name].append(scores.fold_scores(repeated, forecast, threshold, numbers))
                 impossible[name] += int(scores.ruled_out(repeated, forecast).sum())
     pieces = [piece for own in parts.values() for piece in own]
@@ -162,7 +184,14 @@ def _plan(
 
 @quietly
 def cross_validate(
-    models: Mapping[Any, Any], folds: Any, repeats: int, groups: Any, threshold: float, seed: int | None
+    models: Mapping[Any, Any],
+    folds: Any,
+    repeats: int,
+    groups: Any,
+    threshold: float,
+    seed: int | None,
+    positive: Any = None,
+    metrics: Any = None,
 ) -> CrossValidation:
     """`models` holds at least one `Record`, and any number of scikit-learn estimators."""
     check_number("repeats", repeats, 1, closed=True, whole=True)
@@ -170,7 +199,11 @@ def cross_validate(
     fits = {name: model for name, model in models.items() if isinstance(model, Record)}
     first = next(iter(fits))
     used, target = _common_rows(fits, findings)
-    target.check_threshold(threshold)
+    code = target.positive_code(positive)
+    (scored := target.against_rest(code)).check_threshold(threshold)
+    shown = None if metrics is None else list(dict.fromkeys(names_in("metrics", metrics)))
+    for name in shown or ():
+        check_choice("metrics", name, scored.metrics)
     sets = [
         [t.name for t in own.formula.groups if t.kind == "sets"] if name in fits else []
         for name, own in models.items()
@@ -195,7 +228,12 @@ def cross_validate(
         else Estimator(fold_data[first], target, name, model, inner_seed)
         for name, model in models.items()
     }
-    frame, impossible = _score(fold_models, target, plan.batches(used, generator), plan, threshold)
+    # The models learn every class, and only their scores take the positive one against the rest.
+    target = target.against_rest(code)
+    kept = OutOfFold(list(models), target, fits[first].rows(_VERB)[0].data.index.take(used), plan, threshold)
+    frame, impossible = _score(
+        fold_models, target, plan.batches(used, generator), plan, threshold, code, kept
+    )
 
     total = plan.repeats * len(plan.labels)
     for name, model in fold_models.items():
@@ -207,7 +245,7 @@ def cross_validate(
             ruled = f"{counted(impossible[name], 'prediction')} ruled out what happened"
             findings.append((f"{name}: {ruled}. {scores.floor_rule(target)}", None))
         if not model.gives_probabilities:
-            text = "so it has no log loss or Brier score, and it ignores the threshold."
+            text = "so it has no log loss, Brier score or calibration, and it ignores the threshold."
             findings.append((f"{name} gives no probabilities, {text}", None))
     if not target.classes and any(repr(fit.family) != repr(target.family) for fit in fits.values()):
         note = f"Every mean deviance is that of the {target.family.name} family, as in {first}."
@@ -217,4 +255,6 @@ def cross_validate(
     description = f"{plan.description}, on {counted(len(used), 'row')}"
     if target.classes == 2:
         description += f"; {target.response.labels[1]} is predicted above {threshold:.4g}"
-    return CrossValidation(frame, target.headline, description, [text for text, _ in findings])
+    compact = ["accuracy", "auc", "log_loss", "brier"] if target.classes else target.headline
+    notes = [text for text, _ in findings]
+    return CrossValidation(frame, shown or compact, shown or target.headline, description, notes, kept)

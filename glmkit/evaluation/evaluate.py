@@ -1,7 +1,7 @@
 """A fit's scores on some rows, beside those of the naive prediction."""
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,8 @@ from glmkit.engine.rows import Rows
 from glmkit.errors import DataError, DataWarning, NotAvailableError, warn
 from glmkit.evaluation import scores
 from glmkit.evaluation.confusion import ConfusionMatrix
+from glmkit.evaluation.curves import Calibration, DecisionCurve, Lift
+from glmkit.evaluation.grouping import Rates, by_column
 from glmkit.evaluation.roc import Roc
 from glmkit.evaluation.scores import Forecast, Target
 from glmkit.fitting import baseline
@@ -32,13 +34,18 @@ from glmkit.report.text import LINE_WIDTH, counted
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """The rows of some data that have both an outcome and a prediction, and how many others there were."""
+    """The rows of some data that have both an outcome and a prediction, and how many others there were.
+
+    They lie at these `positions` of the `data`.
+    """
 
     rows: Rows
     target: Target
     forecast: Forecast
     index: pd.Index
     skipped: int
+    data: Snapshot
+    positions: Array
 
 
 def read_data(record: Record, given: Any) -> Snapshot | None:
@@ -82,9 +89,10 @@ def scored_rows(record: Record, data: Snapshot | None, offset: Any, verb: str) -
             f"None of the {offered} rows can be scored. Each needs {target.response.name} and every "
             "predictor, at levels that the model has seen."
         )
+    positions = new.frame.positions[known]
     if len(known) < rows.size:
         rows, target, values, index = rows.take(known), target.take(known), values[:, known], index[known]
-    return Scored(rows, target, Forecast.of(values), index, offered - rows.size)
+    return Scored(rows, target, Forecast.of(values), index, offered - rows.size, new.frame.data, positions)
 
 
 def _fingerprints(rows: Rows, target: Target) -> Array:
@@ -132,14 +140,14 @@ class Evaluation(Exportable):
         How many rows could not be scored.
     """
 
-    def __init__(self, fit: Record, scored: Scored, threshold: float, trained: int, notes: list[str]) -> None:
-        target, size = scored.target, scored.rows.size
-        self.rows, self.training_rows, self.skipped = size, trained, scored.skipped
-        self._target, self._forecast, self._index = target, scored.forecast, scored.index
+    def __init__(
+        self, fit: Record, scored: Scored, naive: Forecast, threshold: float, trained: int, notes: list[str]
+    ) -> None:
+        self.rows, self.training_rows, self.skipped = scored.rows.size, trained, scored.skipped
+        self._target, self._forecast, self._index = scored.target, scored.forecast, scored.index
         self._threshold, self._formula, self._notes = threshold, fit.formula.text, notes
-        self._naive = baseline.predict(fit.baseline, target.response, fit.family, target.outcome.offset, size)
-        self._naive = self._naive if (shares := target.shares_of_sets()) is None else shares
-        self._one_fold = np.zeros(size, dtype=np.intp)
+        self._naive, self._data, self._positions = naive, scored.data, scored.positions
+        self._one_fold = np.zeros(self.rows, dtype=np.intp)
 
     def _scores(self, forecast: Forecast) -> dict[str, float]:
         by_fold = scores.fold_scores(self._target, forecast, self._threshold, self._one_fold)
@@ -151,11 +159,16 @@ class Evaluation(Exportable):
 
     @cached_property
     def _baseline(self) -> dict[str, float]:
-        return self._scores(Forecast(self._naive))
+        return self._scores(self._naive)
 
     @property
     def metrics(self) -> pd.Series:
-        """The confusion matrix's metrics with `auc log_loss brier`; for numbers, `rmse mae mean_deviance`."""
+        """The confusion matrix's metrics with `auc log_loss brier`; for numbers, `rmse mae mean_deviance`.
+
+        Two classes and numbers also have `calibration_intercept` (at a slope of 1), `calibration_slope` and
+        `observed_expected`. Counts and amounts have `gini`: twice the area between the diagonal and the
+        curve of the observed total against the exposure, in order of predicted rate. It is not normalised.
+        """
         return pd.Series(self._metrics)
 
     @property
@@ -208,6 +221,95 @@ class Evaluation(Exportable):
             curves[name] = curve(y == code, ranks[code], classes=pair)
         return curves
 
+    def _rates(self, wanted: str, across_sets: bool = False) -> Rates:
+        if self._target.classes > 2:
+            raise NotAvailableError(
+                f"{wanted} needs two classes, and {self._target.response.name} has {self._target.classes}. Set one "
+                f"against the rest, as in evaluate(positive={self._target.response.values[-1]!r})."
+            )
+        if across_sets and self._target.sets is not None:
+            raise NotAvailableError(
+                f"{wanted} needs risks, and these predictions are told each matched set's number of cases. "
+                "Use metrics or calibration()."
+            )
+        return Rates.of(self._target, self._forecast.values[0])
+
+    @property
+    def _caveats(self) -> list[str]:
+        left_out = [f"{counted(self.skipped, 'row')} could not be scored."] * bool(self.skipped)
+        which = "These" if self.training_rows == self.rows else f"{self.training_rows} of these"
+        return [f"{which} are training rows, which flatter the model."] * bool(self.training_rows) + left_out
+
+    def calibration(self, by: Any = None) -> Calibration:
+        """Observed against expected totals, by tenths of the predicted risk or rate, or by a column.
+
+        Parameters
+        ----------
+        by : str or values, optional
+            Any column of the scored data, or a value for each of its rows. Numbers with more than 12
+            values are cut into tenths. Missing values make a group of their own.
+
+        Returns
+        -------
+        Table
+            With `size` or `exposure`, `observed`, `expected` and `ratio`, and `plot`.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("low ~ lwt", gk.datasets.load("birthwt"), family="binomial")
+        >>> fit.evaluate().calibration(by="smoke").to_frame()["observed"].tolist()
+        [29.0, 30.0]
+        """
+        rates = self._rates("calibration()")
+        groups = None if by is None else by_column(by, self._data, self._positions, rates.weights)
+        return Calibration(rates, groups, self._caveats)
+
+    def decision_curve(self, thresholds: Any = None) -> DecisionCurve:
+        """The net benefit of treating the rows whose risk is at or above a threshold.
+
+        Parameters
+        ----------
+        thresholds : float or list of float, optional
+            Risks below 1; 0.01 to 0.99 unless given.
+
+        Returns
+        -------
+        Table
+            With `threshold`, `net_benefit` and `treat_all`, and `plot`.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
+        >>> fit.evaluate().decision_curve(0.5).to_frame().round(4).to_numpy().tolist()
+        [[0.5, 0.3125, -0.1875]]
+        """
+        self._classes("A decision curve")
+        return DecisionCurve(self._rates("decision_curve()", True), thresholds, self._caveats)
+
+    def lift(self) -> Lift:
+        """How much of the events, counts or amounts each tenth of the predictions holds, highest first.
+
+        Returns
+        -------
+        Table
+            With the groups' totals, `lift`, `share`, `gain` and `cumulative_lift`, and `plot`.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
+        >>> fit.evaluate().lift().to_frame()["lift"].round(2).tolist()[:2]
+        [2.46, 2.46]
+        """
+        if self._target.scale == "identity":
+            raise NotAvailableError(
+                f"lift() needs risks, counts or amounts, and the family is {self._target.family.name}. "
+                "Use calibration()."
+            )
+        return Lift(self._rates("lift()", True), self._caveats)
+
     @property
     def _rows_text(self) -> str:
         return counted(self.rows, "training row" if self.training_rows == self.rows else "row")
@@ -242,7 +344,7 @@ class Evaluation(Exportable):
         title = [*textwrap.wrap(model, LINE_WIDTH, subsequent_indent="    "), f"Scores on {self._rows_text}"]
         if target.classes == 2:
             title[-1] += f"; {target.response.labels[1]} is predicted above {self._threshold:.4g}"
-        cells = pd.DataFrame([_texts(row) for row in frame.to_numpy()], frame.index, frame.columns)
+        cells = pd.DataFrame([score_texts(row) for row in frame.to_numpy()], frame.index, frame.columns)
         title, notes = [*title, ""], ["", *self._notes]
         if not target.classes:
             return Report([Table(frame, title=title, notes=notes, cells=cells)])
@@ -257,7 +359,8 @@ class Evaluation(Exportable):
         return self._report()._blocks(markup)
 
 
-def _texts(values: Array) -> list[str]:
+def score_texts(values: Array) -> list[str]:
+    """One metric's values, all with the same decimals."""
     sizes = np.abs(values[~np.isnan(values)])
     if ((sizes == 0) | ((sizes >= 0.01) & (sizes < 1e5))).all():
         return ["NA" if np.isnan(value) else f"{value:.4f}" for value in values]
@@ -292,13 +395,22 @@ def _baseline_note(target: Target) -> str:
 
 
 @quietly
-def evaluate(record: Record, data: Any = None, threshold: float = 0.5, offset: Any = None) -> Evaluation:
+def evaluate(
+    record: Record, data: Any = None, threshold: float = 0.5, offset: Any = None, positive: Any = None
+) -> Evaluation:
     """Score the training rows, or those of `data`."""
     snapshot = read_data(record, data)
     scored = scored_rows(record, snapshot, offset, "evaluate()")
     target, size, request = scored.target, scored.rows.size, record.recipe.request
-    target.check_threshold(threshold)
+    code = target.positive_code(positive)
     trained = size if snapshot is None else _training_count(record, scored)
+    if (shares := target.shares_of_sets()) is None:
+        shares = baseline.predict(
+            record.baseline, target.response, record.family, target.outcome.offset, size
+        )
+    naive, target = Forecast(shares).against_rest(code), target.against_rest(code)
+    scored = replace(scored, target=target, forecast=scored.forecast.against_rest(code))
+    target.check_threshold(threshold)
     notes = [_baseline_note(target)]
     if trained:
         which = "These are training rows" if trained == size else f"{trained} of these are training rows"
@@ -319,4 +431,4 @@ def evaluate(record: Record, data: Any = None, threshold: float = 0.5, offset: A
     if impossible := int(scores.ruled_out(target, scored.forecast).sum()):
         rule = scores.floor_rule(target)
         notes.append(f"In {counted(impossible, 'row')} the model rules out what happened. {rule}")
-    return Evaluation(record, scored, threshold, trained, notes)
+    return Evaluation(record, scored, naive, threshold, trained, notes)

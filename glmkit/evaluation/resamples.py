@@ -1,4 +1,4 @@
-"""The result of cross-validation, summarised as caret's ``resamples`` does."""
+"""The result of cross-validation, with its scores, their summaries and the predictions."""
 
 from collections.abc import Sequence
 
@@ -7,9 +7,11 @@ import pandas as pd
 
 from glmkit.arrays import Array, quietly
 from glmkit.errors import GlmkitError, check_choice, names_in
+from glmkit.evaluation.predictions import OutOfFold
 from glmkit.plots import resamples
 from glmkit.plots.style import Axes, Figure
 from glmkit.report.markup import Markup
+from glmkit.report.numbers import format_column
 from glmkit.report.table import Exportable, Report, Table
 
 _KEYS = ["model", "repeat", "fold"]
@@ -25,6 +27,25 @@ def _summarise(values: Array) -> list[float]:
     return [low, lower, median, float(known.mean()), upper, high, len(values) - len(known)]
 
 
+@quietly
+def _cells(by_model: Array) -> list[str]:
+    """One metric's mean and standard deviation for each model, over the folds in which it is defined."""
+    known = [values[~np.isnan(values)] for values in by_model]
+    pairs = np.array(
+        [[own.mean() if len(own) else np.nan, own.std(ddof=1) if len(own) > 1 else np.nan] for own in known]
+    )
+    largest = np.abs(pairs[np.isfinite(pairs)]).max(initial=0)
+    if largest == 0 or 1e-4 <= largest < 1e9:
+        decimals = max(0, (3 if largest >= 1 else 2) - int(np.floor(np.log10(largest or 1))))
+        texts = [f"{value:z.{decimals}f}" for value in pairs.ravel()]
+    else:
+        texts = [text.strip() for text in format_column(pairs.ravel(), 3)]
+    return [
+        "NA" if np.isnan(mean) else first if np.isnan(spread) else f"{first} ({second})"
+        for (mean, spread), first, second in zip(pairs, texts[::2], texts[1::2], strict=True)
+    ]
+
+
 class CrossValidation(Exportable):
     """The held-out scores of one or more models. It prints and exports as a Table does.
 
@@ -34,7 +55,16 @@ class CrossValidation(Exportable):
         What was done about dropped rows and difficult folds.
     """
 
-    def __init__(self, scores: pd.DataFrame, headline: list[str], description: str, notes: list[str]) -> None:
+    def __init__(
+        self,
+        scores: pd.DataFrame,
+        printed: list[str],
+        headline: list[str],
+        description: str,
+        notes: list[str],
+        kept: OutOfFold,
+    ) -> None:
+        self._printed, self._kept = printed, kept
         self._scores, self._headline, self._description = scores, headline, description
         self._models, self.notes = list(scores["model"].unique()), tuple(notes)
 
@@ -42,6 +72,22 @@ class CrossValidation(Exportable):
     def scores(self) -> pd.DataFrame:
         """A row for each `model`, `repeat` and `fold`, with a column for each metric."""
         return self._scores.copy(deep=False)
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """The means of the printout: a row for each model, and a column for each of its metrics."""
+        means = {metric: self._summary(metric)["Mean"] for metric in self._printed}
+        return pd.DataFrame(means).rename_axis("model")
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """The out-of-fold predictions on the data's index, for each `model` and `repeat`, with their `fold`.
+
+        `observed` and `predicted` are numbers: with two classes, the share and the probability of the positive
+        one. More classes have `observed` labels and a `probability_` column each. Classes also have
+        `predicted_class`, and weighted rows their `weight`. Beyond ten million, none are kept.
+        """
+        return self._kept.to_frame()
 
     def _by_model(self, metric: str) -> Array:
         return np.asarray(self._scores[metric].to_numpy().reshape(len(self._models), -1))
@@ -70,7 +116,7 @@ class CrossValidation(Exportable):
         Parameters
         ----------
         metrics : str or list of str, optional
-            Columns of `scores`; those of the printout unless given.
+            Columns of `scores`; unless given, those chosen in `cross_validate`, or the main ones.
         ax : Axes, optional
             Where to draw a single metric.
 
@@ -96,17 +142,17 @@ class CrossValidation(Exportable):
         return resamples.scores_figure(self._models, by_metric, self._description)
 
     def _report(self) -> Report:
-        models, count = ", ".join(map(str, self._models)), len(self._scores) // len(self._models)
-        parts: list[str | Table] = [f"Models: {models}\nNumber of resamples: {count} ({self._description})"]
-        summaries, notes = {metric: self._summary(metric) for metric in self._headline}, list(self.notes)
-        if any(summary["NA's"].any() for summary in summaries.values()):
-            notes.append(
-                "NA's counts the folds in which a score is undefined. The other columns leave them out."
-            )
-        for metric, summary in summaries.items():
-            below = ["", *notes] if notes and metric == self._headline[-1] else []
-            parts += ["", Table(summary, title=[metric], notes=below, digits=4)]
-        return Report(parts)
+        count, notes = len(self._scores) // len(self._models), []
+        cells = pd.DataFrame(
+            {metric: _cells(self._by_model(metric)) for metric in self._printed}, self._models
+        )
+        for metric in self._printed:
+            gaps = zip(self._models, np.isnan(self._by_model(metric)).sum(1), strict=True)
+            if own := [f"{gap} for {model}" if self._models[1:] else str(gap) for model, gap in gaps if gap]:
+                notes.append(f"Folds left out because {metric} is undefined: {', '.join(own)}.")
+        notes += self.notes
+        title = [f"Number of resamples: {count} ({self._description})", "Mean (SD) over the resamples", ""]
+        return Report([Table(self.metrics, title=title, notes=["", *notes] if notes else [], cells=cells)])
 
     def __repr__(self) -> str:
         return repr(self._report())

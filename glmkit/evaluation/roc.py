@@ -161,7 +161,7 @@ class Roc(Printed):
         independent: bool = True,
     ) -> None:
         self._score, self._independent = score, independent
-        self._members = _members(outcome, counts)
+        self._outcome, self._counts, self._members = outcome, counts, _members(outcome, counts)
         self._cases, self._controls = (_Group(score, members) for members in self._members)
         self._classes, self._index, self._dropped = classes, index, dropped
 
@@ -282,6 +282,8 @@ class Roc(Printed):
     def test(self, other: "Roc") -> RocTest:
         """DeLong's test of whether another score for the same rows has the same AUC.
 
+        It uses the rows that both curves have, and warns if that leaves any out.
+
         Examples
         --------
         >>> import glmkit as gk
@@ -289,9 +291,36 @@ class Roc(Printed):
         >>> round(gk.roc(cars["am"], cars["drat"]).test(gk.roc(cars["am"], cars["mpg"])).pvalue, 3)
         0.318
         """
-        paired = self._paired_scores(other)
+        _check_curve(other, "test")
         self._require_independence()
         other._require_independence()
+        ours, theirs = self._shared_rows(other)
+        if not all(
+            np.array_equal(a[ours], b[theirs]) for a, b in zip(self._members, other._members, strict=True)
+        ):
+            raise DataError(
+                "The curves have different outcomes or weights, and the test is paired. "
+                "Make both from the same actual classes, with the same positive class."
+            )
+        paired = other._score[theirs]
+        if not any(lost := [len(own._score) - len(paired) for own in (self, other)]):
+            return self._paired_test(other, paired)
+        counts = None if self._counts is None else self._counts[ours]
+        first, second = (Roc(self._outcome[ours], score, counts) for score in (self._score[ours], paired))
+        if not (first._cases.size and first._controls.size):
+            raise DataError(
+                f"The curves are on different rows, and the {len(paired)} that they share do not hold both "
+                "classes. The test is paired: score the same rows with both."
+            )
+        warn(
+            f"The test is paired, so it uses the {len(paired)} rows that both curves have. It leaves out "
+            f"{lost[0]} of the first curve's and {lost[1]} of the second's.",
+            DataWarning,
+        )
+        return first._paired_test(second, paired)
+
+    def _paired_test(self, other: "Roc", paired: Array) -> RocTest:
+        """`paired` are the other curve's scores, in the order of this one's rows."""
         variance = 0.0
         sides = (self._cases, self._controls, other._controls), (self._controls, self._cases, other._cases)
         for group, mine, theirs in sides:
@@ -305,27 +334,25 @@ class Roc(Printed):
         interval = _normal_interval(difference, error, 0.95)
         return RocTest(statistic, pvalue, difference, interval, (self.auc, other.auc))
 
-    def _paired_scores(self, other: "Roc") -> Array:
-        """The other curve's scores, in the order of this one's rows."""
-        _check_curve(other, "test")
-        order: Any = slice(None)
-        same = len(self._score) == len(other._score)
-        if self._index is None or other._index is None:
-            same = same and np.array_equal(self._dropped, other._dropped)
-        elif same and not self._index.equals(other._index):
-            same = self._index.is_unique and other._index.is_unique and self._index.isin(other._index).all()
-            order = other._index.get_indexer(self._index) if same else order
-        if not same:
-            raise DataError(
-                f"The curves are on different rows ({len(self._score)} and {len(other._score)} of them), "
-                "and the test is paired. Make both from the rows that have both scores."
-            )
-        if not all(np.array_equal(a, b[order]) for a, b in zip(self._members, other._members, strict=True)):
-            raise DataError(
-                "The curves have different outcomes or weights, and the test is paired. "
-                "Make both from the same actual classes, with the same positive class."
-            )
-        return np.asarray(other._score[order])
+    def _shared_rows(self, other: "Roc") -> tuple[Any, Any]:
+        """Where the rows that both have lie in each curve: by their labels if those are unique, or by position."""
+        ours, theirs = self._index, other._index
+        if ours is not None and theirs is not None:
+            if ours.equals(theirs) and (ours.is_unique or np.array_equal(self._dropped, other._dropped)):
+                return slice(None), slice(None)
+            if ours.is_unique and theirs.is_unique and ours.nlevels == theirs.nlevels:
+                places = theirs.get_indexer(ours)
+                return np.flatnonzero(places >= 0), places[places >= 0]
+        if (size := len(self._score) + len(self._dropped)) == len(other._score) + len(other._dropped):
+            kept = np.ones((2, size), dtype=bool)
+            kept[0, list(self._dropped)] = kept[1, list(other._dropped)] = False
+            first, second = kept[1][kept[0]], kept[0][kept[1]]
+            if ours is None or theirs is None or ours[first].equals(theirs[second]):
+                return first, second
+        raise DataError(
+            f"The curves are on different rows ({len(self._score)} and {len(other._score)} of them), and no "
+            "unique index pairs them. Make both from the rows that have both scores."
+        )
 
     def plot(self, *others: "Roc", labels: Sequence[str] | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw this curve and any others on one plot, with `labels` and their AUCs in the legend.

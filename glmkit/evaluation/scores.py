@@ -1,13 +1,18 @@
 """Scores of predictions against what happened, for any number of folds at once."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from glmkit.arrays import Array, quietly, weighted
 from glmkit.engine.rows import Outcome, Rows
-from glmkit.errors import GlmkitError, check_number
+from glmkit.errors import GlmkitError, check_choice, check_number
+from glmkit.evaluation.calibration import fold_lines
 from glmkit.evaluation.confusion import count_tables, table_metrics
+from glmkit.evaluation.labels import find_level
 from glmkit.evaluation.roc import fold_auc
 from glmkit.families import Family
 from glmkit.fitting import predict
@@ -20,6 +25,12 @@ from glmkit.report.text import counted
 
 # The least probability that log loss takes, as in caret's mnLogLoss.
 FLOOR = 1e-15
+CALIBRATION = ("calibration_intercept", "calibration_slope", "observed_expected")
+
+
+@cache
+def _table_names() -> tuple[str, ...]:
+    return tuple(table_metrics(np.eye(2)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +77,52 @@ class Target:
         rates = ["sensitivity", "specificity"] if self.classes == 2 else ["balanced_accuracy"]
         return ["accuracy", "kappa", *rates, "f1", "auc", "log_loss", "brier"]
 
+    @property
+    def scale(self) -> str:
+        """Where calibration is judged: "logit" for risks and shares, "log" for counts and amounts, or "identity"."""
+        low, high = self.family.mean_range
+        if self.classes or (low, high) == (0, 1):
+            return "logit"
+        return "log" if low >= 0 and high == np.inf else "identity"
+
+    @property
+    def exposure(self) -> Array | None:
+        """What a log offset multiplies a count or an amount by."""
+        exposed = self.scale == "log" and self.family.link.name == "log"
+        return np.exp(self.outcome.offset) if exposed and self.outcome.offset is not None else None
+
+    @property
+    def metrics(self) -> list[str]:
+        """The name of every metric, in the order of `fold_scores`."""
+        if not self.classes:
+            return ["rmse", "mae", "mean_deviance", *CALIBRATION, *["gini"] * (self.scale == "log")]
+        return [*_table_names(), "auc", "log_loss", "brier", *CALIBRATION * (self.classes == 2)]
+
+    def positive_code(self, positive: Any) -> int | None:
+        """The position of the class that `positive=` names, or None if that changes nothing."""
+        if positive is None:
+            return None
+        if not self.classes:
+            raise GlmkitError(
+                f"positive={positive!r} needs a response with classes, and {self.response.name} has none. "
+                "Leave it out."
+            )
+        code = find_level(positive, self.response.labels)
+        return None if (self.classes, code) == (2, 1) else code
+
+    def against_rest(self, code: int | None) -> "Target":
+        """Two classes, of which the second is the one at this position."""
+        if code is None:
+            return self
+        labels, values, y = self.response.labels, self.response.values, self.outcome.y
+        if self.classes == 2:
+            labels, values, y = labels[::-1], values[::-1], 1 - y
+        else:
+            rest = f"not {labels[code]}"
+            labels, values, y = (rest, labels[code]), (rest, values[code]), (y == code).astype(float)
+        response = replace(self.response, labels=labels, values=values, kind="numbers")
+        return replace(self, response=response, outcome=replace(self.outcome, y=y))
+
     def take(self, rows: Array) -> "Target":
         return replace(
             self, outcome=self.outcome.take(rows), sets=None if self.sets is None else self.sets[rows]
@@ -105,6 +162,13 @@ class Forecast:
         """From a model's means. With two classes, only the probability of the second is kept."""
         return cls(means[1:] if len(means) == 2 else means)
 
+    def against_rest(self, code: int | None) -> "Forecast":
+        """The forecast for `Target.against_rest`."""
+        if code is None:
+            return self
+        values = 1 - self.values if len(self.values) == 1 else self.values[[code]]
+        return Forecast(values, None if self.calls is None else self.calls == code)
+
     def classes(self, threshold: float) -> Array:
         if self.calls is not None:
             return self.calls
@@ -120,6 +184,15 @@ def ranking(values: Array) -> Array:
     """The values without their last bits, so that rounding in a matrix product does not break ties."""
     bits = np.ascontiguousarray(values, dtype=float).view(np.int64)
     return np.asarray(((bits + 512) & ~1023).view(float))
+
+
+def tied(values: Array) -> Array:
+    """The values, made equal where they differ only by rounding, as rates do once an exposure is divided out."""
+    order = np.argsort(values)
+    rising, merged = values[order], np.empty(len(values))
+    first = np.r_[True, ~np.isclose(rising[1:], rising[:-1], rtol=1e-13, atol=0)]
+    merged[order] = rising[first][np.cumsum(first) - 1]
+    return merged
 
 
 def confusion_tables(target: Target, calls: Array, folds: Array) -> Array:
@@ -185,30 +258,69 @@ def _auc(target: Target, values: Array, folds: Array) -> Array:
     return np.asarray(np.nansum(by_class, 0) / np.isfinite(by_class).sum(0))
 
 
+def _gini(target: Target, values: Array, folds: Array) -> Array:
+    """Twice the area between the diagonal and the curve of the observed total against the exposure.
+
+    That is 2 AUC - 1 with the observed total as the cases and the exposure as the controls.
+    """
+    y, exposure = target.outcome.y, target.exposure
+    rates = ranking(values) if exposure is None else tied(values / exposure)
+    cases = y / (y.mean() or 1)  # on one scale, so that their sum keeps the digits of both
+    both = cases + (1 if exposure is None else exposure / exposure.mean())
+    gini = 2 * fold_auc(rates, cases / both, folds, weighted(both, target.outcome.weights)) - 1
+    return np.where(np.abs(gini) < 1e-12, 0, gini)
+
+
+def _observed_expected(target: Target, values: Array, folds: Array) -> Array:
+    y, weights = target.outcome.y, target.outcome.weights
+    observed, expected = (np.bincount(folds, weighted(own, weights)) for own in (y, values))
+    # The ratio means nothing on a scale that crosses 0, or where the sets' totals were given.
+    return np.where((expected > 0) & (target.sets is None and y.min() >= 0), observed / expected, np.nan)
+
+
 @quietly
-def fold_scores(target: Target, forecast: Forecast, threshold: float, folds: Array) -> dict[str, Array]:
-    """Every metric for each fold (numbered 0, 1, …), as a mean weighted by the rows' weights."""
+def fold_scores(
+    target: Target, forecast: Forecast, threshold: float, folds: Array, names: Collection[str] | None = None
+) -> dict[str, Array]:
+    """The metrics in `names`, or all, for each fold (numbered 0, 1, …), weighted by the rows' weights."""
     y, weights, values = target.outcome.y, target.outcome.weights, forecast.values
-    sizes = np.bincount(folds, weights)
+    sizes, known = np.bincount(folds, weights), target.metrics
+    for name in names or ():
+        check_choice("metrics", name, known)
 
     def mean(by_row: Array) -> Array:
         return np.asarray(np.bincount(folds, weighted(by_row, weights)) / sizes)
 
-    if not target.classes:
-        errors = y - values[0]
-        deviance = mean(row_losses(target, values))
-        return {"rmse": np.sqrt(mean(errors**2)), "mae": mean(np.abs(errors)), "mean_deviance": deviance}
-    scores = table_metrics(
-        confusion_tables(target, forecast.classes(threshold), folds), independent=target.independent
-    )
-    scores["auc"] = _auc(target, values, folds)
+    def squares() -> Array:
+        if target.classes == 2:
+            return np.asarray(y * (1 - values[0]) ** 2 + (1 - y) * values[0] ** 2)
+        return np.asarray((values**2).sum(0) - 2 * _of_actual(target, values) + 1)
+
+    single: dict[str, Callable[[], Array]] = {
+        "rmse": lambda: np.sqrt(mean((y - values[0]) ** 2)),
+        "mae": lambda: mean(np.abs(y - values[0])),
+        "mean_deviance": lambda: mean(row_losses(target, values)),
+        "log_loss": lambda: mean(row_losses(target, values)),
+        "auc": lambda: _auc(target, values, folds),
+        "brier": lambda: mean(squares()),
+        "observed_expected": lambda: _observed_expected(target, values[0], folds),
+        "gini": lambda: _gini(target, values[0], folds),
+    }
+    wanted = [name for name in known if names is None or name in names]
+    found: dict[str, Array] = {}
     if forecast.calls is not None:
-        return scores | {"log_loss": sizes * np.nan, "brier": sizes * np.nan}
-    if target.classes == 2:
-        squares = y * (1 - values[0]) ** 2 + (1 - y) * values[0] ** 2
-    else:
-        squares = (values**2).sum(0) - 2 * _of_actual(target, values) + 1
-    return scores | {"log_loss": mean(row_losses(target, values)), "brier": mean(squares)}
+        found = dict.fromkeys(("log_loss", "brier", *CALIBRATION), sizes * np.nan)
+    for name in wanted:
+        if name in found:
+            continue
+        if name in single:
+            found[name] = single[name]()
+        elif name in CALIBRATION:
+            found["calibration_intercept"], found["calibration_slope"] = fold_lines(target, values[0], folds)
+        else:
+            tables = confusion_tables(target, forecast.classes(threshold), folds)
+            found |= table_metrics(tables, independent=target.independent)
+    return {name: found[name] for name in wanted}
 
 
 def selection_notes(record: Record) -> list[str]:

@@ -1,11 +1,13 @@
 """The functions that set several fits side by side."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
 import pandas as pd
 
 from glmkit.errors import GlmkitError, listing
+from glmkit.evaluation.evaluate import Evaluation
+from glmkit.evaluation.side_by_side import EvaluationTable
 from glmkit.inference.comparison.anova_models import anova_between
 from glmkit.inference.tables.candidates import GivenFits
 from glmkit.inference.tables.model_table import ModelTable, criterion_name
@@ -15,8 +17,8 @@ from glmkit.report.table import Table
 from glmkit.results.fit import Fit
 
 
-def _named(given: Sequence[Any], verb: str) -> tuple[dict[str, Fit], bool]:
-    """Fits given one by one, as a list or as a dict, by name; and whether the names are the user's."""
+def _named(given: Sequence[Any], verb: str, evaluations: bool = False) -> tuple[dict[str, Any], bool]:
+    """Fits or `evaluations`, given one by one, as a list or a dict, by name; and whether the user named them."""
     if (
         len(given) == 1
         and isinstance(given[0], Iterable)
@@ -27,8 +29,11 @@ def _named(given: Sequence[Any], verb: str) -> tuple[dict[str, Fit], bool]:
     named = given[0] if own else {f"Model {number}": fit for number, fit in enumerate(given, 1)}
     if not named:
         raise GlmkitError(f"{verb} has no fits. Pass a list or a dict of them.")
+    scored = [isinstance(fit, Evaluation) for fit in named.values()] if evaluations else []
+    if any(scored) and not all(scored):
+        raise GlmkitError(f"{verb} takes fits or evaluations, not a mixture. Call evaluate() on every fit.")
     for name, fit in named.items():
-        if not isinstance(fit, Fit):
+        if not (any(scored) or isinstance(fit, Fit)):
             raise GlmkitError(
                 f"{name} is a {type(fit).__name__}, not a fit. Pass {verb} a list or a dict of fits."
             )
@@ -37,6 +42,7 @@ def _named(given: Sequence[Any], verb: str) -> tuple[dict[str, Fit], bool]:
     return fits, own
 
 
+@overload
 def compare(
     *fits: Fit | Sequence[Fit] | Mapping[Any, Fit],
     exponentiate: bool = False,
@@ -51,15 +57,39 @@ def compare(
     drop: str | Sequence[str] | None = None,
     labels: Mapping[Any, str] | None = None,
     digits: int | None = None,
-) -> RegressionTable:
+) -> RegressionTable: ...
+
+
+@overload
+def compare(*fits: Evaluation | Sequence[Evaluation] | Mapping[Any, Evaluation]) -> EvaluationTable: ...
+
+
+def compare(
+    *fits: Any,
+    exponentiate: bool = False,
+    level: float = 0.95,
+    method: str | None = None,
+    crude: bool = False,
+    statistic: str = "interval",
+    p_values: bool = False,
+    stars: bool | Sequence[float] = False,
+    counts: bool = False,
+    keep: str | Sequence[str] | None = None,
+    drop: str | Sequence[str] | None = None,
+    labels: Mapping[Any, str] | None = None,
+    digits: int | None = None,
+) -> RegressionTable | EvaluationTable:
     """Set models side by side by variable and level, as a paper shows them.
 
     An ordered factor shows its levels against the first, and a spline its joint test. ΔAIC is given only if
     the fits share their rows, response and weights. Otherwise a note says why not.
 
+    Given the results of `evaluate`, it sets their metrics side by side instead, and warns if they scored
+    different rows. The other arguments are for fits alone.
+
     Parameters
     ----------
-    *fits : fits of any kind, or one list or dict of them
+    *fits : fits of any kind or evaluations, or one list or dict of them
         The keys of a dict name the columns.
     exponentiate : bool
         Whether to show exp(estimate): odds ratios on the logit link, rate ratios on the log link.
@@ -89,6 +119,8 @@ def compare(
     RegressionTable
         `to_frame()` has ``estimate conf_low conf_high`` under each model's name, with any ``std_error``,
         ``p_value`` and counts. `plot()` is its forest plot.
+    EvaluationTable
+        For evaluations: metrics by model. `plot()` overlays their curves.
 
     Examples
     --------
@@ -98,10 +130,16 @@ def compare(
     >>> table.to_frame().loc["smoke"].round(2).tolist()
     [2.02, 1.08, 3.8, 1.97, 1.04, 3.73]
     """
-    options = Options(
-        exponentiate, level, method, crude, statistic, p_values, stars, counts, keep, drop, labels, digits
-    )
-    named, own = _named(fits, "compare()")
+    given = exponentiate, level, method, crude, statistic, p_values, stars, counts, keep, drop, labels, digits
+    named, own = _named(fits, "compare()", evaluations=True)
+    if isinstance(next(iter(named.values())), Evaluation):
+        for (name, default), value in zip((compare.__kwdefaults__ or {}).items(), given, strict=True):
+            if type(value) is not type(default) or value != default:
+                raise GlmkitError(
+                    f"{name}= shapes a table of coefficients, and these are evaluations. Leave it out."
+                )
+        return EvaluationTable(named)
+    options = Options(*given)
     if crude and len(named) == 1 and not own:
         named = {"Adjusted": named[UNNAMED]}
     return regression_table({name: fit._record for name, fit in named.items()}, options)

@@ -10,7 +10,9 @@ from glmkit.results.base import FitBase
 class ScoringVerbs(FitBase):
     """`evaluate` and `importance`."""
 
-    def evaluate(self, data: Any = None, threshold: float = 0.5, *, offset: Any = None) -> Evaluation:
+    def evaluate(
+        self, data: Any = None, threshold: float = 0.5, *, offset: Any = None, positive: Any = None
+    ) -> Evaluation:
         """Score the model's predictions, beside those of a baseline that ignores every predictor.
 
         Scores are weighted by the rows' weights and trials, but never by class weights. Log loss takes
@@ -25,11 +27,15 @@ class ScoringVerbs(FitBase):
             With two classes, the event is predicted where its probability is above this.
         offset : str, number or values, optional
             Takes the place of the fit's `offset=` argument.
+        positive : label, optional
+            The class that counts as the event; the model's own unless given. Among more than two
+            classes it is set against all the others.
 
         Returns
         -------
         Evaluation
-            With `metrics`, `baseline` and `plot`; for classes also `confusion` and `roc`.
+            With `metrics`, `baseline`, `calibration`, `lift` and `plot`; for classes also `confusion`,
+            `roc` and `decision_curve`. `gk.compare` sets several side by side.
 
         Examples
         --------
@@ -40,7 +46,7 @@ class ScoringVerbs(FitBase):
         accuracy  0.906     0.594
         auc       0.933     0.500
         """
-        return evaluate(self._record, data, threshold, offset)
+        return evaluate(self._record, data, threshold, offset, positive)
 
     def importance(
         self,

@@ -1,6 +1,6 @@
 """Cross-validation of fits, and of scikit-learn estimators beside them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from glmkit.errors import GlmkitError
@@ -26,6 +26,8 @@ def cross_validate(
     repeats: int = 1,
     groups: Any = None,
     threshold: float = 0.5,
+    positive: Any = None,
+    metrics: str | Sequence[str] | None = None,
     seed: int | None = None,
 ) -> CrossValidation:
     """Score models on rows that they were not trained on, all on the same folds of the same rows.
@@ -50,13 +52,19 @@ def cross_validate(
         are no more folds than clusters.
     threshold : float
         With two classes, the event is predicted where its probability is above this.
+    positive : label, optional
+        The class that counts as the event; the model's own unless given. Among more than two classes it
+        is scored against all the others.
+    metrics : str or list of str, optional
+        The columns of the printed table. `scores` has every metric regardless.
     seed : int, optional
         Makes the folds repeatable, and any estimator that has no `random_state` of its own.
 
     Returns
     -------
     CrossValidation
-        With `scores` (`model repeat fold` and the metrics of `evaluate`) and `plot`.
+        With `scores` (`model repeat fold` and the metrics of `evaluate`), the out-of-fold `predictions`
+        and `plot`.
 
     Examples
     --------
@@ -73,4 +81,6 @@ def cross_validate(
     entries = {name: _entry(name, model) for name, model in named.items()}
     if not any(isinstance(model, Fit) for model in named.values()):
         raise GlmkitError("models holds no glmkit fit, which gives the data and the predictors. Add one.")
-    return cross_validation.cross_validate(entries, folds, repeats, groups, threshold, seed)
+    return cross_validation.cross_validate(
+        entries, folds, repeats, groups, threshold, seed, positive, metrics
+    )

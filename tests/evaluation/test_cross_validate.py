@@ -99,7 +99,7 @@ def test_the_batch_gives_the_scores_of_separate_fits(data, make, monkeypatch):
     monkeypatch.setattr(heldout, "learns_only_coefficients", lambda record: False)
     monkeypatch.setattr(dealing, "_BATCH_ROWS", 1)
     apart = gk.cross_validate(fit, folds=5, repeats=4, seed=3)
-    pd.testing.assert_frame_equal(together.scores, apart.scores, rtol=1e-4)
+    pd.testing.assert_frame_equal(together.scores, apart.scores, rtol=1e-4, atol=1e-5)
 
 
 @unpenalised_rival

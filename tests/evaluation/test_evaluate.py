@@ -61,8 +61,8 @@ def test_counts_have_a_baseline_that_follows_the_exposure(data):
     fit = gk.glm("count ~ x", data, "poisson", offset="log(n)")
     result, y, mu = fit.evaluate(), data["count"], fit.fittedvalues
     scorers = (metrics.root_mean_squared_error, metrics.mean_absolute_error, metrics.mean_poisson_deviance)
-    np.testing.assert_allclose(result.metrics, [f(y, mu) for f in scorers])
-    np.testing.assert_allclose(result.baseline, [f(y, data.n * y.sum() / data.n.sum()) for f in scorers])
+    np.testing.assert_allclose(result.metrics[:3], [f(y, mu) for f in scorers])
+    np.testing.assert_allclose(result.baseline[:3], [f(y, data.n * y.sum() / data.n.sum()) for f in scorers])
     with pytest.raises(gk.NotAvailableError, match="needs classes"):
         result.confusion  # noqa: B018
     with pytest.raises(gk.GlmkitError, match="two classes"):

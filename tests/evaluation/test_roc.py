@@ -82,10 +82,10 @@ def test_fold_auc_agrees_with_scikit_learn(weighted):
 def test_the_test_pairs_rows_by_index():
     assert roc(Y, A).test(roc(Y[::-1], B)).statistic == pytest.approx(R[1]["test"][0])
     assert roc(Y, A).test(roc(Y, 2 * A)).pvalue == 1
-    first, second = Y.index[Y == 0][:2]
-    for wrap in (pd.Series, np.array):
-        with pytest.raises(DataError, match="different rows"):
-            roc(wrap(Y), wrap(A.mask(A.index == first))).test(roc(wrap(Y), wrap(B.mask(B.index == second))))
+    with pytest.raises(DataError, match="different rows"):
+        roc(np.array(Y), np.array(A)).test(roc(np.array(Y)[1:], np.array(B)[1:]))
+    with pytest.raises(DataError, match="different rows"):
+        roc(Y[::2], A[::2]).test(roc(Y[1::2], B[1::2]))
     with pytest.raises(DataError, match="different outcomes"):
         roc(Y, A).test(roc(Y, B, positive=0))
 
