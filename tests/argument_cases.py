@@ -130,6 +130,8 @@ MAKERS = FITS | {
     "decisions": Call("scored.decision_curve"),
     "lift": Call("scored.lift"),
     "evaluations": lambda: {"a": made("scored"), "b": made("firth").evaluate()},
+    "bootstrap": Call("small.bootstrap", 50, seed=1),
+    "pooled": lambda: gk.pool([made("logit").update(data=DATA.fillna({"x": own})) for own in (-1, 1)]),
     "importance": Call("logit.importance"),
     "rootogram": Call("poisson.rootogram"),
     "effects": Call("logit.marginal_effects"),
@@ -245,6 +247,11 @@ VERBS = [
     (Call("logit.dose_response", "dose", 5), LEVEL | {"at": {"dose": [2, 3]}}),
 ]
 OTHERS = [
+    (Call("small.bootstrap", repeats=20, seed=1), {"repeats": 10, "seed": 2}),
+    (Call("small.validate", repeats=20, seed=1), {"repeats": 10, "seed": 2}),
+    (Call("bootstrap.confint"), LEVEL | RATIOS),
+    (Call("pooled.predict"), {"data": NEW}),
+    (Call("pooled.update"), {"formula": ". ~ . - x"}),
     (Call("logit.tidy", conf_int=True), {"method": "wald"}),
     (Call("logit.residuals"), {"seed": Value(2, type="quantile", seed=1)}),
     (Call("logit.step", k=200), {"lower": "dose", "k": 0.001, "trace": True}),

@@ -1,31 +1,38 @@
 """Harrell's bootstrap estimate of how much better a model scores on its own rows than on new ones."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from glmkit import threads
 from glmkit.arrays import Array, quietly, weighted
 from glmkit.errors import DataWarning, GlmkitError, silenced, warn
 from glmkit.evaluation.heldout import FoldData, OwnModel
-from glmkit.evaluation.replicates import Batch, Replicates
+from glmkit.evaluation.replicates import Replicates
 from glmkit.evaluation.scores import Forecast, Target, fold_scores, row_means
 from glmkit.fitting import baseline, predict
 from glmkit.fitting.record import Record
 from glmkit.report.table import Table
 
 _VERB = "validate()"
+# So many predictions are scored at a time, which keeps their sorting in the cache.
+_SHARE_CELLS = 65_536
 _CALIBRATION = ("calibration_intercept", "calibration_slope")
 
 
 def _metrics(target: Target) -> tuple[str, ...]:
-    if not target.classes:
-        return "rmse", "mae", "mean_deviance", "gini", *_CALIBRATION
-    return (
-        ("auc", "brier", "log_loss", *_CALIBRATION)
-        if target.classes == 2
-        else ("accuracy", "auc", "brier", "log_loss")
+    wanted = ("accuracy",) * (target.classes > 2) + (
+        "auc",
+        "brier",
+        "log_loss",
+        "rmse",
+        "mae",
+        "mean_deviance",
+        "gini",
     )
+    return tuple(name for name in (*wanted, *_CALIBRATION) if name in target.metrics)
 
 
 def _scores(target: Target, values: Array, names: tuple[str, ...], factors: Array | None = None) -> Array:
@@ -42,7 +49,7 @@ def _scores(target: Target, values: Array, names: tuple[str, ...], factors: Arra
             target, outcome=replace(target.outcome, weights=weighted(factors, target.outcome.weights))
         )
     found = fold_scores(target, Forecast(values), 0.5, folds, names)
-    return np.column_stack([found.get(name, np.full(count, np.nan)) for name in names])
+    return np.column_stack([found[name] for name in names])
 
 
 def _apparent(record: Record, names: tuple[str, ...]) -> Array:
@@ -57,14 +64,17 @@ class _Optimism:
         self.names, data = _metrics(self.target), FoldData.of(record, frame.positions, None, False)
         self.model, self.original = OwnModel(data, self.target), data.refitter.data.take(frame.positions)
 
-    def together(self, batch: Batch) -> Array:
-        assert batch.params is not None
-        eta = self.rows.per_row(lambda block: block.predictor(np.asarray(batch.params)))
-        values = predict.means(self.record, eta.reshape(1, -1)).reshape(1, *eta.shape)
-        values = values.clip(0, 1) if self.target.classes else values
-        return np.asarray(
-            _scores(self.target, values, self.names, batch.weights) - _scores(self.target, values, self.names)
-        )
+    def together(self, params: Array, factors: Array) -> Array:
+        @quietly
+        def on_share(share: Array) -> Array:
+            values = predict.means(self.record, eta[share].reshape(1, -1)).reshape(1, len(share), -1)
+            values = values.clip(0, 1) if self.target.classes else values
+            own = _scores(self.target, values, self.names, factors[share])
+            return np.asarray(own - _scores(self.target, values, self.names))
+
+        eta = self.rows.per_row(lambda block: block.predictor(params))
+        shares = np.array_split(np.arange(len(eta)), min(eta.size // _SHARE_CELLS + 1, len(eta)))
+        return np.concatenate(threads.each(on_share, shares, len(shares) > 1))
 
     def alone(self, own: Record) -> Array:
         """A row that the sample's fit cannot predict gets the naive prediction, as in cross-validation."""
@@ -85,9 +95,10 @@ def validate(record: Record, repeats: int, seed: int | None) -> Table:
     gaps = np.full((samples.repeats, len(scorer.names)), np.nan)
     for batch in samples.batches(rescaled=True):
         try:
-            if batch.params is not None or batch.record:
-                gaps[batch.numbers] = scorer.alone(batch.record) if batch.record else scorer.together(batch)
-                used[batch.numbers] = True
+            if batch.params is not None and batch.weights is not None:
+                gaps[batch.numbers], used[batch.numbers] = scorer.together(batch.params, batch.weights), True
+            elif batch.record:
+                gaps[batch.numbers], used[batch.numbers] = scorer.alone(batch.record), True
         except GlmkitError as error:
             samples.first_error = samples.first_error or str(error)
             samples.log["failed"] += 1
@@ -111,4 +122,5 @@ def validate(record: Record, repeats: int, seed: int | None) -> Table:
     sizes = frame.abs().max(axis=1)
     plain = bool(((sizes < 1e5) & ((sizes > 0.01) | frame.index.isin(_CALIBRATION))).all())
     title = ["Scores corrected for optimism", ""]
-    return Table(frame, title=title, notes=["", *notes], cells=cells if plain else None, digits=4)
+    shown: dict[str, Any] = {"cells": cells} if plain else {"digits": 4}
+    return Table(frame, title=title, notes=["", *notes], **shown)

@@ -35,7 +35,7 @@ def pool(fits: Iterable[Fit]) -> "PooledFit":
     >>> guesses = [cars.assign(wt=cars.wt.mask(cars.index == "Valiant", own)) for own in (2.9, 3.3, 3.8)]
     >>> fit = gk.pool([gk.lm("mpg ~ wt", own) for own in guesses])
     >>> fit.fraction_missing.round(2).to_dict()
-    {}
+    {'(Intercept)': 0.07, 'wt': 0.07}
     """
     if isinstance(fits, Fit | pd.DataFrame) or not isinstance(fits, Iterable):
         raise GlmkitError("pool() takes a list with a fit for each imputed data set.")
@@ -72,6 +72,18 @@ def _without_groups(verb: Any) -> Any:
                 "pairwise() or dose_response()."
             )
         return verb(self, *args, **kwargs)
+
+    return checked
+
+
+def _of_new_rows(verb: Any) -> Any:
+    @functools.wraps(verb)
+    def checked(self: "PooledFit", data: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if data is None:
+            raise NotAvailableError(
+                f"A pooled fit has no one set of rows. Pass data=, or use fit.fits[0].{verb.__name__}()."
+            )
+        return _without_groups(verb)(self, data, *args, **kwargs)
 
     return checked
 
@@ -124,7 +136,7 @@ class PooledFit(Fit):
         >>> cars = gk.datasets.load("mtcars")
         >>> fit = gk.pool([gk.lm("mpg ~ wt", cars.assign(wt=cars.wt.clip(upper=most))) for most in (4, 5)])
         >>> fit.predict({"wt": [3.0]}).round(1).tolist()
-        []
+        [21.0]
         """
         if options.get("interval") == "prediction":
             raise NotAvailableError("A pooled fit has no prediction interval. Use interval='confidence'.")
@@ -175,24 +187,7 @@ class PooledFit(Fit):
                 bar.advance()
         return pool(fits)
 
-    def augment(self, data: Any = None, *, offset: Any = None, unseen: str = "raise") -> pd.DataFrame:
-        """New rows with their predictions, as in any fit's `augment`.
-
-        Examples
-        --------
-        >>> import glmkit as gk
-        >>> cars = gk.datasets.load("mtcars")
-        >>> fit = gk.pool([gk.lm("mpg ~ wt", cars.assign(wt=cars.wt.clip(upper=most))) for most in (4, 5)])
-        >>> list(fit.augment({"wt": [3.0]}))
-        ['wt', '.fitted', '.mean']
-        """
-        if data is None:
-            raise NotAvailableError(
-                "A pooled fit has no one set of rows. Pass data=, or use fit.fits[0].augment()."
-            )
-        found: pd.DataFrame = _without_groups(Fit.augment)(self, data, offset=offset, unseen=unseen)
-        return found
-
+    augment, evaluate = _of_new_rows(Fit.augment), _of_new_rows(Fit.evaluate)
     check, influence, plot = _of_members(Fit.check), _of_members(Fit.influence), _of_members(Fit.plot)
     residuals, simulate = _of_members(Fit.residuals), _of_members(Fit.simulate)
     rootogram, plot_partial_residuals = _of_members(Fit.rootogram), _of_members(Fit.plot_partial_residuals)
@@ -201,4 +196,4 @@ class PooledFit(Fit):
         _without_groups(Fit.marginal_effects),
         _without_groups(Fit.marginal_means),
     )
-    plot_effects, evaluate = _without_groups(Fit.plot_effects), _without_groups(Fit.evaluate)
+    plot_effects = _without_groups(Fit.plot_effects)

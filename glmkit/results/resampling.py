@@ -31,7 +31,7 @@ class ResamplingVerbs(FitBase):
         >>> import glmkit as gk
         >>> fit = gk.lm("mpg ~ wt", gk.datasets.load("mtcars"))
         >>> fit.bootstrap(seed=1).bse.round(1).to_dict()
-        {}
+        {'(Intercept)': 2.3, 'wt': 0.7}
         """
         return bootstrap(self._record, repeats, seed)
 
@@ -54,6 +54,6 @@ class ResamplingVerbs(FitBase):
         >>> import glmkit as gk
         >>> fit = gk.glm("low ~ age + lwt + smoke", gk.datasets.load("birthwt"), family="binomial")
         >>> fit.validate(seed=1).to_frame().loc["auc"].round(2).to_dict()
-        {}
+        {'apparent': 0.65, 'optimism': 0.03, 'corrected': 0.62}
         """
         return validate(self._record, repeats, seed)

@@ -269,6 +269,9 @@ class Population:
     def description(self) -> str:
         """Which rows an average is taken over."""
         text = f"the {self.rows.size} rows used in the fit"
+        if self.record.members:
+            text = f"the rows of all {len(self.record.members)} imputed data sets"
+            return text + ", by their sampling weights" * (self.record.response.mean_weight is not None)
         if self.record.response.mean_weight is not None:
             text += ", by their sampling weights"
         elif self.counts is not None:

@@ -56,7 +56,11 @@ def line_counts(record: Record, lines: Sequence[Line | None]) -> dict[str, Array
             sums[line.outcome, names] = dict(zip(values, totals, strict=True))
         for kind, own in sums[line.outcome, names].items():
             counts.setdefault(kind, np.full(len(lines), np.nan))[row] = own[tuple(line.cell.values())]
-    return counts
+    # A mean over imputations is rounded, unless it is an exposure.
+    return {
+        kind: own.round() if record.members and kind in ("events", "n") else own
+        for kind, own in counts.items()
+    }
 
 
 def _texts(values: Array) -> list[str]:
