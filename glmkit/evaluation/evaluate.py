@@ -20,6 +20,7 @@ from glmkit.evaluation.scores import Forecast, Target
 from glmkit.fitting import baseline
 from glmkit.fitting.predict import new_rows, training_rows
 from glmkit.fitting.record import Record
+from glmkit.fitting.response import in_columns
 from glmkit.fitting.statistics import column_totals
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.values import label
@@ -419,6 +420,9 @@ def evaluate(
         notes.append("The rows are clustered or sampled, so the scores have no intervals or tests.")
     if snapshot is not None and _new_groups(record, ""):
         notes.append("Groups that the fit has seen get their own effects, and others an effect of 0.")
+    notes += ["Each count in the response's columns is scored as a row."] * in_columns(
+        record.formula, record.response
+    )
     notes += scores.selection_notes(record) if snapshot is None else []
     if scored.skipped:
         notes.append(_unscored_note(record, snapshot, offset, scored))

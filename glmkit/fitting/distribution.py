@@ -13,6 +13,7 @@ from glmkit.families import Family
 from glmkit.fitting.model import Model
 from glmkit.fitting.predict import linear_predictors, means
 from glmkit.fitting.record import Record
+from glmkit.fitting.response import in_columns
 
 # Past this a float no longer holds every whole number.
 LARGEST_COUNT = 2.0**52
@@ -61,6 +62,10 @@ class Distribution:
             reason = f"{model.name}() gives only its mean. {remedy or 'Use gk.glm or gk.glmer.'}"
         elif record.recipe.class_weight is not None:
             reason = f"class weights distort the fitted probabilities. {remedy or 'Leave out class_weight.'}"
+        elif in_columns(record.formula, record.response):
+            reason = (
+                "that of counts in columns is not offered. Melt the data, and give the counts as weights=."
+            )
         elif found.of_family and model.link_name == "linear predictor":
             reason = f"the {model.name} model defines neither draw nor probability_bounds. {remedy}"
         if reason:

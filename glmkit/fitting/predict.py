@@ -170,7 +170,7 @@ def each_once(new: NewRows) -> NewRows:
 def model_matrix(record: Record, data: Any) -> pd.DataFrame:
     """Without an intercept that thresholds or groups take the place of."""
     if data is None:
-        new = training_rows(record, "model_matrix() without data", random=False)
+        new = each_once(training_rows(record, "model_matrix() without data", random=False))
     else:
         recipe = record.recipe.with_request(formula=replace(record.formula, offsets=()), offset=None)
         new = encode_new(recipe, record.coding, data, groups=False)

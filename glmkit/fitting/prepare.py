@@ -7,12 +7,19 @@ from typing import Any
 
 from glmkit.covariance.survey import SurveyDesign
 from glmkit.engine.rows import Rows, Source
-from glmkit.errors import NotAvailableError
+from glmkit.errors import GlmkitError, NotAvailableError
 from glmkit.fitting.dask.learning import learn_from_partitions
 from glmkit.fitting.dask.partitions import Partitioned
 from glmkit.fitting.dask.rows import DaskRows
 from glmkit.fitting.recipe import Recipe
-from glmkit.fitting.response import Response, by_case, describe_response, read_outcome, with_class_weights
+from glmkit.fitting.response import (
+    CASES,
+    Response,
+    by_case,
+    describe_response,
+    read_outcome,
+    with_class_weights,
+)
 from glmkit.formula.design import Design, conform
 from glmkit.formula.frame import Frame, FrameSummary, build_frame
 from glmkit.formula.layout import Layout, describe_variables, lay_out
@@ -124,6 +131,12 @@ def prepare(recipe: Recipe, data: Snapshot) -> tuple[Coding, RowCounts, Training
         frame = _frame(recipe, data, transforms)
         summary, source_for = frame.summary(), functools.partial(encode, recipe, frame=frame)
     coding = _coding(recipe, transforms, summary)
+    robust = recipe.robust or coding.response.sampled
+    if frame and frame.request.frequencies is CASES and robust and not recipe.request.cluster:
+        raise GlmkitError(
+            f"A sandwich has to know what was sampled, and each row of {coding.response.name} holds several cases. "
+            "If it was the rows, pass cluster=range(len(data)). If it was the cases, melt the data."
+        )
     source = source_for(coding)
     if recipe.class_weight is not None:
         totals = source.over_outcomes(coding.response.class_totals)

@@ -16,6 +16,7 @@ from glmkit.formula.frame import Frame, FrameSummary
 from glmkit.formula.layout import used_levels
 from glmkit.formula.limits import check_limit
 from glmkit.formula.syntax import Node
+from glmkit.formula.terms import Formula
 from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, as_number, label
 
 if TYPE_CHECKING:
@@ -166,6 +167,11 @@ def _check_range(family: Family, name: str, y: Array, frame: Frame) -> None:
         f"The response {name} is {y[at]:g} in row {frame.row_name(at)}, "
         f"but the {family.name} family needs values {needs}. {remedy}."
     )
+
+
+def in_columns(formula: Formula, response: Response) -> bool:
+    """Whether the response is a column of counts for each class."""
+    return response.by_class and formula.response is not None and formula.response.is_call("cbind")
 
 
 def by_case(frame: Frame) -> Frame:

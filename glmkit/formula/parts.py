@@ -81,10 +81,9 @@ class PartedFormula(Formula):
         sides = ["." * bool(own.argument and dotted) for own in self.sections]
         for sign, node in signed:
             prefix = prefix_of(self.sections, node.text)
-            # A column may well be called count_x, so that prefix is only read in the model's own labels.
-            labelled = node.text in self.labels or any(
-                own.prefix == prefix and own.argument for own in self.sections
-            )
+            # A column may well be called count_x, and then that name is the column's.
+            namesake = any(not own.namesakes.isdisjoint(node.names()) for own in self.sections)
+            labelled = node.text in self.labels or (bool(prefix) and not namesake)
             for place, own in enumerate(self.sections):
                 if own.prefix == prefix if labelled else not own.argument:
                     sides[place] += f" {sign} {node.text.removeprefix(prefix * labelled)}"
@@ -140,7 +139,11 @@ def read(
     pieces = [terms.read(_left(source) + side, columns, reserved) for side in _at_the_bar(source)]
     if len(pieces) == 1:
         pieces.append(replace(pieces[0], offsets=()).with_terms(pieces[0].terms))
-    return combined([Section(prefix) for prefix in prefixes], pieces)
+    sections = [
+        Section(own, namesakes=frozenset(name for name in columns if name.startswith(own)))
+        for own in prefixes
+    ]
+    return combined(sections, pieces)
 
 
 def with_arguments(

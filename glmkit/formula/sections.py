@@ -15,6 +15,8 @@ class Section:
     argument: str = ""
     leads: bool = False
     intercept: bool = True
+    # The columns of the data whose own names begin with the prefix.
+    namesakes: frozenset[str] = frozenset()
 
 
 # Where the same term is in both, the nominal one has to be kept, and so comes first.

@@ -70,6 +70,20 @@ RACES = [
             for tolerance in (1e-6, 1e-8)]),
     Race("ordinal", 100_000, 10, f"with_errors(gk.ordinal('grade ~ {RIGHT}', d))", "result.params", 2e-3,
         [in_r("polr", f"MASS::polr(grade ~ {RIGHT}, d, Hess = TRUE)", "c(coef(result), result$zeta)")]),
+    Race("zero-inflated", 100_000, 2,
+        f"gk.zero_inflated('I(visits * event) ~ {RIGHT} | x1 + x2', d, 'negative_binomial')",
+        "result.params", 5e-3,
+        [in_r("pscl", f"pscl::zeroinfl(I(visits * event) ~ {RIGHT} | x1 + x2, d, dist = 'negbin')", "coef(result)")]),
+    Race("hurdle", 100_000, 2, f"gk.hurdle('visits ~ {RIGHT}', d)", "result.params", 1e-3,
+        [in_r("pscl", f"pscl::hurdle(visits ~ {RIGHT}, d)", "coef(result)")]),
+    Race("beta", 100_000, 2, f"gk.glm('share ~ {RIGHT}', d, 'beta', precision='~ x1')", "result.params", 1e-3,
+        [in_r("betareg", f"betareg::betareg(share ~ {RIGHT} | x1, d)", "coef(result)")]),
+    Race("Tweedie power", 10_000, 2, f"gk.glm('I(visits * share) ~ {RIGHT}', d, gk.families.Tweedie(None))",
+        "result.params", 1e-3,
+        [in_r("glmmTMB", f"glmmTMB::glmmTMB(I(visits * share) ~ {RIGHT}, d, glmmTMB::tweedie())",
+            "glmmTMB::fixef(result)$cond")]),
+    Race("partial odds", 100_000, 2, f"gk.ordinal('grade ~ {TEN}', d, nominal='~ x1')", "[result.llf]", 1e-3,
+        [in_r("clm", f"ordinal::clm(grade ~ {TEN}, nominal = ~x1, data = d)", "result$logLik")]),
     # The folds are the same, but the grids of penalties need not end at the same place.
     Race("cross-validated lasso", 100_000, 2, f"gk.elastic_net('y ~ {RIGHT}', d, 'binomial', folds=d.fold)",
         "result.params", 1e-2,
@@ -161,6 +175,7 @@ def make_data(rows, seed):
         w=random.lognormal(0, 0.5, rows),
         amount=(grouped := link + _group_effects(random, x[:, 0])) + random.normal(size=rows),
         event=(random.logistic(size=rows) < grouped).astype(int),
+        share=random.beta(3 * np.exp(link / 2), 3),
     )
 
 

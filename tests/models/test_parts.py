@@ -260,3 +260,40 @@ def test_a_label_that_is_nearly_another_is_refused(twin):
     data = BIO.assign(sex=[twin, *BIO.fem[1:]])
     with pytest.raises(gk.DataError, match="full stop or in the width"):
         gk.hurdle("art ~ sex", data)
+
+
+def test_a_label_adds_a_term_to_its_part_unless_a_column_has_that_name():
+    assert gk.hurdle("art ~ fem", BIO).update(". ~ . + zero_ment").formula == "art ~ fem | fem + ment"
+    fit = gk.hurdle("art ~ fem", BIO.assign(zero_ment=BIO.phd))
+    assert fit.update(". ~ . + zero_ment").formula == "art ~ fem + zero_ment | fem + zero_ment"
+
+
+def test_pearson_residuals_carry_the_weights():
+    plain = gk.glm("art ~ ment", BIO, "negative_binomial", weights="kid5 + 1")
+    assert_allclose(plain.update(precision="~ 1").residuals(), plain.residuals("pearson"), rtol=1e-4)
+
+
+def test_counts_in_columns_keep_their_rows():
+    data = BIO[BIO.art + BIO.ment > 0]
+    fit, binomial = (
+        gk.multinomial("cbind(ment, art) ~ fem", data),
+        gk.glm("cbind(art, ment) ~ fem", data, "binomial"),
+    )
+    assert fit.augment().index.equals(data.index) and fit.model_matrix().index.equals(data.index)
+    assert_allclose(fit.update(cluster=range(len(data))).bse, binomial.update(cov_type="HC0").bse, rtol=1e-3)
+    for call in (
+        lambda: fit.update(cov_type="HC0"),
+        lambda: fit.update(weights="phd"),
+        fit.simulate,
+        fit.rootogram,
+    ):
+        with pytest.raises(gk.GlmkitError, match=r"[Mm]elt"):
+            call()
+
+
+def test_notes_say_what_an_effect_is_of():
+    assert "steps" not in repr(gk.glm("I(phd / 5) ~ fem", BIO, "beta", precision="~ ment").marginal_effects())
+    fit = gk.glm("art ~ fem", BIO, "truncated_poisson", subset="art > 0")
+    means = BIO[BIO.art > 0].groupby("fem").art.mean()
+    assert "Ratio of means" in repr(table := fit.pairwise("fem", exponentiate=True))
+    assert table.to_frame().estimate[0] == pytest.approx(means["Men"] / means["Women"])

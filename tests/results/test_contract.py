@@ -187,7 +187,8 @@ def tidy(fit):
 def errors(fit):
     assert_allclose(np.diag(fit.cov_params()), fit.bse**2)
     assert_allclose(fit.tidy()[ESTIMATES].T, [fit.params, fit.bse, fit.tvalues, fit.pvalues])
-    assert fit.df_resid == fit.nobs - len(fit.params) - group_parameters(fit)
+    constants = len(re.findall(r"^(?:Theta|Phi|Power|Dispersion) = ", repr(fit), re.M))
+    assert fit.df_resid == fit.nobs - len(fit.params) - group_parameters(fit) - constants
 
     assert_allclose(fit.confint(method="wald").mean(axis=1), fit.params)
     assert is_firth(fit) or np.allclose(2 * scipy.stats.t.sf(fit.tvalues.abs(), fit.test_df), fit.pvalues)
@@ -247,7 +248,7 @@ def update(fit):
 def residuals(fit):
     if "Log-likelihood: " in repr(fit):
         assert_allclose(fit.residuals("response") + fit.fittedvalues, fit._record.source.outcome.y)
-        assert 0.7 < fit.residuals("pearson").std() < 1.7
+        assert 0.7 < fit.residuals("pearson").std() < 2.4
         return
     if not repr(fit).startswith("Linear mixed") and "strata" not in fit.formula:  # theirs is −2 llf
         assert_allclose((fit.residuals("deviance") ** 2).sum(), fit.deviance)

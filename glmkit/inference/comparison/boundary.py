@@ -8,6 +8,7 @@ import scipy
 
 from glmkit.errors import GlmkitError, NotAvailableError
 from glmkit.fitting.record import Record
+from glmkit.formula.sections import ARGUMENTS
 from glmkit.inference.comparison.joined import Joined
 from glmkit.inference.comparison.tests import after_gap
 from glmkit.report.table import Table
@@ -33,7 +34,7 @@ def check_nested(first: Record, second: Record, subject: str) -> None:
     smaller, larger = (
         (first, second) if first.model.kind_without_groups == second.model.limit_kind else (second, first)
     )
-    if any(own.argument for own in larger.layout.sections):
+    if any(term.prefix == ARGUMENTS["precision"].prefix for term in larger.layout.terms):
         raise GlmkitError(
             f"{subject} at that limit the terms of the precision have no effect, so no chi-squared test applies. "
             "Put the fit without precision= between them."

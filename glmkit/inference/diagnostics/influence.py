@@ -85,9 +85,9 @@ def augment(record: Record, data: Any = None, offset: Any = None, unseen: str = 
     else:
         verb = "augment() without data"
         warn_if_unused("on the rows of the fit", unseen=unseen != "raise")
-        frame = record.rows(verb)[0]
+        frame = (new := predict.each_once(predict.training_rows(record, verb))).frame
         table = frame.data.frame if frame.rows is None else frame.data.frame.take(frame.rows)
-        added = _predictions(record, predict.training_rows(record, verb))
+        added = _predictions(record, new)
         added |= _diagnostics(record)
     if taken := [name for name in added if name in table.columns]:
         raise DataError(

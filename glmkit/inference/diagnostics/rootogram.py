@@ -84,7 +84,7 @@ def rootogram(record: Record, most: int | None) -> Rootogram:
     integrated = bool(groups and groups.drawn_afresh)
     new = training_rows(record, _VERB, not integrated)
     outcome, ones = own.single(new.rows.outcome), np.ones(new.rows.size)
-    size, trials = ones * outcome.size, bool(response.labels)
+    size, trials = ones * outcome.size, bool(response.labels) and not response.by_class
     counts = outcome.y * size
     if not ((trials and size.max() > 1) or record.family.counts) or not is_whole(counts):
         raise NotAvailableError(

@@ -249,6 +249,8 @@ def inference_notes(record: Record, estimability: Array) -> list[str]:
     return [
         f"Delta-method standard errors{method}",
         *basis,
+        *["These are about the mean of the response as it is observed, which no one coefficient gives."]
+        * (not record.model.mean_is_linked),
         *[EXACT] * bool(record.df_resid and record.exact),
         *(reason for kind, reason in _REASONS.items() if (estimability == kind).any()),
         *(f"Warning: {message}" for message, kind in caveats(record) if kind is ConvergenceWarning),

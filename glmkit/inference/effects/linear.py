@@ -82,4 +82,6 @@ def ratio_scale(record: Record) -> tuple[str, float]:
     """What a difference on the link scale is once it is exponentiated, and the natural log of the base."""
     if logged := log_response(record):
         return "ratio of geometric means" + f" of {logged.inner}" * bool(logged.shift), logged.unit
+    if not record.model.mean_is_linked:
+        return "ratio of means", 1.0
     return scale_name(record, True, of_mean=True).replace("coefficient", "difference"), 1.0

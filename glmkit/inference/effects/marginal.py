@@ -23,6 +23,7 @@ from glmkit.errors import (
     silenced,
 )
 from glmkit.fitting.record import Record
+from glmkit.formula.sections import ARGUMENTS
 from glmkit.formula.values import as_factor, is_missing, label
 from glmkit.inference.effects import delta
 from glmkit.inference.effects.averages import Averager, Change, Slope, Task
@@ -269,10 +270,12 @@ def _with_gaps(population: Population, ways: list[list[str]]) -> list[str]:
 def _step_notes(population: Population, plans: list[_Plan], subgroups: Subgroups) -> list[str]:
     """A slope says nothing of the jumps of `cut(x)`, `x > 0` or `round(x)`."""
     moving = {own.variable for own in subgroups.families if own.found.error.any()}
+    spread = ARGUMENTS["precision"].prefix  # a term of the precision may well leave the mean as it is
     stepped = [
         plan.name
         for plan in plans
         if isinstance(plan.task, Slope)
+        and (plan.task.offsets or not all(name.startswith(spread) for name in population.using([plan.name])))
         and (len(plan.task.parts) < len(population.using([plan.name])) or plan.name not in moving)
     ]
     note = f"The slope of {listing(stepped)} leaves out the steps that its terms take: see marginal_means()."

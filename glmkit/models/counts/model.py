@@ -42,6 +42,7 @@ class TruncatedThetaModel(GlmRelative):
 @dataclass(frozen=True, eq=False)
 class VaryingTheta(GlmRelative):
     key = "negative_binomial_precision"
+    limit_kind = "poisson (log)"
     part_arguments = ("precision",)
 
     @classmethod

@@ -44,7 +44,8 @@ def _block_residuals(likelihood: Any, params: Array, scaled: bool, block: Block)
     difference = outcome.y - distribution.mean(at)
     if not scaled:
         return np.asarray(difference)
-    spread = np.sqrt(distribution.variance(at, outcome.size))
+    repeats = outcome.prior / outcome.size if distribution.sized else outcome.prior
+    spread = np.sqrt(distribution.variance(at, outcome.size) / repeats)
     return np.where(np.abs(difference) > 1e-12, difference / spread, 0)  # a certain row has no variance
 
 
@@ -165,9 +166,6 @@ class Distributional(Model):
 
     def loglik(self, record: Record, deviance: Any) -> Any:
         return -deviance / 2
-
-    def residual_df(self, record: Record, rank: Any) -> Any:
-        return record.nobs - rank + record.likelihood.hidden
 
     def _reached(self, record: Record) -> Iterator[tuple[Edge, Array]]:
         """The edges at which the maximum lies, each with its parameters."""

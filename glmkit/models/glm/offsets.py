@@ -45,7 +45,8 @@ def _unlogged(record: Record, nodes: list[Node]) -> Finding | None:
         # A log only flattens an offset that the response does not follow, so it must beat having none too.
         as_given = record.model.nested(record)[1].deviance
         if logged + _EVIDENCE * scale < as_given and logged < _deviance(record, others):
-            name = "the exposure" if node.text == "(offset)" else node.text
+            inner = node.parts[0] if node.is_call("offset") else node
+            name = "the exposure" if node.text == "(offset)" else inner.text
             subject = "The offset" if node.text == "(offset)" else f"The offset {name}"
             return Finding(
                 "offset",

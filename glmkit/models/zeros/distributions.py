@@ -12,7 +12,7 @@ from glmkit.models.counts.distributions import Count, Truncated, Whole
 from glmkit.models.distributional.distribution import NEAR, At, Edge, Terms, Trend
 
 _NO_INFLATION = (
-    "There is no zero inflation: the count model alone explains the zeros of {response}, so this is its fit, and "
+    "The fit finds no zero inflation: the count model alone explains the zeros of {response}, so this is its fit, and "
     "the zero part has no estimates. Use gk.glm, or gk.hurdle, which allows too few zeros as well."
 )
 

@@ -33,7 +33,7 @@ def zero_inflated(
     ----------
     formula : str
         ``"y ~ x | z"`` has the terms of the log of the count's mean, and then those of the log odds of an
-        excess zero. Without a ``|`` both parts get the terms. An offset belongs to the count.
+        excess zero. Without a ``|`` both parts get the terms. An offset belongs to the count alone, unlike in pscl.
     family : {"poisson", "negative_binomial"}
     weights : str or values, optional
         Whole numbers multiply each row's log-likelihood. Fractions are sampling weights.
