@@ -3,16 +3,30 @@
 import difflib
 import math
 import numbers
+import re
 import sys
+import traceback
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
+_OURS = ("glmkit", "functools", "numpy")  # the last two lend their decorators
+
 
 class GlmkitError(ValueError):
     """Bad input. The message names the variable, the value and the remedy."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows: the user's own lines, since glmkit's say nothing about the input."""
+        frames = (
+            (frame, line)
+            for frame, line in traceback.walk_tb(self.__traceback__)
+            if frame.f_globals.get("__name__", "").partition(".")[0] not in (*_OURS, "IPython", "contextlib")
+        )
+        lines = traceback.StackSummary.extract(frames).format()
+        return [*map(str.rstrip, lines), f"{type(self).__name__}: {self}"]
 
 
 class FormulaError(GlmkitError):
@@ -58,8 +72,7 @@ Caveat = tuple[str, type[GlmkitWarning]]
 def caller() -> tuple[FrameType, int]:
     """The nearest stack frame outside glmkit, and how many frames up it lies."""
     frame, depth = sys._getframe(1), 1
-    ours = ("glmkit", "functools", "numpy")  # the last two lend their decorators
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ours:
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 
@@ -96,6 +109,18 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
+def respelling(name: object, known: Iterable[object]) -> str:
+    """A `suggestion` only for a slip of the hand, since a name that is merely similar means another model."""
+    typed = re.sub(r"[\W_]", "", str(name).casefold()[:100])
+    for candidate in known:
+        own = re.sub(r"[\W_]", "", str(candidate).casefold())
+        alike = own[:1] == typed[:1] and re.findall(r"\d", own) == re.findall(r"\d", typed)
+        near = len(typed) > 3 and abs(len(own) - len(typed)) < 2 and not typed.startswith(own)
+        if own == typed or (alike and near and difflib.SequenceMatcher(None, own, typed).ratio() >= 0.75):
+            return f" Did you mean {candidate!r}?"
+    return ""
+
+
 def listing(items: Iterable[object], most: int = 8) -> str:
     """The first few items, separated by commas."""
     texts = [str(item) for item in items]
@@ -111,11 +136,14 @@ def names_in(argument: str, given: object) -> list[str]:
     return [str(name) for name in names]
 
 
-def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    """Refuse an argument that is none of its choices."""
+def check_choice(
+    name: str, value: object, choices: Collection[object], pointers: Mapping[str, str] | None = None
+) -> None:
+    """Refuse an argument that is none of its choices. `pointers` say what to use for other packages' values."""
     if not (value is None or isinstance(value, (str, numbers.Number))) or value not in choices:
         options = ", ".join(map(repr, choices))
-        raise GlmkitError(f"{name}={value!r} is not one of {options}.{suggestion(value, choices)}")
+        hint = (pointers or {}).get(str(value).casefold()) or respelling(value, choices)
+        raise GlmkitError(f"{name}={value!r} is not one of {options}.{hint}")
 
 
 def check_number(

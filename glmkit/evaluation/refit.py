@@ -63,6 +63,7 @@ class Refitter:
                 )
             nodes += [*Request(selection.start).nodes(), *selection.widest.variables.values()]
         names = [*(name for node in nodes for name in node.names()), *recipe.model.columns]
+        names += [part.text for node in nodes for part in node.walk() if part.is_call("rep")]
         columns = {name: data[name] for name in names if name in data}
         return cls(recipe, Snapshot(pd.DataFrame(index=data.index), columns))
 

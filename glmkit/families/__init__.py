@@ -82,6 +82,17 @@ FAMILIES: dict[str, Family] = {
     "truncated_negative_binomial": TruncatedNegativeBinomial(),
     "quasi": Quasi(),
 }
+_ELSEWHERE = {
+    **dict.fromkeys(["nbinom2", "nb", "negbin", "negbinomial", "nbinom"], " Use 'negative_binomial'."),
+    "nbinom1": " For a variance in proportion to the mean, use 'quasipoisson'.",
+    "truncated_nbinom2": " Use 'truncated_negative_binomial'.",
+    "beta_family": " Use 'beta'.",
+    "normal": " Use 'gaussian'.",
+    **dict.fromkeys(["logit", "logistic", "bernoulli"], " Use 'binomial'."),
+    "tweedie": " Use gk.families.Tweedie(1.5), or Tweedie(None) to estimate the power.",
+    "multinomial": " Use gk.multinomial.",
+    "lognormal": " Fit log(y) with gk.lm.",
+}
 _R_SPELLINGS = {"Gamma": "gamma", "inverse.gaussian": "inverse_gaussian", "betabinomial": "beta_binomial"}
 
 
@@ -96,7 +107,7 @@ def as_family(family: Any, link: Any = None) -> Family:
         chosen = bridge.family_from_statsmodels(family)
     else:
         name = _R_SPELLINGS.get(family, family) if isinstance(family, str) else family
-        check_choice("family", name, FAMILIES)
+        check_choice("family", name, FAMILIES, _ELSEWHERE)
         chosen = FAMILIES[name]
     if link is None:
         return chosen

@@ -39,6 +39,12 @@ from glmkit.report.table import Table
 ROLES = {"weights": "weights", "freq_weights": "frequencies"} | {
     name: name for name in ("sampling_weights", "offset", "cluster", "strata", "fpc", "time", "subset")
 }
+_OTHER_COVARIANCES = {
+    "hac": " glmkit has no Newey-West errors. For repeated measures, use cluster= or gk.gee.",
+    "cluster": " Pass cluster= instead.",
+    "nonrobust": " Use 'model'.",
+    "cr2": " With cluster=, 'HC2' is CR2.",
+}
 SHARED_ARGUMENTS = (*ROLES.keys() - {"time"}, "missing", "impute", "contrasts", "cov_type", "class_weight")
 
 
@@ -204,7 +210,7 @@ def _start(given: Any) -> Mapping[str, float] | tuple[float, ...] | None:
 
 def check_recipe(recipe: Recipe) -> None:
     check_choice("missing", recipe.request.missing, ("drop", "raise"))
-    check_choice("cov_type", recipe.cov_type, recipe.model.covariances)
+    check_choice("cov_type", recipe.cov_type, recipe.model.covariances, _OTHER_COVARIANCES)
     check_number("tol", recipe.tol, 0, 1)
     check_number("max_iter", recipe.max_iter, 0, whole=True)
     if recipe.formula.response is None:

@@ -1,5 +1,6 @@
 """Polynomial and spline bases, and rescalings. Each freezes what it learns from the training rows."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def recurrence(values: Array, counts: Array | None, degree: int) -> tuple[list[f
 
 def poly(call: Call, x: Value, *more: Value, degree: Any = None, raw: Any = False) -> Matrix:
     if len(more) + (degree is not None) > 1 or any(np.ndim(cells(part)) for part in more):
-        raise DataError("It takes one variable and a degree. For a surface, write poly(x, 2) * poly(z, 2).")
+        raise DataError("With several variables, name the degree, as in poly(x, z, degree = 2).")
     degree = more[0] if more else 1 if degree is None else degree
     values, count = column(x), whole(degree, "degree", 1, limits.DEGREE)
     if flag(raw, "raw"):
@@ -55,6 +56,30 @@ def poly(call: Call, x: Value, *more: Value, degree: Any = None, raw: Any = Fals
         before = norms[k] * basis[k - 1] if k else 0
         basis[k + 1] = ((values - centres[k]) * basis[k] - before) / norms[k + 1]
     return _numbered(basis[1:])
+
+
+def polym(call: Call, *bases: Value) -> Matrix:
+    """The products of each variable's polynomials, up to their degree in all. The first varies fastest."""
+    if not all(isinstance(basis, Matrix) for basis in bases):
+        raise DataError("Name the degree, as in polym(x, z, degree = 2).")
+    columns = [cells(basis) for basis in bases]
+    degree, powers = len(columns[0]), [tuple[int, ...]()]
+    limits.check_limit(
+        math.comb(degree + len(bases), degree) - 1,
+        limits.BASIS_SIZE,
+        "It has",
+        "columns",
+        "Lower the degree.",
+    )
+    for _ in bases:
+        powers = [
+            (*own, power) for power in range(degree + 1) for own in powers if sum(own) + power <= degree
+        ]
+    products = [
+        math.prod(basis[power - 1] for basis, power in zip(columns, own, strict=True) if power)
+        for own in powers[1:]
+    ]
+    return Matrix(np.array(products), tuple(".".join(map(str, own)) for own in powers[1:]))
 
 
 def _knots(call: Call, values: Array, inner_count: int, knots: Any, boundary: Any) -> Array:

@@ -1,6 +1,6 @@
 """How a factor's levels become columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ class Contrast:
     suffixes: tuple[str, ...] = ()
     level_count: int | None = None
     completed: bool = False
+    # How many of the first columns are used, if not all.
+    kept: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +119,10 @@ def _given_matrix(name: str, contrast: Contrast, levels: tuple[str, ...]) -> Fac
 
 def code(name: str, contrast: Contrast, levels: tuple[str, ...]) -> FactorColumns:
     """The contrast columns of a factor with these levels."""
+    if (kept := contrast.kept) is not None:
+        limits.check_limit(len(levels), limits.BASIS_SIZE, f"{name} has", "levels", "Keep all its contrasts.")
+        whole = code(name, replace(contrast, kept=None), levels)
+        return FactorColumns(whole.suffixes[:kept], matrix=whole.table().T[:, :kept])
     if contrast.scheme == "matrix":
         return _given_matrix(name, contrast, levels)
     left_out = 0 if contrast.scheme == "treatment" else len(levels) - 1

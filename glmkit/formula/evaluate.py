@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from types import ModuleType
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array
-from glmkit.errors import DataError, FormulaError, GlmkitError, caller, silenced, suggestion
+from glmkit.errors import DataError, FormulaError, GlmkitError, caller, respelling, silenced, suggestion
 from glmkit.formula import ambiguity, dates, functions, limits, operators
 from glmkit.formula.call import Call
 from glmkit.formula.factors import CONTRASTS
@@ -50,12 +50,21 @@ class Bindings:
 
 def _find_in_caller(name: str) -> Any:
     """The caller's variable or function of that name, or None."""
+    if "$" in name:
+        table, _, member = name.partition("$")
+        found = _find_in_caller(table)
+        return (
+            found[member]
+            if member in getattr(found, "columns", found if isinstance(found, Mapping) else ())
+            else None
+        )
     frame, _ = caller()
     first, *attributes = name.split(".")
     found = frame.f_locals.get(first, frame.f_globals.get(first))
     for attribute in attributes:
         found = None if attribute.startswith("_") else getattr(found, attribute or "?", None)
-    return found
+    # R's my.knots is Python's my_knots.
+    return _find_in_caller(name.replace(".", "_")) if found is None and attributes and first else found
 
 
 @functools.lru_cache(maxsize=4096)
@@ -79,7 +88,7 @@ def _is_column(found: Any, name: str, node: Node, rows: int) -> bool:
     return node.kind == "name" or isinstance(found, pd.Series) or len(found) == rows
 
 
-def capture(nodes: Iterable[Node], data: Snapshot, known: Bindings) -> tuple[Snapshot, Bindings]:
+def capture(nodes: Sequence[Node], data: Snapshot, known: Bindings) -> tuple[Snapshot, Bindings]:
     """Look up in the caller what the data lack. Values with one entry for each row join the data."""
     constants, callables, columns = dict(known.constants), dict(known.functions), {}
     for node in nodes:
@@ -99,7 +108,19 @@ def capture(nodes: Iterable[Node], data: Snapshot, known: Bindings) -> tuple[Sna
                 columns[name] = data.aligned(found, name)
             elif node.kind != "name":  # a stray constant must not hide a misspelt column
                 constants[name] = read_values(found, name)
-    return data.with_columns(columns), Bindings(constants, callables)
+    data, bindings = data.with_columns(columns), Bindings(constants, callables)
+    return _with_repeats(nodes, data, bindings), bindings
+
+
+def _with_repeats(nodes: Iterable[Node], data: Snapshot, bindings: Bindings) -> Snapshot:
+    """A `rep` with a value for each row becomes a column, so that it follows the rows into folds and samples."""
+    for part in (
+        part for node in nodes if "rep(" in node.text for part in node.walk() if part.is_call("rep")
+    ):
+        if part.text not in data:
+            value = Evaluator(data, bindings, TransformState()).evaluate(part)
+            data = data.with_columns({part.text: value}) if cells(value).size == len(data) else data
+    return data
 
 
 @functools.cache
@@ -175,6 +196,8 @@ class Evaluator:
         """Whether an expression's value comes row by row from the data."""
         if node.kind == "call" and _NUMPY_SUMMARIES.get(node.value, node.value) in functions.SUMMARIES:
             return False
+        if node.is_call("rep") and node.text in self.data:
+            return True
         if node.kind == "name" or node.is_call("Q"):
             return any(name in self.data and name not in self.bindings.constants for name in node.names())
         return any(map(self.per_row, node.parts))
@@ -192,6 +215,8 @@ class Evaluator:
             return self.evaluate(node.parts[0], declared)
         if node.is_call("Q") and len(node.parts) == 1 and node.parts[0].kind == "text":
             return self.lookup(node.parts[0].value, declared)
+        if node.is_call("rep") and node.text in self.data:
+            return self.lookup(node.text, declared)
         if node.is_call("is.na") and self.unfilled is not None:  # it asks about the gaps that were filled
             return replace(self, data=self.unfilled, unfilled=None).evaluate(node)
         arguments = [
@@ -299,7 +324,7 @@ class Evaluator:
         from_numpy = numpy_function(node.value)
         function = from_numpy or self.bindings.functions.get(node.value)
         if function is None:
-            hint = functions.ALTERNATIVES.get(node.value) or suggestion(node.value, functions.FUNCTIONS)
+            hint = functions.ALTERNATIVES.get(node.value) or respelling(node.value, functions.FUNCTIONS)
             raise FormulaError(f"There is no function {node.value!r}.{hint or ' Define it in Python first.'}")
         rounds = node.value.endswith("round")
         # Further arguments would tell NumPy where to write its result.

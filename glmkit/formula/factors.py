@@ -150,13 +150,12 @@ def cut(
     return _renamed(Factor(codes, tuple(names), ordered=ranked, trend=True), names)
 
 
-def with_contrast(call: Call, x: Value, contrast: Any = None, levels: Any = None, base: Any = None) -> Factor:
-    """R's `C`, and patsy's."""
+def with_contrast(
+    call: Call, x: Value, contrast: Any = None, levels: Any = None, base: Any = None, *, how_many: Any = None
+) -> Factor:
+    """R's `C`, whose third argument is how many contrasts to keep, and patsy's, whose third is the levels."""
     if levels is not None and not np.ndim(cells(levels)):
-        raise DataError(
-            "Keeping only some contrasts is not supported here. Give those columns as a matrix in contrasts=, "
-            "or, for a trend, use poly(as.numeric(x), 2)."
-        )
+        levels, how_many = None, levels
     made = factor(call, x, levels)
     if isinstance(contrast, Matrix):
         contrast = contrast.values.T
@@ -165,10 +164,13 @@ def with_contrast(call: Call, x: Value, contrast: Any = None, levels: Any = None
     chosen = None if contrast is None else as_contrast(call.node.parts[0].text, contrast)
     if base is not None:
         chosen = r_treatment(call, base=base)
+    if how_many is not None:
+        chosen = chosen or Contrast("poly" if made.ordered else "treatment")
+        chosen = replace(chosen, kept=whole(how_many, "how.many", 1, limits.BASIS_SIZE))
     if chosen is None:
         return replace(made, trend=bool(made.trend))
     is_from_r = len(call.node.parts) > 1 and call.node.parts[1].text.removeprefix("contr.") in SCHEMES
-    if is_from_r and base is None and call.transforms.learning:
+    if is_from_r and base is None and how_many is None and call.transforms.learning:
         chosen = replace(chosen, level_count=len(call.transforms.used(made)))
     return replace(made, contrast=replace(chosen, completed=chosen.scheme == "matrix"))
 

@@ -9,9 +9,9 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import Array, quantiles, total
-from glmkit.errors import DataError
+from glmkit.errors import DataError, listing
 from glmkit.formula import bases, contrasts, factors, limits, values
-from glmkit.formula.call import Call, column, scalar, whole
+from glmkit.formula.call import Call, column, labels, scalar, whole
 from glmkit.formula.operators import shaped_like, truth_of
 from glmkit.formula.transforms import Learner, mean_of, spread_of
 from glmkit.formula.values import Factor, Logical, Matrix, Value, as_factor, as_number, cells, is_missing
@@ -78,6 +78,39 @@ def _cbind(call: Call, *parts: Value) -> Matrix:
     suffixes = [keyword or (part.value if part.kind == "name" else "") for keyword, part in given]
     columns = np.stack(np.broadcast_arrays(*map(column, parts)))
     return Matrix(columns, tuple(suffixes) if any(suffixes) else contrasts.numbered(len(parts)))
+
+
+def _chosen_columns(call: Call, x: Value, which: Value) -> Value:
+    """`x[, 1]`, by R's positions from 1 or by name."""
+    if not isinstance(x, Matrix):
+        raise DataError("Only a matrix or a table of numbers has columns to choose.")
+    names = x.suffixes if isinstance(which, Factor) else contrasts.numbered(len(x.suffixes))
+    if unknown := [own for own in labels(which) if own not in names]:
+        raise DataError(f"It has no column {unknown[0]}. Its columns are {listing(names)}.")
+    places = [names.index(own) for own in labels(which)]
+    named = x.suffixes != contrasts.numbered(len(x.suffixes))
+    suffixes = tuple(x.suffixes[place] for place in places) if named else contrasts.numbered(len(places))
+    return np.asarray(x.values[places[0]]) if len(places) == 1 else Matrix(x.values[places], suffixes)
+
+
+def _rep(call: Call, x: Value, times: Any = 1, length_out: Any = None, each: Any = 1) -> Value:
+    if call.per_row:
+        raise DataError("rep() is for constants.")
+    size, counts = cells(x).size, np.atleast_1d(as_number(times))
+    if (counts < 0).any() or (counts % 1).any() or not size:
+        raise DataError("It needs some values, and times must be whole numbers.")
+    repeats = whole(each, "each", 1, limits.SEQUENCE)
+    limits.check_limit(
+        size * repeats * max(counts.max(), 1), 100 * limits.SEQUENCE, "It gives", "values", "Add a column."
+    )
+    places = np.repeat(np.arange(size), repeats)
+    if length_out is not None:
+        places = np.resize(places, whole(length_out, "length.out", 0, 100 * limits.SEQUENCE))
+    else:
+        places = (
+            np.tile(places, int(counts[0])) if len(counts) == 1 else np.repeat(places, counts.astype(int))
+        )
+    return values.with_cells(x, np.ravel(cells(x))[places])
 
 
 def _seq(call: Call, from_: Any, to: Any, by: Any = None, length_out: Any = None) -> Array:
@@ -151,8 +184,8 @@ def _as_numeric(call: Call, x: Value) -> Array:
 
 _ELEMENTWISE: dict[str, Callable[[Array], Array]] = {
     **{name: getattr(np, name) for name in ("log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sign")},
-    **{name: getattr(np, name) for name in ("floor", "trunc", "sin", "cos", "tan", "tanh")},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh")},
+    **{name: getattr(np, name) for name in ("floor", "trunc", "sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "ceiling": np.ceil,
     "plogis": lambda x: scipy.special.expit(x),
     "qlogis": lambda x: scipy.special.logit(x),
@@ -171,6 +204,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "c": _combine,
     "cbind": _cbind,
     "seq": _seq,
+    "rep": _rep,
+    "[": _chosen_columns,
     "mean": _statistic(mean_of, 1),
     "sd": _statistic(lambda v, n: spread_of(v, n, mean_of(v, n)), 1),
     "median": _statistic(lambda v, n: float(quantiles(v, 0.5, n))),
@@ -190,7 +225,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "as.Date": lambda call, x: (
         _measured(values.to_days)(call, x) if isinstance(x, Factor) else np.floor(as_number(x))
     ),
-    **dict.fromkeys(["as.numeric", "as.double"], _as_numeric),
+    **dict.fromkeys(["as.numeric", "as.double", "unclass"], _as_numeric),
     "as.integer": lambda call, x: np.trunc(_as_numeric(call, x)),
     **dict.fromkeys(["factor", "as.factor", "droplevels"], factors.factor),
     **dict.fromkeys(["ordered", "as.ordered"], factors.ordered),
@@ -204,6 +239,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "contr.treatment": factors.r_treatment,
     **dict.fromkeys(["Helmert", "Poly", "contr.sum", "contr.helmert", "contr.poly"], factors.named_contrast),
     "poly": bases.poly,
+    "polym": bases.polym,
     "ns": bases.ns,
     "bs": bases.bs,
     "scale": bases.scale,
@@ -219,6 +255,7 @@ DECLARATIONS = ("factor", "as.factor", "ordered", "as.ordered", "addNA", "C")
 ALTERNATIVES = {
     **dict.fromkeys(["s", "te", "cr", "rcs", "lo", "pspline"], " For a smooth curve, use ns(x, df = 4)."),
     **dict.fromkeys(["paste", "paste0"], " To cross factors, use interaction()."),
+    **dict.fromkeys(["lag", "lead", "diff"], " Compute it as a column first, as with data.x.shift()."),
     "Surv": " glmkit fits no survival models.",
     "strata": " For matched sets, use gk.clogit. For a survey's strata, pass strata=.",
     "Error": " For aov's Error(block/plot), use gk.lmer with (1 | block/plot), and then its anova().",

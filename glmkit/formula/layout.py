@@ -72,7 +72,7 @@ class Variable:
 
     def width(self, full: bool) -> int:
         """How many columns it has, without building a contrast matrix that a limit may yet refuse."""
-        if self.kind == "number" or (self.contrast and self.contrast.matrix):
+        if self.kind == "number" or (self.contrast and (self.contrast.matrix or self.contrast.kept)):
             return len(self.column_suffixes(full))
         return len(self.levels) - (not full)
 

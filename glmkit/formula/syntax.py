@@ -55,6 +55,7 @@ _NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
 _TOKEN = re.compile(
     rf"""(?P<space>\s+|\#[^\n]*)
     |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?)
+    |(?P<member>{_NAME}\${_NAME})
     |(?P<name>(?:(?:base|stats|splines)::)?{_NAME})
     |(?P<quoted>`(?:[^`\\]|\\.)*`)
     |(?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
@@ -79,7 +80,7 @@ _STRAY_HINTS = {
     "%": " The operators are %in%, %% and %/%.",
     "/": " Whole division is %/%.",
     "=": " Write ~ after the response, and == to compare.",
-    "[": " Name a column alone, and choose rows before the fit.",
+    "[": " Only columns can be chosen, as in x[, 1]. Choose rows with subset=.",
     "and": " Write &.",
     "or": " Write |.",
     "in": " Write %in%.",
@@ -127,6 +128,26 @@ def _chain(parts: list[Node], operators: list[str]) -> Node:
     return Node("chain", text, None, tuple(parts), tuple(operators), parts[0].position)
 
 
+def _surface(node: Node) -> Node:
+    """A polynomial in several variables, as the products of one in each. Those learn their own centres."""
+    pairs = list(zip(node.labels, node.parts, strict=True))
+    options = {keyword: part for keyword, part in pairs if keyword}
+    rest = "".join(f", {keyword} = {part.text}" for keyword, part in options.items())
+    each = tuple(
+        Node(
+            "call",
+            f"poly({part.text}{rest})",
+            "poly",
+            (part, *options.values()),
+            ("", *options),
+            part.position,
+        )
+        for keyword, part in pairs
+        if not keyword
+    )
+    return Node("call", node.text, "polym", each, ("",) * len(each), node.position)
+
+
 class _Parser:
     def __init__(self, source: str) -> None:
         self.source = source
@@ -151,6 +172,13 @@ class _Parser:
         """Everything from here on that binds at least as tightly as `floor`."""
         _check_depth(depth)
         node = self.operand(depth)
+        if [token.text for token in self.tokens[-2:]] == [",", "["]:
+            opening, _ = self.tokens.pop(), self.tokens.pop()
+            columns = self.expression(2, depth + 1)
+            self.close(opening)
+            node = Node(
+                "call", f"{node.text}[, {columns.text}]", "[", (node, columns), ("", ""), node.position
+            )
         while (level := _PRECEDENCE.get(self.tokens[-1].text, 0)) >= floor:
             parts, operators = [node], []
             while _PRECEDENCE.get(self.tokens[-1].text) == level:
@@ -171,6 +199,8 @@ class _Parser:
         if kind == "text":
             value = _unquoted(text)
             return Node("text", _quoted(value, '"'), value, position=position)
+        if kind == "member":
+            return Node("name", text, text, position=position)
         if kind == "quoted":
             return name_node(_unquoted(text), position)
         if kind == "name":
@@ -217,7 +247,12 @@ class _Parser:
             return Node("call", f"{function}()", _METHODS[method], (column,), ("",), position)
         inside = ", ".join(f"{k} = {p.text}" if k else p.text for k, p in zip(keywords, parts, strict=True))
         text = f"[{inside}]" if opening.text == "[" else f"{function}({inside})"
-        return Node("call", text, function.rpartition("::")[2], tuple(parts), tuple(keywords), position)
+        node = Node("call", text, function.rpartition("::")[2], tuple(parts), tuple(keywords), position)
+        return (
+            _surface(node)
+            if node.is_call("poly", "polym") and "degree" in keywords and keywords.count("") > 1
+            else node
+        )
 
     def close(self, opening: _Token) -> None:
         token = self.tokens.pop()

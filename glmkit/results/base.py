@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array
-from glmkit.errors import GlmkitError, suggestion
 from glmkit.families import Family
 from glmkit.fitting import estimate, predict, prediction_table, recipe
 from glmkit.fitting.model import Model
 from glmkit.fitting.record import Record
 from glmkit.formula.snapshot import Snapshot
+from glmkit.habits import checks_keywords, unknown_argument
 from glmkit.inference.tables.printout import printout_of
 from glmkit.report.table import Printed
 
@@ -60,7 +60,7 @@ class FitBase(Printed):
             known = list(inspect.signature(cls._fitting_function).parameters)
         for name in given:
             if name not in known:
-                raise GlmkitError(f"{model.name}() has no argument {name!r}.{suggestion(name, known)}")
+                raise unknown_argument(model.name, name, known)
 
     @property
     def _labels(self) -> pd.Index:
@@ -125,6 +125,7 @@ class FitBase(Printed):
         """The linear predictor of each row used, with its offset."""
         return self.predict(type="link")
 
+    @checks_keywords
     def predict(
         self,
         data: Any = None,

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.errors import NotAvailableError
+from glmkit.habits import OF_FITS, Absent
 from glmkit.inference.tables.printout import printout_of
 from glmkit.report.table import Report
 from glmkit.results.diagnostics import DiagnosticVerbs
@@ -46,6 +47,8 @@ class Fit(LikelihoodVerbs, DiagnosticVerbs, EffectVerbs, ScoringVerbs, Resamplin
             for owners, names in _ELSEWHERE.items():
                 if name in names:
                     raise _Absent(f"{name} belongs to {owners}.")
+            if name in OF_FITS:
+                raise Absent(f"A fit has no {name}. Use {OF_FITS[name]}.")
             raise AttributeError(
                 f"{type(self).__name__!r} object has no attribute {name!r}", name=name, obj=self
             )

@@ -86,6 +86,7 @@ class Contrast(Part):
     row_names: tuple[str, ...] = ()
     suffixes: tuple[str, ...] = ()
     completed: bool = False
+    kept: Annotated[int, Meta(ge=1)] | None = None
 
 
 class NumericConstant(Part, tag="numbers"):

@@ -63,7 +63,7 @@ def by_levels(record: Record, exponentiate: bool) -> Record:
     recoded = {
         n: replace(own, contrast=None)
         for n, own in variables.items()
-        if _hides_levels(record, n, exponentiate)
+        if _hides_levels(record, n, exponentiate) and not (own.contrast and own.contrast.kept)
     }
     if not recoded or record.training is None or "standard errors" in record.lacks:
         return record

@@ -6,10 +6,12 @@ import pandas as pd
 
 from glmkit.families import FAMILIES
 from glmkit.fitting import prediction_table
+from glmkit.habits import checks_keywords
 from glmkit.models.clogit.model import Clogit
 from glmkit.results.fit import Fit
 
 
+@checks_keywords
 def clogit(
     formula: str,
     data: Any,
@@ -56,6 +58,7 @@ class ClogitFit(Fit):
 
     _fitting_function = staticmethod(clogit)
 
+    @checks_keywords
     def predict(
         self,
         data: Any = None,

@@ -8,12 +8,14 @@ import pandas as pd
 
 from glmkit.errors import NotAvailableError
 from glmkit.families import FAMILIES
+from glmkit.habits import checks_keywords
 from glmkit.models.elastic_net.model import ElasticNetModel, net_of, penalty_path
 from glmkit.plots import paths, style
 from glmkit.plots.style import Axes, Figure
 from glmkit.results.fit import Fit
 
 
+@checks_keywords
 def elastic_net(
     formula: str,
     data: Any,

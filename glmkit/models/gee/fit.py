@@ -5,11 +5,13 @@ from typing import Any, cast
 import pandas as pd
 
 from glmkit.families import FAMILIES
+from glmkit.habits import checks_keywords
 from glmkit.models.gee.correlation import STRUCTURES
 from glmkit.models.gee.model import Gee
 from glmkit.results.fit import Fit
 
 
+@checks_keywords
 def gee(
     formula: str,
     data: Any,

@@ -14,11 +14,13 @@ import glmkit.models.negative_binomial.model as _negative_binomial  # noqa: F401
 import glmkit.models.tweedie.model as _tweedie  # noqa: F401
 from glmkit.errors import NotAvailableError
 from glmkit.families import FAMILIES
+from glmkit.habits import checks_keywords
 from glmkit.models.absorbed.effects import AbsorbedEffects
 from glmkit.models.glm.model import Glm
 from glmkit.results.fit import Fit
 
 
+@checks_keywords
 def glm(
     formula: str,
     data: Any,

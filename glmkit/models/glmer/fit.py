@@ -3,10 +3,12 @@
 from typing import Any
 
 from glmkit.families import FAMILIES
+from glmkit.habits import checks_keywords
 from glmkit.models.glmer.model import Glmer
 from glmkit.models.mixed.fit import MixedFit
 
 
+@checks_keywords
 def glmer(
     formula: str,
     data: Any,

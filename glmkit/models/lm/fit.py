@@ -5,11 +5,13 @@ from typing import Any
 import pandas as pd
 
 from glmkit.families import FAMILIES
+from glmkit.habits import checks_keywords
 from glmkit.models.glm.fit import GlmFit
 from glmkit.models.lm.model import Lm
 from glmkit.models.lm.tables import linear_fit
 
 
+@checks_keywords
 def lm(
     formula: str,
     data: Any,

@@ -5,11 +5,13 @@ from typing import Any
 import pandas as pd
 
 from glmkit.families import FAMILIES
+from glmkit.habits import checks_keywords
 from glmkit.models.lmer.model import Lmer
 from glmkit.models.mixed.fit import MixedFit
 from glmkit.report.table import Table
 
 
+@checks_keywords
 def lmer(
     formula: str,
     data: Any,

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from glmkit.habits import checks_keywords
 from glmkit.models.multinomial.model import Multinomial
 from glmkit.results.fit import Fit
 
 
+@checks_keywords
 def multinomial(
     formula: str,
     data: Any,

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from glmkit.habits import checks_keywords
 from glmkit.models.ordinal.model import Ordinal
 from glmkit.models.ordinal.proportional import proportional_odds_table
 from glmkit.report.table import Table
 from glmkit.results.fit import Fit
 
 
+@checks_keywords
 def ordinal(
     formula: str,
     data: Any,

@@ -3,10 +3,12 @@
 from typing import Any
 
 from glmkit.families import FAMILIES
+from glmkit.habits import checks_keywords
 from glmkit.models.zeros.model import HurdleModel, ZeroInflated
 from glmkit.results.fit import Fit
 
 
+@checks_keywords
 def zero_inflated(
     formula: str,
     data: Any,
@@ -59,6 +61,7 @@ def zero_inflated(
     return ZeroInflatedFit._called(ZeroInflated(FAMILIES["poisson"]), **locals())
 
 
+@checks_keywords
 def hurdle(
     formula: str,
     data: Any,
