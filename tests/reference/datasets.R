@@ -24,6 +24,7 @@ sets <- list(
   cbpp = lme4::cbpp,
   biochemists = pscl::bioChemists,
   infert = datasets::infert,
+  pima = MASS::Pima.tr2,
   apistrat = apistrat[c("stype", "dnum", "api00", "sch.wide", "ell", "meals", "mobility", "enroll", "pw", "fpc")]
 )
 for (name in names(sets)) {
