@@ -16,6 +16,7 @@ from .evaluation.predictors import plot_predictors as plot_predictors
 from .evaluation.roc import roc as roc
 from .evaluation.screen import screen as screen
 from .evaluation.split import split as split
+from .imputation.impute import impute as impute
 from .models.clogit.fit import clogit as clogit
 from .models.elastic_net.fit import elastic_net as elastic_net
 from .models.gee.fit import gee as gee
