@@ -35,6 +35,7 @@ def simulated(size=96):
 DATA = simulated()
 FULL = DATA.dropna()
 NEW = FULL.head(40)
+GAPPY = DATA[["x", "z", "g", "normal"]].assign(z=DATA.z.mask(DATA.w == 1))
 STRANGE = NEW.assign(g=["new", *NEW.g[1:]])
 FRAME = pd.DataFrame({"Estimate": [1.23456789, 22.3456789], "Pr(>|z|)": [0.0123456, 0.5]}, ["a", "b"])
 
@@ -123,6 +124,7 @@ MAKERS = FITS | {
     "logged": Call("gk.lm", "log(amount) ~ x + g + dose", DATA),
     "nested": Call("gk.lmer", "normal ~ x + (1 | site) + (1 | g)", DATA),
     "curve": Call("gk.roc", FULL.event, FULL.x),
+    "imputations": Call("gk.impute", GAPPY, m=2, seed=1),
     "screen": Call("gk.screen", FULL[["x", "z", "normal"]]),
     "validation": Call("gk.cross_validate", Made("small"), folds=3, seed=1),
     "scored": Call("logit.evaluate"),
@@ -303,6 +305,9 @@ OTHERS = [
     (MAKERS["curve"], {"positive": 0}),
     (MAKERS["screen"], {"correlation": 0.1}),
     (Call("gk.split", DATA, seed=1), {"train": 0.5, "strata": "g", "seed": 2}),
+    (Call("gk.impute", GAPPY, m=2, seed=1), {"m": 3, "columns": ["x", "z"], "iterations": 2, "seed": 2}),
+    (Call("gk.impute", GAPPY, m=2, seed=1), {"formulas": {"z": "~ g"}}),
+    (Call("imputations.plot"), {"columns": "z"}),
     (Call("load", functions={"squash": squash}), {"functions": {"squash": np.sin}}),
     (Call("gk.Table", FRAME), {"title": "Title", "notes": "Note", "style": "coefficients", "digits": 2}),
     (Call("gk.Table", FRAME), {"index": False, "cells": FRAME.map("{:.1f}".format)}),

@@ -14,6 +14,8 @@ from glmkit.formula.frame import row_name
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.values import Factor, Logical, Value, as_factor, as_number, is_missing, to_days
 
+# An ordered factor with no more levels than this, and so many observed rows in each, is drawn as an unordered one.
+_MANY_GRADES, _AMPLE = 7, 50
 Method = Literal["pmm", "logistic", "multinomial", "ordinal", "constant"]
 
 _IDENTIFIER = "an identifier or free text"
@@ -76,7 +78,10 @@ def _of_classes(name: str, factor: Factor, observed: Array, gaps: Array) -> Colu
     levels = factor.used_levels()
     if not factor.declared:
         _check_text(name, levels)
-    method: Method = "ordinal" if factor.ordered else "multinomial"
+    # Proportional odds would weaken a bend across the levels, so they serve only where rows are too few to show one.
+    counts = np.bincount(factor.codes[factor.codes >= 0])
+    sparse = counts[counts > 0].min(initial=_AMPLE) < _AMPLE or np.count_nonzero(counts) > _MANY_GRADES
+    method: Method = "ordinal" if factor.ordered and sparse else "multinomial"
     if len(levels) <= 2:
         method = "logistic" if len(levels) == 2 else "constant"
     return Column(name, method, factor.recoded(levels).codes.astype(np.intp), observed, gaps, tuple(levels))

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import special
 
 import glmkit as gk
 
@@ -17,18 +17,6 @@ TRUTH = pd.Series(
     {"(Intercept)": -0.5, "x": 0.5, "z": 0.4, "flagTRUE": 0.6, "groupb": 0.5, "groupc": -0.5}
     | {"grade.L": 0.4 * np.sqrt(2), "grade.Q": 0.0}
 )
-
-
-def pooled(fits):
-    """The estimates and their 95% bounds, by Rubin's rules on Barnard and Rubin's degrees of freedom."""
-    m, complete = len(fits), fits[0].df_resid
-    params = pd.DataFrame([fit.params for fit in fits])
-    between = (1 + 1 / m) * params.var()
-    total = pd.DataFrame([fit.bse**2 for fit in fits]).mean() + between
-    share = between / total
-    df = 1 / (share**2 / (m - 1) + (complete + 3) / ((complete + 1) * complete * (1 - share)))
-    half = stats.t.ppf(0.975, df) * np.sqrt(total)
-    return params.mean(), params.mean() - half, params.mean() + half
 
 
 def simulated(rng, family):
@@ -58,7 +46,8 @@ def study(family, runs):
     results = []
     for run in range(runs):
         full, data = simulated(np.random.default_rng([17, run]), family)
-        estimate, low, high = pooled([fit(rows) for rows in gk.impute(data, seed=run)])
+        pooled = gk.pool([fit(rows) for rows in gk.impute(data, seed=run)])
+        estimate, (low, high) = pooled.params, pooled.confint().to_numpy().T
         result = {"coverage": (low <= TRUTH) & (high >= TRUTH), "bias": estimate - TRUTH}
         result |= {
             "bias without gaps": fit(full).params - TRUTH,

@@ -33,6 +33,7 @@ from sklearn.base import BaseEstimator
 import glmkit as gk
 from glmkit.evaluation.roc import Roc
 from glmkit.evaluation.screen import Screen
+from glmkit.imputation.result import Imputations
 from glmkit.report.table import Exportable, Printed
 from glmkit.results.fit import Fit
 
@@ -75,7 +76,7 @@ def key(function, name):
 
 def numbers_of(value):
     """The values as text. Floats are rounded, so that rounding error is no change."""
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | Imputations):
         return [numbers_of(own) for own in value]
     if isinstance(value, pd.DataFrame | pd.Series | np.ndarray):
         return [f"{own:.9g}" if isinstance(own, float) else str(own) for own in np.ravel(value).tolist()]
