@@ -8,6 +8,7 @@ import doctest
 import io
 import re
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -58,6 +59,10 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", gk.GlmkitWarning)  # the pages show them
     for page in PAGES:
         if "![" in page.read_text(encoding="utf-8") and page.stem in (sys.argv[1:] or [page.stem]):
-            draw_page(page)
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                contextlib.chdir(folder),
+            ):  # some examples save files
+                draw_page(page)
     if not sys.argv[1:]:
         draw_readme()
