@@ -103,24 +103,31 @@ class Bootstrap(Table):
         return bounds_frame(np.exp(bounds) if exponentiate else bounds, self._names, level)
 
 
-def _same_meaning(whole: Record, own: Record) -> bool:
-    """Whether coefficients of one name compare, though the sample may lack some levels."""
+def _recoded(whole: Record, own: Record) -> set[str]:
+    """The factors whose coefficients change their meaning, since a sample lacks their reference level."""
+    found = set()
     for name, variable in own.layout.variables.items():
         if (known := whole.layout.variables.get(name, variable)).levels != variable.levels:
             reference = known.coding(False).reference
             if reference is None or known.levels[reference] not in variable.levels:
-                return False
-    return own.response.labels == whole.response.labels
+                found.add(name)
+    return found
 
 
-def _by_name(whole: Record, own: Record, labels: dict[frozenset[str], str]) -> Array:
-    """A sample's estimates in the places of the whole fit's."""
+def _by_name(whole: Record, own: Record, searched: bool) -> Array:
+    """A sample's estimates in the places of the whole fit's, where they mean the same."""
     found = dict(zip(own.names, own.estimates[own.shown].tolist(), strict=True))
-    values = np.array([found.get(name, np.nan) for name in whole.names])
+    values, recoded = np.array([found.get(name, np.nan) for name in whole.names]), _recoded(whole, own)
+    # Another reference also moves the intercept, and every term that the factor is crossed with.
+    moved = [set(term) for term in own.formula.terms if recoded.intersection(term)]
+    values[whole.null_parameters[whole.shown] & bool(recoded)] = np.nan
     for position, term in enumerate(whole.formula.terms):
-        if own.formula.find(term) is None and frozenset(term) in labels and not _is_constant(own, term):
-            values[whole.term_parameters(position)[whole.shown]] = 0
-    return values
+        places = whole.term_parameters(position)[whole.shown]
+        if any(set(term) <= other for other in moved):
+            values[places] = np.nan
+        elif searched and own.formula.find(term) is None and not _is_constant(own, term):
+            values[places] = 0
+    return values if own.response.labels == whole.response.labels else values + np.nan
 
 
 def _is_constant(record: Record, term: tuple[str, ...]) -> bool:
@@ -143,8 +150,7 @@ def bootstrap(record: Record, repeats: int, seed: int | None) -> Bootstrap:
         elif own := batch.record:
             fitted += 1
             times.update(map(frozenset, own.formula.terms))
-            if _same_meaning(record, own):
-                values[batch.numbers] = _by_name(record, own, labels)
+            values[batch.numbers] = _by_name(record, own, widest is not None)
             lost = np.isnan(values[batch.numbers[0]]) & record.finite[record.shown]
             samples.log["recoded"] += bool(lost.any()) and own.solution.divergence is None
     if troubles := samples.troubles():

@@ -203,7 +203,7 @@ class Replicates:
             "failed": f"could not be fitted, and are left out. {self.first_error}",
             "unconverged": "did not converge, and are left out.",
             "separated": "showed separation.",
-            "recoded": "lacked a level or a class, which leaves some coefficients without a value.",
+            "recoded": "lacked a level or a class, or had other breaks, so some coefficients have no value.",
         }
         return [
             f"{self.log[name]} of {self.repeats} samples {text}"

@@ -20,7 +20,7 @@ from glmkit.formula.frame import build_frame
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.transforms import TransformState
-from glmkit.formula.values import take
+from glmkit.formula.values import Factor, Value, cells, on_shared_levels, with_cells
 from glmkit.lazy import cached_property
 
 _NO_LIKELIHOOD = (
@@ -32,11 +32,18 @@ def _mean(statistic: Statistic[Any]) -> Any:
     return cached_property(lambda record: np.mean(list(map(statistic, record.members)), axis=0))
 
 
+def _joined(values: Sequence[Value]) -> Value:
+    alike: Sequence[Value] = on_shared_levels(*values) if isinstance(values[0], Factor) else values
+    return with_cells(alike[0], np.concatenate(list(map(cells, alike)), axis=-1))
+
+
 def _stacked_data(members: Sequence[Record]) -> Snapshot:
-    data = [own.trained("This").data for own in members]
-    copies = np.concatenate([np.arange(len(own)) for own in data])
-    extras = {name: take(value, copies) for name, value in data[0].extras.items()}
-    return Snapshot(pd.concat([own.frame for own in data]), extras)
+    """Each member's rows as it used them, with the values that were given beside them."""
+    data = [frame.data.take(frame.positions) for frame in (own.rows("This")[0] for own in members)]
+    names = [name for name in data[0].extras if all(name in own for own in data)]
+    return Snapshot(
+        pd.concat([own.frame for own in data]), {name: _joined([own[name] for own in data]) for name in names}
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +71,9 @@ class PooledRecord(Record):
         data, share = _stacked_data(self.members), 1 / len(self.members)
         with silenced():
             frame = build_frame(
-                self.recipe.request, data, TransformState(dict(self.coding.state), learning=False)
+                replace(self.recipe.request, subset=None),
+                data,
+                TransformState(dict(self.coding.state), learning=False),
             )
         rows = encode(self.recipe, self.coding, frame)
         shares, outcome = np.full(rows.size, share), rows.outcome
@@ -139,9 +148,10 @@ def _difference(first: Record, other: Record) -> str | None:
         if not _alike(learnt := first.coding.state[node.text], other.coding.state.get(node.text)):
             return f"{node.text} learns other values from each data set. {_fixed_form(node, learnt)}"
     requests = first.recipe.request, other.recipe.request
-    roles = [(own.offsets, own.all_weights, own.cluster, own.strata, own.fpc) for own in requests]
-    if roles[0] != roles[1] or first.recipe.cov_type != other.recipe.cov_type:
-        return "their offsets, weights or covariances differ. Give each the same arguments"
+    roles = [(own.offsets, own.all_weights, own.cluster, own.strata, own.fpc, own.subset) for own in requests]
+    options = [(own.recipe.cov_type, own.recipe.class_weight) for own in (first, other)]
+    if roles[0] != roles[1] or options[0] != options[1]:
+        return "their offsets, weights, subsets or covariances differ. Give each the same arguments"
     if (
         first.training
         and other.training

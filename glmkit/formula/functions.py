@@ -85,10 +85,13 @@ def _chosen_columns(call: Call, x: Value, which: Value) -> Value:
     if not isinstance(x, Matrix):
         raise DataError("Only a matrix or a table of numbers has columns to choose.")
     names = x.suffixes if isinstance(which, Factor) else contrasts.numbered(len(x.suffixes))
-    if unknown := [own for own in labels(which) if own not in names]:
+    wanted = labels(which)
+    if not isinstance(which, Factor) and all(own.startswith("-") and own[1:] in names for own in wanted):
+        wanted = [own for own in names if f"-{own}" not in wanted]
+    if unknown := [own for own in wanted if own not in names]:
         raise DataError(f"It has no column {unknown[0]}. Its columns are {listing(names)}.")
-    places = [names.index(own) for own in labels(which)]
-    named = x.suffixes != contrasts.numbered(len(x.suffixes))
+    places = [names.index(own) for own in wanted]
+    named = call.node.parts[0].kind == "call" or x.suffixes != contrasts.numbered(len(x.suffixes))
     suffixes = tuple(x.suffixes[place] for place in places) if named else contrasts.numbered(len(places))
     return np.asarray(x.values[places[0]]) if len(places) == 1 else Matrix(x.values[places], suffixes)
 

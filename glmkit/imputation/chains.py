@@ -10,6 +10,7 @@ from glmkit import threads
 from glmkit.arrays import Array
 from glmkit.formula import limits
 from glmkit.imputation import matching
+from glmkit.imputation.blocks import Draw, plan_draws
 from glmkit.imputation.classes import ClassModel
 from glmkit.imputation.columns import Column
 from glmkit.imputation.predictors import Written, check_size, main_effects, standardised
@@ -53,22 +54,29 @@ class Sampler:
         plain = any(own.name not in formulas for own in self.modelled)
         self.matrix, self.spans = main_effects(columns if plain else [], size)
         self.fixed = {name: own.matrix({}) for name, own in formulas.items() if not own.changing}
+        self.draws = plan_draws(self.matrix, self.modelled, self.spans) if plain else {}
+        self.draws |= {
+            own.name: [Draw(np.arange(len(own.gaps)), np.zeros(0))]
+            for own in self.modelled
+            if own.name in formulas
+        }
         self.responses = {}
         for own in self.modelled:
             if own.method == "pmm":
                 y = standardised(own.values[own.observed])
                 self.responses[own.name] = (y - y.mean()) / y.std()
 
-    def _predictors(self, own: Column, matrix: Array, donors: Mapping[str, Array]) -> tuple[Array, Array]:
+    def _predictors(
+        self, own: Column, draw: Draw, matrix: Array, donors: Mapping[str, Array]
+    ) -> tuple[Array, Array]:
         """A column's predictors in its observed rows and in its gaps."""
         if own.name in self.fixed:
             whole = self.fixed[own.name]
         elif own.name in self.formulas:
             whole = self.formulas[own.name].matrix(donors)
         else:
-            span = self.spans[own.name]
-            whole = np.concatenate([matrix[: span.start], matrix[span.stop :]])
-        return whole.take(own.observed, 1, mode="clip"), whole.take(own.gaps, 1, mode="clip")
+            whole = matrix[draw.given]
+        return whole.take(own.observed, 1, mode="clip"), whole.take(own.gaps[draw.places], 1, mode="clip")
 
     def chain(self, generator: np.random.Generator, iterations: int, tick: Callable[[], None]) -> Chain:
         matrix, donors = self.matrix.copy(), dict[str, Array]()
@@ -83,18 +91,22 @@ class Sampler:
             fill(own, generator.integers(len(own.observed), size=len(own.gaps)))
             trace[own.name][:] = _moments(own.values[donors[own.name]])
         models = {
-            own.name: ClassModel(own.values[own.observed], own.method == "ordinal")
+            draw: ClassModel(own.values[own.observed], own.method == "ordinal")
             for own in self.modelled
             if own.levels
+            for draw in self.draws[own.name]
         }
         for iteration in range(iterations):
             for own in self.modelled:
-                x, new = self._predictors(own, matrix, donors)
-                if own.levels:
-                    fill(own, models[own.name].draw(x, new, generator))
-                else:
-                    fitted, wanted = matching.means(x, self.responses[own.name], new, generator)
-                    fill(own, matching.match(fitted, wanted, generator))
+                positions = np.empty(len(own.gaps), dtype=np.intp)
+                for draw in self.draws[own.name]:
+                    x, new = self._predictors(own, draw, matrix, donors)
+                    if own.levels:
+                        positions[draw.places] = models[draw].draw(x, new, generator)
+                    else:
+                        fitted, wanted = matching.means(x, self.responses[own.name], new, generator)
+                        positions[draw.places] = matching.match(fitted, wanted, generator)
+                fill(own, positions)
                 trace[own.name][iteration] = _moments(own.values[donors[own.name]])
                 tick()
         small = np.min_scalar_type(matrix.shape[1])

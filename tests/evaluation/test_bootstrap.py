@@ -91,3 +91,14 @@ def test_selection_on_noise_is_seen_through():
     data = pd.DataFrame(rng.normal(size=(150, 15))).add_prefix("x").assign(y=rng.integers(0, 2, 150))
     auc = gk.glm("y ~ .", data, "binomial").step().validate(40, seed=1).to_frame().loc["auc"]
     assert abs(auc.corrected - 0.5) < abs(auc.apparent - 0.5) / 2
+
+
+def test_a_lost_reference_costs_only_the_coefficients_that_rest_on_it():
+    data = BIRTHS.assign(h=["a", *"bc" * 94])
+    with pytest.warns(gk.DataWarning, match="lacked a level"):
+        replicates = gk.lm("bwt ~ lwt + h + cut(age, 3)", data).bootstrap(20, seed=1).replicates
+    drawn = samples(data, 20, 1)
+    assert_allclose(
+        replicates.lwt, [gk.lm("bwt ~ lwt + h + cut(age, 3)", own).params["lwt"] for own in drawn]
+    )
+    assert replicates.hb.isna().tolist() == [0 not in own.index for own in drawn]

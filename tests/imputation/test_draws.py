@@ -103,3 +103,21 @@ def test_imputed_values_vary_as_those_of_mice_do():
     assert values.mean() == pytest.approx(28.522, abs=0.3)
     assert values.mean(1).std() == pytest.approx(0.920, rel=0.2)
     assert values.var(0, ddof=1).mean() == pytest.approx(62.31, rel=0.1)
+
+
+@pytest.mark.parametrize("twin", ["units", "three units", "label", "total", "close", "few complete rows"])
+def test_columns_that_determine_each_other_are_drawn_together(twin):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(2, 1000))
+    x = 1.0 * (x > 0) if twin == "label" else x
+    data = pd.DataFrame({"y": x + w + rng.normal(0, 0.4, 1000), "x": x, "w": w})
+    twins = {"label": np.where(x, "yes", "no"), "total": x + w, "close": x + rng.normal(0, 0.1, 1000)}
+    data["twin"] = twins.get(twin, 2.2 * x)
+    if twin == "three units":
+        data["third"] = (0.16 * x).round(3)
+    if twin == "few complete rows":
+        data["other"] = pd.Series(rng.normal(size=1000)).mask(data.index > 410)
+    data.loc[:399, [name for name in ("x", "twin", "third") if name in data]] = np.nan
+    data.loc[350:450, "w"] = np.nan
+    fit = gk.pool([gk.lm("y ~ x + w", rows) for rows in gk.impute(data, 5, seed=1)])
+    assert fit.params[["x", "w"]].tolist() == pytest.approx([1, 1], abs=0.07)

@@ -8,7 +8,7 @@ formulas <- c(
   "mpg ~ rep(1:4, each = 8) + factor(rep(1:2, 16))", 'mpg ~ rep(c("a", "b"), c(12, 20))',
   "mpg ~ unclass(factor(cyl))", "mpg ~ poly(wt, hp, degree = 2)", "mpg ~ polym(wt, hp, qsec, degree = 2, raw = TRUE)",
   "mpg ~ C(factor(carb), poly, 2)", "mpg ~ C(factor(cyl), helmert, how.many = 1)",
-  "mpg ~ splines::ns(wt, knots = my.knots)"
+  "mpg ~ poly(wt, 3)[, 2:3] + x[, -1]", "mpg ~ splines::ns(wt, knots = my.knots)"
 )
 lines <- vapply(formulas, function(f) {
   fit <- lm(as.formula(f), cars)

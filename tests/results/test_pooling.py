@@ -98,3 +98,22 @@ def test_fixed_knots_can_be_pooled():
 def test_refusals(words, call):
     with pytest.raises(gk.GlmkitError, match=words):
         call()
+
+
+def test_values_given_beside_each_data_set_stay_with_it():
+    def means(**arguments):
+        fits = [
+            gk.glm(
+                "low ~ smoke + age", own, "binomial", **{name: make(own) for name, make in arguments.items()}
+            )
+            for own in COPIES
+        ]
+        return gk.pool(fits).marginal_means("smoke").to_frame().estimate
+
+    as_values = means(
+        subset=lambda d: d.lwt > 110, sampling_weights=lambda d: d.race, offset=lambda d: d.lwt / 99
+    )
+    as_text = means(
+        subset=lambda d: "lwt > 110", sampling_weights=lambda d: "race", offset=lambda d: "lwt / 99"
+    )
+    assert_allclose(as_values, as_text)

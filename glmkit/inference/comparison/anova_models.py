@@ -28,6 +28,8 @@ def difference_in_data(first: Record, second: Record) -> str | None:
     gaps = sorted(lost_to(first.counts.gaps) | lost_to(second.counts.gaps))
     such = f", such as those where none of {listing(gaps)} is missing: data.dropna(subset=[...])"
     remedy = f"Fit both to the same rows{such if gaps else ''}."
+    if len(first.members) != len(second.members):
+        return "they are not pooled over the same imputations. Pool both, or neither."
     if first.counts.size != second.counts.size:
         return f"they use different rows, {first.counts.size} and {second.counts.size}. {remedy}"
     one, two = first.trained("Comparing fits").source, second.trained("Comparing fits").source
