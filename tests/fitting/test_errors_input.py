@@ -41,7 +41,7 @@ def assert_refused(words, *arguments, **options):
         ("y ~ np.log(dose, dose)", ["1 argument"]),
         ("y ~ pmin(dose, 3, narm = TRUE)", ["no argument 'narm'"]),
         ("y ~ pmin(poly(dose, 2), 0)", ["one value for each"]),
-        ("y ~ C(group, sum, 1)", ["only some contrasts"]),
+        ("y ~ C(group, sum, 0)", ["how.many"]),
         ("y ~ relevel(group, 'z')", ["'z'", "a, b, c"]),
         ("dose ~ log(y)", ["log(y)", "-inf", "row 0", "Drop"]),
     ],
