@@ -21,7 +21,7 @@ def _pyarrow() -> Any:
     try:
         import pyarrow
     except ImportError:
-        raise NotAvailableError("Polars and Arrow data need pyarrow: pip install pyarrow") from None
+        raise NotAvailableError("Arrow data need pyarrow: pip install pyarrow") from None
     return pyarrow
 
 
@@ -37,17 +37,44 @@ def _objects(items: list[Any]) -> Any:
     return np.fromiter(items, dtype=object, count=len(items))
 
 
+def _array(series: pd.Series) -> Any:
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+
+
+def _codes(column: Any, labels: Any) -> Any:
+    """The position of each row's text among the labels, or -1 for a gap."""
+    import polars
+
+    return column.cast(polars.Enum(labels)).to_physical().cast(int).fill_null(-1).to_numpy()
+
+
 def _from_polars(column: Any) -> Any:
-    kind = column.dtype.base_type().__name__
-    if column.dtype.is_nested() or kind in ("Object", "Int128", "UInt128"):
-        return _objects(column.to_list())
-    _pyarrow()
-    array = converted(column.to_arrow())
+    """By way of NumPy, since Polars does not bring pyarrow along."""
+    dtype = column.dtype
+    kind = dtype.base_type().__name__
     if kind == "Enum":
-        return array.set_categories(pd.Index(column.dtype.categories.to_list(), name=ENUM), ordered=False)
+        levels = dtype.categories.to_list()
+        return pd.Categorical.from_codes(_codes(column, levels), pd.Index(levels, name=ENUM))
     if kind == "Categorical":  # it has no order of its own
-        return array.reorder_categories(sorted(array.categories, key=collation_key), ordered=False)
-    return array
+        levels = sorted(column.unique().drop_nulls().to_list(), key=collation_key)
+        return pd.Categorical.from_codes(_codes(column.cast(str), levels), levels)
+    if kind == "String":  # one Python object for each label is far quicker than one for each row
+        labels = column.unique().drop_nulls()
+        return _array(pd.Series([*labels.to_list(), None])).take(_codes(column, labels))
+    if kind == "Datetime" and dtype.time_zone:
+        return pd.array(column.to_numpy()).tz_localize("UTC").tz_convert(dtype.time_zone)
+    if kind == "Date":  # pandas has no unit of days
+        return column.to_numpy().astype("datetime64[ms]")
+    if dtype.is_float() or kind in ("Boolean", "Datetime", "Duration"):
+        return column.to_numpy()
+    if not dtype.is_integer() or kind in ("Int128", "UInt128"):
+        return _objects(column.to_list())
+    if not column.null_count():
+        return column.to_numpy()
+    floats = column.cast(float).to_numpy()
+    if (np.abs(floats) >= 2**53).any():  # identifiers, which floats would merge
+        return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), np.isnan(floats), copy=True)
+    return floats
 
 
 def converted(column: Any) -> Any:
@@ -64,7 +91,7 @@ def converted(column: Any) -> Any:
         series = column.to_pandas(date_as_object=False)
     except pyarrow.ArrowException:
         return _objects(column.to_pylist())
-    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+    return _array(series)
 
 
 class Table:
