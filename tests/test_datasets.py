@@ -31,7 +31,7 @@ def test_data_are_as_in_r(name):
             assert list(column.cat.categories) == expected["levels"]
             assert column.cat.ordered == expected["ordered"]
             column = column.cat.codes + 1
-        elif column.dtype == "str":
+        elif column.dtype.kind == "O":
             column = column.str.len()
         assert (column * np.arange(1, len(frame) + 1)).sum() == pytest.approx(expected["checksum"], rel=1e-12)
 

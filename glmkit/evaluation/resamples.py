@@ -71,7 +71,7 @@ class CrossValidation(Exportable):
     @property
     def scores(self) -> pd.DataFrame:
         """A row for each `model`, `repeat` and `fold`, with a column for each metric."""
-        return self._scores.copy(deep=False)
+        return self._scores.copy()
 
     @property
     def metrics(self) -> pd.DataFrame:

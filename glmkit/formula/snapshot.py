@@ -19,10 +19,16 @@ from glmkit.lazy import cached_property
 
 _DAY = np.timedelta64(86_400, "s")
 _EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 def is_dask(data: object) -> bool:
     return "dask" in sys.modules and type(data).__module__.partition(".")[0] == "dask"
+
+
+def detached(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy, so that editing either frame leaves the other alone. It costs nothing from pandas 3 on."""
+    return frame.copy(deep=not _COPIES_ON_WRITE)
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -32,7 +38,7 @@ def as_frame(data: Any) -> pd.DataFrame:
             raise DataError(
                 "The columns have several header rows. Flatten them, or read with one header row."
             )
-        return data.copy(deep=False)  # pandas copies on write
+        return detached(data)
     if is_dask(data):
         raise NotAvailableError(
             "This needs the rows in memory, and the data are a Dask frame. "

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.errors import GlmkitError, LimitError, NotAvailableError, listing, names_in, suggestion
-from glmkit.formula.snapshot import Snapshot
+from glmkit.formula.snapshot import Snapshot, detached
 from glmkit.imputation.chains import Chain
 from glmkit.imputation.columns import Column
 from glmkit.imputation.predictors import filled_from
@@ -64,7 +64,7 @@ class Imputations(Printed, Sequence[pd.DataFrame]):
             raise TypeError(f"Choose a frame by its position, as in frames[0], not by {position!r}.")
         if not -len(self) <= operator.index(position) < len(self):
             raise IndexError(f"There is no frame {position}: there are {len(self)}, numbered from 0.")
-        frame = self._data.frame.copy(deep=False)  # pandas copies on write
+        frame = detached(self._data.frame)
         for name, donors in self._chains[position].donors.items():
             # Values come from the column's own rows, so its type and its levels cannot change.
             place, rows = (

@@ -95,7 +95,9 @@ def formatted_grid(frame: pd.DataFrame, style: Style, digits: int | None, index:
 
 def given_grid(cells: pd.DataFrame, index: bool) -> Grid:
     """Take a frame of ready-made text as it is."""
-    texts = [[str(cell) for cell in column.astype(object).fillna("")] for _, column in cells.items()]
+    texts = [
+        [str(cell) for cell in column.astype(object).where(column.notna(), "")] for _, column in cells.items()
+    ]
     columns = list(map(Column, _labels(cells.columns), texts))
     return Grid(_labels(cells.index) if index else None, columns)
 

@@ -103,7 +103,8 @@ def write_label(value: Any) -> Any:
     """A class as the user holds it."""
     if isinstance(value, datetime.datetime | np.datetime64):
         moment = pd.Timestamp(value)
-        return schema.Spelt("timestamp", moment.isoformat(), getattr(moment.tz, "key", None), moment.unit)
+        zone = getattr(moment.tz, "key", None) or getattr(moment.tz, "zone", None)  # zoneinfo or pytz
+        return schema.Spelt("timestamp", moment.isoformat(), zone, moment.unit)
     if isinstance(value, datetime.timedelta | np.timedelta64):
         span = pd.Timedelta(value)
         return schema.Spelt("timedelta", span.isoformat(), unit=span.unit)
@@ -144,7 +145,10 @@ def read_label(saved: schema.Label) -> Any:
         require(not pd.isna(value), "a label is missing")
         if isinstance(value, pd.Timestamp | pd.Timedelta) and saved.unit:
             value = value.as_unit(saved.unit)
-        return value.tz_convert(zoneinfo.ZoneInfo(detail)) if saved.kind == "timestamp" and detail else value
+        if saved.kind == "timestamp" and detail:
+            # zoneinfo vets the name, and pandas makes its usual kind of zone, which in version 2 is pytz's.
+            return value.tz_convert(zoneinfo.ZoneInfo(detail).key)
+        return value
     except (ValueError, TypeError, LookupError, ArithmeticError, OSError):
         raise Damaged("a label cannot be read") from None
 

@@ -159,7 +159,11 @@ def test_any_column_groups_the_scored_rows():
     data = TEST.assign(x=TEST.x.mask(TEST.z > 1), other=TEST.g.mask(TEST.z < -1))
     data["day"] = pd.date_range("2020-01-01", periods=200)
     result, used = LOGIT.evaluate(data), data.dropna(subset="x").assign(risk=LOGIT.predict(data))
-    expected = used.fillna("(missing)").groupby("other")[["event", "risk"]].sum().loc[[*"abc", "(missing)"]]
+    expected = (
+        used.groupby(used.other.astype(object).fillna("(missing)"))[["event", "risk"]]
+        .sum()
+        .loc[[*"abc", "(missing)"]]
+    )
     for by in ("other", data.other.sort_index()):
         table = result.calibration(by).to_frame()
         assert table.index.tolist() == expected.index.tolist()

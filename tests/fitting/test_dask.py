@@ -132,7 +132,7 @@ def test_losing_a_worker_in_mid_fit(client, monkeypatch):
         passes.append(None)
         if len(passes) == 4:  # after the first pass of the iteration
             worker = next(iter(client.cluster.workers.values()))
-            client.sync(worker.kill)
+            client.sync(worker.close)  # after kill it would restart, which hangs in distributed 2026.1
 
     monkeypatch.setattr(partitions, "count_pass", count_pass)
     with dask.config.set(scheduler=client):

@@ -162,7 +162,8 @@ def test_over_dispersion_from_tiny_exposures_quotes_the_sandwich():
     )
     data["count"] += np.random.default_rng(2).poisson(8, len(data)) * (data.years < 0.45)
     fit = gk.glm("count ~ x + offset(log(years))", data, family="poisson")
-    peer = sm.GLM(data["count"], sm.add_constant(data.x), sm.families.Poisson(), exposure=data.years)
+    exposure = data.years.to_numpy()  # the sandwich of statsmodels 0.14 fails on a Series
+    peer = sm.GLM(data["count"], sm.add_constant(data.x), sm.families.Poisson(), exposure=exposure)
     growth = peer.fit(cov_type="HC0").bse["x"] / peer.fit().bse["x"]
     evidence = findings(fit)["over-dispersion"].evidence
     assert "should be" not in evidence

@@ -36,9 +36,9 @@ def test_a_frame_is_coded_by_the_formula(terms, model):
     expected, matrix = theirs.predict(NEW), gk.model_matrix(formula, DATA).loc[NEW.index]
     for new in (NEW, matrix.iloc[:, ::-1]):
         pd.testing.assert_series_equal(results.predict(new), expected)
-        pd.testing.assert_frame_equal(
-            results.get_prediction(new).summary_frame(), theirs.get_prediction(NEW).summary_frame()
-        )
+        # statsmodels 0.14 loses the index when it applies a formula of its own.
+        table = theirs.get_prediction(NEW).summary_frame()
+        pd.testing.assert_frame_equal(results.get_prediction(new).summary_frame(), table.set_axis(NEW.index))
     for new in (matrix.to_numpy(), NEW.to_dict("list")):
         assert_allclose(results.predict(new), expected, 1e-6)
     assert_allclose(results.predict(NEW.iloc[0]), expected.iloc[0], 1e-6)
@@ -108,7 +108,7 @@ def test_an_exported_glm_does_what_a_native_one_does():
     assert_allclose(results.get_influence().summary_frame(), theirs.get_influence().summary_frame(), 1e-4)
     assert_allclose(results.get_margeff().margeff_se, theirs.get_margeff().margeff_se, 1e-5)
     assert_allclose(results.get_distribution(NEW).mean(), theirs.predict(X.loc[NEW.index]))
-    assert "Poisson" in str(results.summary2())
+    assert results.summary2().tables[0].iloc[:2, :2].equals(theirs.summary2().tables[0].iloc[:2, :2])
     gk.glm("y ~ x", DATA, "gamma").to_statsmodels()  # whose link statsmodels would warn of
 
 

@@ -91,7 +91,7 @@ def export(record: Record, least_squares: bool = False) -> Any:
     rows, index, kept = record.rows(verb)[1], record.index(verb), solution.estimated
     outcome, ones = rows.outcome, np.ones(rows.size)
     x = pd.DataFrame(rows.design.matrix()[kept].T, index, np.array(record.names)[kept])
-    y = pd.Series(outcome.y, index, name=record.response.name)
+    y = pd.Series(outcome.y, index, name=record.response.name, copy=True)
     weights, params = outcome.prior * ones, solution.params[kept]
     unscaled = solution.root[kept] @ solution.root[kept].T
     if least_squares and outcome.offset is None and outcome.frequencies is None:

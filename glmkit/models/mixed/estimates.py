@@ -130,4 +130,4 @@ class Estimates:
             variance = math.nan if self.dispersion_unknown else self.dispersion
             rows.append(("Residual", None, None, variance, math.sqrt(variance)))
         frame = pd.DataFrame(rows, columns=["group", "term", "other", "covariance", "sd_or_corr"])
-        return frame.astype({"term": "str", "other": "str"})
+        return frame.astype({"term": "str", "other": "str"}).where(frame.notna())  # pandas 2 writes "None"
