@@ -154,7 +154,9 @@ def _read_objects(column: pd.Series, name: str) -> Value:
             return from_labels(codes, ["" if item is None else str(item) for item in items])
         return Logical(floats) if content == "boolean" else floats
     if content in ("date", "datetime", "datetime64", "timedelta", "timedelta64"):
-        times = pd.to_timedelta(table) if content.startswith("timedelta") else pd.to_datetime(table, utc=True)
+        # In nanoseconds, which pandas 2 would choose, dates reach only from 1677 to 2262.
+        spans = content.startswith("timedelta")
+        times = pd.to_timedelta(table) if spans else table.astype("datetime64[us, UTC]")
         zones = {dates.zone_name(zone): zone for zone in (getattr(item, "tzinfo", None) for item in items)}
         if len(zones) == 1 and None not in zones.values():
             times = times.dt.tz_convert(*zones.values())

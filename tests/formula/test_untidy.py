@@ -107,8 +107,10 @@ def test_the_training_type_decides_what_as_numeric_means():
         assert_allclose(fit.predict(new), fit.fittedvalues)
 
 
-def test_dates_compare_with_text_and_name_their_levels():
-    data = pd.DataFrame({"day": pd.to_datetime(["1400-01-01", "2020-02-01", "2020-03-01"])})
+@pytest.mark.parametrize("kind", ["datetime64[us]", object])
+def test_dates_compare_with_text_and_name_their_levels(kind):
+    days = np.array(["1400-01-01", "2020-02-01", "2020-03-01"], "datetime64[D]")
+    data = pd.DataFrame({"day": days.astype(kind)})
     assert gk.model_matrix("~ I(day > '2020-02-01')", data).iloc[:, 1].tolist() == [0, 0, 1]
     assert list(gk.model_matrix("~ factor(day)", data))[1:] == [
         "factor(day)2020-02-01",
