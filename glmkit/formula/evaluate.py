@@ -331,6 +331,8 @@ class Evaluator:
         most = from_numpy.nin if isinstance(from_numpy, np.ufunc) else 2 if rounds else 3
         if from_numpy and (len(arguments) > most or {"out", "where", "dtype"} & set(node.labels)):
             raise DataError(f"It takes {most} argument{'s' * (most > 1)} in a formula.")
+        if from_numpy is np.where and len(arguments) < 3:  # with one, it gives positions and not values
+            raise DataError("It takes 3 arguments in a formula.")
         parts = zip(node.parts, arguments, strict=True)
         by_row = [self.per_row(part) and np.ndim(cells(value)) > 0 for part, value in parts]
 
