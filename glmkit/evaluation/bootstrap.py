@@ -65,7 +65,9 @@ class Bootstrap(Table):
     @property
     def replicates(self) -> pd.DataFrame:
         """A row for each sample: ±inf under separation, and NaN where there is no estimate."""
-        return pd.DataFrame(self._values, pd.RangeIndex(1, len(self._values) + 1, name="repeat"), self._names)
+        return pd.DataFrame(
+            self._values, pd.RangeIndex(1, len(self._values) + 1, name="repeat"), self._names, copy=True
+        )
 
     @property
     def bse(self) -> pd.Series:
