@@ -19,10 +19,11 @@ _PARTIAL_CORRELATION, _MOST_PARTNERS, _RIDGE = 0.2, 4, 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Draw:
-    """Some of a column's gaps, by their `places`, and which of all the predictors they are `given`."""
+    """Some gaps of a column, by their `places`, the predictors that they are `given`, and the partners left out."""
 
     places: Array
     given: Array
+    without: frozenset[str]
 
 
 def _correlations(matrix: Array, columns: list[Column], spans: Mapping[str, slice]) -> Array:
@@ -70,7 +71,8 @@ def plan_draws(matrix: Array, columns: list[Column], spans: Mapping[str, slice])
         plans[own.name] = []
         for pattern in np.unique(patterns):
             given = np.ones(len(matrix), dtype=bool)
-            for other in [own, *(other for bit, other in enumerate(partners) if pattern >> bit & 1)]:
-                given[spans[other.name]] = False
-            plans[own.name].append(Draw(np.flatnonzero(patterns == pattern), given))
+            without = frozenset(other.name for bit, other in enumerate(partners) if pattern >> bit & 1)
+            for name in (own.name, *without):
+                given[spans[name]] = False
+            plans[own.name].append(Draw(np.flatnonzero(patterns == pattern), given, without))
     return plans

@@ -52,14 +52,11 @@ class Sampler:
             width = written.design(trial).layout.width - 1 if written else total - own.width
             check_size(own.name, width, size, own.width if own.method == "multinomial" else 1)
         plain = any(own.name not in formulas for own in self.modelled)
-        self.matrix, self.spans = main_effects(columns if plain else [], size)
+        inputs = {name for own in formulas.values() for name in own.request.formula.inputs}
+        used = [own for own in columns if plain or own.name in inputs or own.name in formulas]
+        self.matrix, self.spans = main_effects(used, size)
         self.fixed = {name: own.matrix({}) for name, own in formulas.items() if not own.changing}
-        self.draws = plan_draws(self.matrix, self.modelled, self.spans) if plain else {}
-        self.draws |= {
-            own.name: [Draw(np.arange(len(own.gaps)), np.zeros(0))]
-            for own in self.modelled
-            if own.name in formulas
-        }
+        self.draws = plan_draws(self.matrix, self.modelled, self.spans) if self.modelled else {}
         self.responses = {}
         for own in self.modelled:
             if own.method == "pmm":
@@ -73,7 +70,7 @@ class Sampler:
         if own.name in self.fixed:
             whole = self.fixed[own.name]
         elif own.name in self.formulas:
-            whole = self.formulas[own.name].matrix(donors)
+            whole = self.formulas[own.name].matrix(donors, draw.without)
         else:
             whole = matrix[draw.given]
         return whole.take(own.observed, 1, mode="clip"), whole.take(own.gaps[draw.places], 1, mode="clip")

@@ -92,13 +92,16 @@ class Written:
         layout = lay_out(formula, describe_variables(formula, frame.summary(), {}))
         return Design(layout, conform(layout, frame.values), size)
 
-    def matrix(self, donors: Mapping[str, Array]) -> Array:
-        """The columns but the intercept, as (predictors, rows)."""
+    def matrix(self, donors: Mapping[str, Array], without: frozenset[str] = frozenset()) -> Array:
+        """The columns but the intercept, as (predictors, rows), `without` the terms of some of the data's."""
         design = self.design(donors)
         matrix = design.matrix()[1:]
         for place in np.flatnonzero(~design.layout.factor_columns[1:]):
             matrix[place] = standardised(matrix[place])
-        return matrix
+        kept, nodes = np.ones(design.layout.width, dtype=bool), self.request.formula.variables
+        for term, span in zip(design.layout.terms, design.layout.spans, strict=True):
+            kept[span] = all(without.isdisjoint(nodes[name].names()) for name in term.names)
+        return matrix[kept[1:]]
 
 
 def _read(name: str, source: str, data: Snapshot, columns: list[Column]) -> Written:

@@ -105,7 +105,9 @@ def test_imputed_values_vary_as_those_of_mice_do():
     assert values.var(0, ddof=1).mean() == pytest.approx(62.31, rel=0.1)
 
 
-@pytest.mark.parametrize("twin", ["units", "three units", "label", "total", "close", "few complete rows"])
+@pytest.mark.parametrize(
+    "twin", ["units", "three units", "label", "total", "close", "few complete rows", "written"]
+)
 def test_columns_that_determine_each_other_are_drawn_together(twin):
     rng = np.random.default_rng(0)
     x, w = rng.normal(size=(2, 1000))
@@ -119,5 +121,6 @@ def test_columns_that_determine_each_other_are_drawn_together(twin):
         data["other"] = pd.Series(rng.normal(size=1000)).mask(data.index > 410)
     data.loc[:399, [name for name in ("x", "twin", "third") if name in data]] = np.nan
     data.loc[350:450, "w"] = np.nan
-    fit = gk.pool([gk.lm("y ~ x + w", rows) for rows in gk.impute(data, 5, seed=1)])
+    formulas = dict.fromkeys(["x", "w", "twin"], "~ .") if twin == "written" else None
+    fit = gk.pool([gk.lm("y ~ x + w", rows) for rows in gk.impute(data, 5, formulas=formulas, seed=1)])
     assert fit.params[["x", "w"]].tolist() == pytest.approx([1, 1], abs=0.07)
