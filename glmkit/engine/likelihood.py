@@ -28,6 +28,8 @@ Pass = Callable[[Callable[[Block], Any]], Any]
 NEARLY_CERTAIN = 1e-3
 # On the scale of the link, a row this far out has no weight left in double precision.
 SATURATED = 700.0
+# Where a parameter that runs to infinity is left: safely past saturation.
+FAR_OUT = 1.2 * SATURATED
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from glmkit.arrays import Array
-from glmkit.engine.likelihood import SATURATED, Limit
+from glmkit.engine.likelihood import FAR_OUT, Limit
 from glmkit.engine.problem import Problem
 from glmkit.engine.separation import Divergence
 
 if TYPE_CHECKING:
     from glmkit.engine.solve import Solution
 
-FAR_OUT = 1.2 * SATURATED
 # In squared standard errors: a limit this much worse, before the rest is fitted again, cannot win; and a tie.
 _HOPELESS, _TIE = 30, 1e-5
 

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import Array
-from glmkit.engine.likelihood import SATURATED, Directions
+from glmkit.engine.likelihood import FAR_OUT, Directions
 from glmkit.engine.problem import Problem
 from glmkit.engine.rank import find_dependence
 from glmkit.engine.rows import Block
@@ -222,7 +222,7 @@ def find_divergence(problem: Problem, params: Array) -> Divergence | None:
     signs = np.zeros(len(params))
     signs[diverging] = cone.signs(functionals / np.linalg.norm(functionals, axis=1, keepdims=True), inside)
     direction = open_basis @ (null @ inside)[pivots]
-    push = 1.2 * SATURATED / least
+    push = FAR_OUT / least
     if _largest_adverse_change(problem, params, push * direction) > _HARMLESS:
         return None
     return Divergence(direction, open_basis, signs, scales, np.flatnonzero(free)[pivots], push)

@@ -23,13 +23,14 @@ from glmkit.errors import (
 from glmkit.evaluation import folds as dealing
 from glmkit.evaluation import scores
 from glmkit.evaluation.estimators import Estimator
+from glmkit.evaluation.folds import clusters_of
 from glmkit.evaluation.heldout import FoldData, FoldModel, OwnModel, single_copies
 from glmkit.evaluation.predictions import OutOfFold
 from glmkit.evaluation.resamples import CrossValidation
 from glmkit.evaluation.scores import Target
 from glmkit.evaluation.split import random_generator
 from glmkit.fitting.record import Record
-from glmkit.formula.groups import Groups, way_names
+from glmkit.formula.groups import Groups
 from glmkit.report.progress import progress
 from glmkit.report.text import counted, missingness_lines
 
@@ -134,13 +135,11 @@ def _score(
 
 
 def _clusters(fits: list[Record], used: Array) -> dict[str, Groups]:
-    """Every way in which any of the fits clusters the rows used. Absorbed effects are predictors like any other."""
+    """Every way in which any of the fits clusters the rows used."""
     found = {}
     for fit in fits:
         frame = fit.rows(_VERB)[0]
-        ways = dict(zip(way_names(frame.request.cluster), frame.grouping.clusters, strict=True))
-        ways |= {term.name: frame.groups[term.name] for term in fit.formula.groups if term.kind != "absorbed"}
-        for name, own in ways.items():
+        for name, own in clusters_of(fit, frame).items():
             found[name] = Groups.of(own.codes[np.searchsorted(frame.positions, used)])
     return found
 

@@ -13,8 +13,9 @@ from glmkit.arrays import Array
 from glmkit.errors import DataError, GlmkitError, check_number, listing
 from glmkit.evaluation.scores import Target
 from glmkit.evaluation.split import shuffled_by_stratum
-from glmkit.formula.frame import row_name
-from glmkit.formula.groups import Groups
+from glmkit.fitting.record import Record
+from glmkit.formula.frame import Frame, row_name
+from glmkit.formula.groups import Groups, way_names
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.values import Factor, Matrix, as_factor
 
@@ -121,6 +122,14 @@ def random_folds(folds: Any, repeats: int, groups: Array | None, target: Target)
     if repeats > 1:
         description += f", repeated {repeats} times"
     return Plan(list(range(1, folds + 1)), repeats, description, units=units, strata=strata)
+
+
+def clusters_of(fit: Record, frame: Frame) -> dict[str, Groups]:
+    """Every way in which a fit clusters its rows. Absorbed effects are predictors like any other."""
+    ways = dict(zip(way_names(frame.request.cluster), frame.grouping.clusters, strict=True))
+    return ways | {
+        term.name: frame.groups[term.name] for term in fit.formula.groups if term.kind != "absorbed"
+    }
 
 
 def whole_clusters(clusters: Mapping[str, Groups]) -> Array:

@@ -9,13 +9,13 @@ import numpy as np
 from glmkit.arrays import Array
 from glmkit.engine.batch import fit_folds
 from glmkit.errors import DataError, GlmkitError, NotAvailableError, check_number, listing
-from glmkit.evaluation.folds import whole_clusters
+from glmkit.evaluation.folds import clusters_of, whole_clusters
 from glmkit.evaluation.heldout import learns_only_coefficients
 from glmkit.evaluation.refit import Refitter
 from glmkit.evaluation.split import random_generator
 from glmkit.fitting.recipe import role_node
 from glmkit.fitting.record import Record
-from glmkit.formula.groups import Groups, cluster_ways, way_names
+from glmkit.formula.groups import Groups, cluster_ways
 from glmkit.formula.limits import check_limit
 from glmkit.formula.snapshot import Snapshot
 from glmkit.report.progress import progress
@@ -39,10 +39,7 @@ class Sampling:
     @classmethod
     def of(cls, record: Record, verb: str) -> "Sampling":
         refitter, frame = Refitter.of(record, verb), record.rows(verb)[0]
-        ways = dict(zip(way_names(frame.request.cluster), frame.grouping.clusters, strict=True))
-        ways |= {
-            term.name: frame.groups[term.name] for term in record.formula.groups if term.kind != "absorbed"
-        }
+        ways = clusters_of(record, frame)
         units, strata, drawn = None, None, counted(record.nobs, "observation", ",")
         if ways:
             try:

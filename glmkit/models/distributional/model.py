@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from glmkit.arrays import Array, quietly
-from glmkit.engine.limits import FAR_OUT
+from glmkit.engine.likelihood import FAR_OUT
 from glmkit.engine.rows import Block, Outcome
 from glmkit.engine.solve import Solution
 from glmkit.errors import Caveat, ConvergenceWarning, DataError, NotAvailableError, check_choice
