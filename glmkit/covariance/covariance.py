@@ -8,7 +8,9 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import Array, lower_root, quietly
+from glmkit.bordered import SparseRoot, variances
 from glmkit.covariance.satterthwaite import Leverages, hotelling_df
+from glmkit.lazy import cached_property
 
 # The metadata of a field that a model file leaves out.
 NOT_SAVED = {"saved": False}
@@ -43,6 +45,11 @@ class Covariance:
     leverages: Leverages | None = field(default=None, metadata=NOT_SAVED)
 
     @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return len(self.root)
+
+    @property
     def robust(self) -> bool:
         """Whether it is a sandwich, which does not rest on the likelihood's own variance."""
         return self.kind != "model"
@@ -75,7 +82,7 @@ class Covariance:
     def supports(self, gradients: Array | None = None, tolerance: float = STRICT) -> Array:
         """Whether the data show the sampling error of each linear function (the last axis), or parameter."""
         if self.bread is None:
-            return np.ones(len(self.root) if gradients is None else gradients.shape[:-1], dtype=bool)
+            return np.ones(self.size if gradients is None else gradients.shape[:-1], dtype=bool)
         white, spread = (own if gradients is None else gradients @ own for own in (self.bread, self.root))
         variance = np.vecdot(white, white)
         lacking = np.vecdot(spread, spread) < self.floor * variance
@@ -94,7 +101,7 @@ class Covariance:
     def df_of(self, gradients: Array | None = None) -> Array:
         """The degrees of freedom of the t test of each linear function, or of each parameter."""
         if self.coefficient_df is None or self.bread is None:
-            shape = len(self.root) if gradients is None else gradients.shape[:-1]
+            shape = self.size if gradients is None else gradients.shape[:-1]
             return np.full(shape, float(self.df) if self.df > 0 else np.nan)
         if gradients is None:
             return self.coefficient_df
@@ -129,6 +136,26 @@ class Covariance:
         if not np.isfinite(ratio).all():
             return np.full(len(constraints), np.nan)
         return np.asarray(np.linalg.eigvalsh(ratio @ ratio.T).clip(min=0))
+
+
+class ModelCovariance(Covariance):
+    """The model-based covariance. A sparse root is made dense only when more than the errors are asked for."""
+
+    factor: Array | SparseRoot
+
+    def __init__(self, factor: Array | SparseRoot, df: float) -> None:
+        vars(self).update(factor=factor, df=df)
+
+    @cached_property
+    def root(self) -> Array:
+        return np.asarray(self.factor)
+
+    @property
+    def size(self) -> int:
+        return len(self.factor)
+
+    def errors(self, gradients: Array | None = None, tolerance: float = STRICT) -> Array:
+        return np.sqrt(variances(self.factor)) if gradients is None else super().errors(gradients)
 
 
 def two_sided(statistic: Any, df: Any) -> Array:

@@ -111,8 +111,7 @@ def _iterate(
     prune: Callable[[Array, Array], Array] | None,
 ) -> Refits:
     """Quasi-Newton steps from the parent's quadratic model; a slow candidate gets its own information."""
-    assert parent.information is not None
-    count, information = len(free), parent.information
+    count, information = len(free), np.asarray(parent.information)
     shift = np.where(free, 0, -parent.params)
     if included is None:
         inverse, abandoned = invert_stack(information, free)
@@ -192,7 +191,7 @@ def _other_starts(problem: Problem, params: Array) -> list[Array]:
     zeros, fitted = np.zeros(len(params)), problem.evaluate(params)
     near = 4 * len(params) * problem.unit(fitted.deviance)
     starts = [default_start(problem, zeros), *alternative_starts(problem, zeros)]
-    return [start for start in starts if (start - params) @ fitted.information @ (start - params) > near]
+    return [start for start in starts if fitted.squared_distance(start) > near]
 
 
 def _compare_peaks(problem: Problem, refits: Refits, others: Refits) -> None:

@@ -16,13 +16,15 @@ import scipy
 
 from glmkit.arrays import Array
 from glmkit.engine.rows import Block, Outcome, Source
+from glmkit.formula.blocks import compact_gram
 from glmkit.formula.layout import Layout
 
 if TYPE_CHECKING:
     from glmkit.engine.problem import Problem
 
 Curvature = Literal["none", "expected", "observed"]
-Sums = tuple[Any, Array, Array | None]
+# The deviance, the score, and the information: an array, or `Bordered`, or None.
+Sums = tuple[Any, Array, Any]
 Pass = Callable[[Callable[[Block], Any]], Any]
 # A row this close to certain may be separated.
 NEARLY_CERTAIN = 1e-3
@@ -306,7 +308,7 @@ class RowLikelihood(Likelihood):
         if observed:
             weights = self.observed_information(eta, score, weights)
         deviance, score, weights = self.within_edges(eta, deviance, score, weights)
-        information = None if curvature == "none" else block.x.gram(weights, signed=observed)
+        information = None if curvature == "none" else compact_gram(block.x, weights, signed=observed)
         return deviance, block.x.transposed(score), information
 
     def null_start(self, source: Source) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Array
+from glmkit.bordered import SparseRoot
 from glmkit.engine.likelihood import Curvature
 from glmkit.engine.problem import Point, Problem, rounding_noise
 from glmkit.engine.rank import Inverse, invert
@@ -62,7 +63,9 @@ def _shorter_steps(problem: Problem, point: Point, step: Array) -> Iterator[Arra
     if not problem.likelihood.edges:
         # Rows thrown far to the wrong side have lost their weight, so the step for them is boundless and
         # halving would stall all else. Some of the null model's information bounds it (Levenberg–Marquardt).
-        own = problem.information(point.params) if point.information is None else point.information
+        own = (
+            problem.information(point.params) if point.information is None else np.asarray(point.information)
+        )
         null = problem.information(problem.likelihood.null_start(problem.source))
         for damping in (1e-3, 1e-2, 0.1, 1, 10) if np.isfinite(null).all() else ():
             yield invert(own + damping * null, problem.free).solve(point.score)
@@ -83,6 +86,16 @@ def line_search(
         if improves(point, float(attempt @ point.score), unit, trial, attempt):
             return trial, cuts
     return None, cuts
+
+
+def _change_in_information(inverse: Inverse, point: Point) -> float:
+    """The greatest relative change from the information that was inverted to the point's."""
+    assert point.information is not None
+    root = inverse.factor
+    if not isinstance(root, SparseRoot):
+        return float(np.abs(np.vecdot(root.T @ point.information, root.T) - 1).max())
+    others = np.vecdot(root.columns.T, (point.information @ root.columns).T)
+    return float(np.abs(np.r_[root.entries**2 * point.information.diagonal()[root.levels], others] - 1).max())
 
 
 def fisher_scoring(
@@ -113,9 +126,7 @@ def fisher_scoring(
     at_rest = movement < (0.005 if problem.likelihood.edges else 0.05)
     if at_rest and movement > 1e-4:  # a far-out row can leave the last weights well behind
         current = problem.evaluate(point.params)
-        assert current.information is not None
-        ratios = np.vecdot(inverse.root.T @ current.information, inverse.root.T)
-        if np.abs(ratios - 1).max() > 0.02:
+        if _change_in_information(inverse, current) > 0.02:
             return current, done
     return Optimum(
         point.params, point.deviance, weights_at.params, inverse, done, at_rest and inverse.definite

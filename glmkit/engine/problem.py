@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmkit.arrays import EPSILON, Array
+from glmkit.bordered import Bordered
 from glmkit.engine.likelihood import Curvature, Likelihood
 from glmkit.engine.rows import SMALL_ROWS, Block, Source, add
 from glmkit.formula.blocks import DesignBlock, QuadraticForm
@@ -18,13 +19,18 @@ class Point(NamedTuple):
     params: Array
     deviance: float
     score: Array
-    information: Array | None
+    information: Array | Bordered | None
     # The most that the step to this point moved any row, if that was measured.
     arrival: float = math.inf
 
     @property
     def valid(self) -> bool:
         return math.isfinite(self.deviance) and math.isfinite(np.add.reduce(self.score))
+
+    def squared_distance(self, params: Array) -> float:
+        """How far other parameters lie from here, by the information."""
+        apart = params - self.params
+        return float(apart @ np.asarray(self.information) @ apart)
 
 
 @dataclass(frozen=True)
@@ -127,9 +133,7 @@ class Problem:
 
     def information(self, params: Array) -> Array:
         """The expected information."""
-        information = self.evaluate(params).information
-        assert information is not None
-        return information
+        return np.asarray(self.evaluate(params).information)
 
     def movement(self, params: Array, step: Array) -> float:
         likelihood = self.likelihood
@@ -145,6 +149,6 @@ class Problem:
         return abs(deviance) / count
 
 
-def rounding_noise(params: Array, information: Array) -> Any:
+def rounding_noise(params: Array, information: Array | Bordered) -> Any:
     """The Newton decrement that rounding in the linear predictor alone would give."""
     return (8 * EPSILON) ** 2 * abs((params * params).dot(information.diagonal()))

@@ -13,10 +13,12 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import EPSILON, Array
+from glmkit.bordered import LEAST_WIDTH, Bordered, SparseRoot, variances
 from glmkit.engine.likelihood import Directions
 from glmkit.engine.problem import BasisChange, Problem
 from glmkit.engine.rows import Block, Outcome
 from glmkit.errors import DataError
+from glmkit.lazy import cached_property
 
 # A variance inflated this much still leaves nine digits.
 DOUBTFUL_INFLATION = 1e7
@@ -28,18 +30,23 @@ _AT_ONCE = 64
 
 @dataclass(frozen=True)
 class Inverse:
-    """The inverse of an information matrix on the free parameters, as root · rootᵀ."""
+    """The inverse of an information matrix on the free parameters, as root · rootᵀ. `factor` is that root as held."""
 
-    root: Array
+    factor: Array | SparseRoot
     diagonal: Array
     definite: bool
 
-    def solve(self, score: Array) -> Array:
-        return np.asarray(self.root.dot(score.dot(self.root)))
+    @cached_property
+    def root(self) -> Array:
+        return np.asarray(self.factor)
 
-    @property
+    def solve(self, score: Array) -> Array:
+        factor = self.factor
+        return factor.solve(score) if isinstance(factor, SparseRoot) else factor.dot(score.dot(factor))
+
+    @cached_property
     def doubtful(self) -> bool:
-        inflation = np.vecdot(self.root, self.root) * self.diagonal
+        inflation = variances(self.factor) * self.diagonal
         return not (self.definite and np.maximum.reduce(inflation, initial=0) < DOUBTFUL_INFLATION)
 
 
@@ -51,35 +58,35 @@ def _embedded(root: Array, free: Array) -> Array:
     return padded
 
 
-def _around_diagonal_block(matrix: Array) -> Inverse | None:
-    """The inverse by a Schur complement, where the dummies of one large factor make a diagonal block."""
-    ends = np.flatnonzero(np.r_[True, matrix.diagonal(1) != 0, True])
-    longest = int(np.diff(ends).argmax())
-    block = slice(ends[longest], ends[longest + 1])
-    own = matrix.diagonal()[block]
-    if len(own) < len(matrix) / 3 or not (own > 0).all() or np.count_nonzero(matrix[block, block]) > len(own):
+def _by_elimination(matrix: Bordered, free: Array) -> Inverse | None:
+    """The inverse by the Schur complement of the diagonal block, if the matrix is positive definite."""
+    levels, entries = matrix.levels[free[matrix.levels]], matrix.entries[free[matrix.levels]]
+    others, border = matrix.others[free[matrix.others]], matrix.border[free[matrix.others]]
+    if not (entries > 0).all():
         return None
-    rest, along = np.r_[: block.start, block.stop : len(matrix)], np.arange(block.start, block.stop)
-    cross = matrix[block, rest]
-    slopes = cross / own[:, None]
-    inner = invert(matrix[np.ix_(rest, rest)] - cross.T @ slopes, np.ones(len(rest), dtype=bool))
+    scales = entries**-0.5
+    cross = border[:, levels] * scales
+    inner = invert(border[:, others] - cross @ cross.T, np.ones(len(others), dtype=bool))
     if not inner.definite:
         return None
-    root = np.zeros(matrix.shape)
-    root[along, along], root[np.ix_(rest, rest)] = own**-0.5, inner.root
-    root[block, rest] = -slopes @ inner.root
-    return Inverse(root, matrix.diagonal(), True)
+    columns = np.zeros((len(free), len(others)))
+    columns[others], columns[levels] = inner.root, -scales[:, None] * (cross.T @ inner.root)
+    return Inverse(SparseRoot(levels, scales, others, columns), matrix.diagonal(), True)
 
 
-def invert(information: Array, free: Array, ridge: float = 0.0) -> Inverse:
+def invert(information: Array | Bordered, free: Array, ridge: float = 0.0) -> Inverse:
     """Where the matrix is not positive definite, a growing ridge makes it so.
 
     Given a `ridge` to begin with, the root is upper triangular.
     """
-    diagonal, whole = information.diagonal(), np.count_nonzero(free) == len(free)
-    matrix = information if whole else information.compress(free, 0).compress(free, 1)
-    if len(matrix) > 200 and not ridge and (quick := _around_diagonal_block(matrix)) is not None:
-        return Inverse(_embedded(quick.root, free), diagonal, quick.definite)
+    if len(free) > LEAST_WIDTH and not ridge:
+        bordered = information if isinstance(information, Bordered) else Bordered.found_in(information)
+        if bordered is not None and (quick := _by_elimination(bordered, free)) is not None:
+            return quick
+    matrix = np.asarray(information)
+    diagonal = matrix.diagonal()
+    if np.count_nonzero(free) < len(free):
+        matrix = matrix.compress(free, 0).compress(free, 1)
     if not len(matrix):
         return Inverse(np.zeros((len(free), 0)), diagonal, True)
     lapack, definite = scipy.linalg.lapack, True

@@ -9,15 +9,19 @@ import numpy as np
 
 from glmkit import threads
 from glmkit.arrays import Array, quietly
+from glmkit.bordered import Bordered, SparseRoot
 from glmkit.engine import starts
 from glmkit.engine.boundary import along_barrier
 from glmkit.engine.grouped.likelihood import GroupedLikelihood
+from glmkit.engine.levels import separated_levels
 from glmkit.engine.limits import best_of_limits
 from glmkit.engine.newton import Optimum, fisher_scoring, newton, newton_until, optimum_at
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.rank import Rank, analyse_rank, conditioning_basis, invert
+from glmkit.engine.rows import Rows
 from glmkit.engine.separation import Divergence, Undecided, find_divergence, lifted
 from glmkit.errors import DataError
+from glmkit.lazy import cached_property
 
 # Deviances this close, in units of one squared standard error, belong to the same peak.
 SAME_DEVIANCE = 1e-4
@@ -38,14 +42,15 @@ class Solution:
     """A maximum, in the design's own basis.
 
     `params` is always finite: 0 where aliased, and far along the `divergence` if there is one. The
-    unscaled covariance is root · rootᵀ, from the information at `weights_at`. It is `ill_conditioned` if
-    forming that product would lose digits. `null_vectors` span the aliased design columns, in
+    unscaled covariance is root · rootᵀ, from the information at `weights_at`, and `factor` is that root as it
+    is held. It is `ill_conditioned` if forming that product would lose digits.
+    `null_vectors` span the aliased design columns, in
     the units of `lengths`.
     """
 
     params: Array
     estimated: Array
-    root: Array
+    factor: Array | SparseRoot
     weights_at: Array
     deviance: float
     iterations: int
@@ -63,6 +68,10 @@ class Solution:
         estimated = np.ones(len(params), dtype=bool)
         return cls(params, estimated, np.zeros((len(params), 0)), params, deviance, 0, converged)
 
+    @cached_property
+    def root(self) -> Array:
+        return np.asarray(self.factor)
+
     @property
     def rank(self) -> int:
         return int(self.estimated.sum())
@@ -79,7 +88,7 @@ class _RankInDoubt(Exception):
     """The design's rank has to be analysed before going on."""
 
 
-def _raise_if_rank_doubtful(problem: Problem, information: Array | None, analysed: bool) -> None:
+def _raise_if_rank_doubtful(problem: Problem, information: Array | Bordered | None, analysed: bool) -> None:
     assert information is not None
     if not analysed and invert(information, problem.free).doubtful:
         raise _RankInDoubt
@@ -174,7 +183,7 @@ def well_conditioned(problem: Problem, solution: Solution) -> tuple[Problem, Sol
     lift = problem.likelihood.lift(basis_change.matrix())
     parts = solution.params, solution.weights_at, solution.root
     params, weights_at, root = (np.linalg.solve(lift, part) for part in parts)
-    moved = replace(solution, params=params, weights_at=weights_at, root=root)
+    moved = replace(solution, params=params, weights_at=weights_at, factor=root)
     return replace(problem, basis_change=basis_change), moved
 
 
@@ -268,9 +277,7 @@ def _from_start(problem: Problem, start: Array, inside: Array, best: Optimum, bu
         return None
     unit = problem.unit(best.deviance)
     point, steps, arrived = newton_until(problem, point, 1e-2 * unit, 12)
-    assert point.information is not None
-    apart = point.params - best.params
-    if arrived and best.converged and apart @ point.information @ apart < 0.1 * unit:
+    if arrived and best.converged and point.squared_distance(best.params) < 0.1 * unit:
         return None
     optimum = newton(problem, point, budget)
     return _finish(problem, replace(optimum, iterations=steps + optimum.iterations), budget)
@@ -339,9 +346,9 @@ def _solve(
         if problem.likelihood.multimodal:
             result, several = _highest_peak(problem, result, held, controls.budget)
     optimum, divergence, lift = result.optimum, result.divergence, result.problem.lift
-    params, weights_at, root = optimum.params, optimum.weights_at, optimum.inverse.root
+    params, weights_at, root = optimum.params, optimum.weights_at, optimum.inverse.factor
     if lift is not None:
-        params, weights_at, root = lift @ params, lift @ weights_at, lift @ root
+        params, weights_at, root = lift @ params, lift @ weights_at, lift @ optimum.inverse.root
         divergence = divergence and lifted(divergence, lift)
     aliases = rank is not None and rank.null_vectors.shape[1] > 0
     return Solution(
@@ -361,6 +368,33 @@ def _solve(
     )
 
 
+def _without_separated_levels(
+    problem: Problem, start: Array | None, held: Array, controls: Controls
+) -> Solution | None:
+    """The fit to the rows outside any separated levels, if no other parameter diverges or is aliased."""
+    if problem.basis_change is not None or (found := separated_levels(problem)) is None:
+        return None
+    (divergence, kept), free = found, problem.free.copy()
+    free[divergence.pivots] = False
+    assert isinstance(problem.source, Rows)
+    rest = Problem(problem.source.take(np.flatnonzero(kept)), problem.likelihood, free)
+    start = None if start is None or start[~free & problem.free].any() else start
+    try:
+        inner = _solve(rest, start, held, controls, None) if free.any() else None
+    except _RankInDoubt:
+        return None
+    if inner is None or not inner.regular:
+        return None
+    shift = divergence.push * divergence.direction
+    # The other columns could hold a separated row back from certainty.
+    if not abs(
+        problem.evaluate(inner.params + shift, "none").deviance - inner.deviance
+    ) < SAME_DEVIANCE * problem.unit(inner.deviance):
+        return None
+    moved = {"params": inner.params + shift, "weights_at": inner.weights_at + shift}
+    return replace(inner, estimated=problem.free, divergence=divergence, **moved)  # type: ignore[arg-type]
+
+
 @quietly
 def maximise(
     problem: Problem, controls: Controls | None = None, start: Array | None = None, held: Array | None = None
@@ -377,6 +411,8 @@ def maximise(
         return replace(fixed, estimated=problem.free)
     tiny = problem.source.size * len(held) < 50_000
     with nullcontext() if tiny else threads.single_blas():
+        if (solution := _without_separated_levels(problem, start, held, controls)) is not None:
+            return solution
         try:
             solution = _solve(problem, start, held, controls, None)
         except _RankInDoubt:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmkit.arrays import Array
+from glmkit.bordered import with_ridge
 from glmkit.engine.newton import improves, newton_until
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.rank import Inverse, invert
@@ -96,7 +97,7 @@ def pilot_fit(problem: Problem, held: Array, analysed: bool) -> Pilot:
         if not first.valid or (fit := _rough_fit(sample, first)) is None:
             return Pilot()
         share = rows.totals[1] / weight
-        inverse = replace(fit[1], root=fit[1].root * math.sqrt(share))
+        inverse = replace(fit[1], factor=fit[1].factor * math.sqrt(share))
         return Pilot(False, 0, fit[0], inverse, first.deviance / share, sample if local else None, rows.size)
 
     wanted = max(source.size // 32, 60 * count, 4000)
@@ -124,7 +125,7 @@ def _rough_fit(sample: Problem, point: Point) -> tuple[Array, Inverse] | None:
         assert point.information is not None
         gradient = ridge * point.params
         deviance, score = point.deviance + float(gradient @ point.params), point.score - gradient
-        return Point(point.params, deviance, score, point.information + np.diag(ridge))
+        return Point(point.params, deviance, score, with_ridge(point.information, ridge))
 
     point = ridged(point)
     for _ in range(12):

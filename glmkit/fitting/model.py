@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 import numpy as np
 
 from glmkit.arrays import Array
-from glmkit.covariance.covariance import Covariance, critical_value, two_sided
+from glmkit.covariance.covariance import Covariance, ModelCovariance, critical_value, two_sided
 from glmkit.covariance.sandwich import Plan
 from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
@@ -237,7 +237,7 @@ class Model(ABC):
 
     def covariance(self, record: "Record") -> Covariance:
         """The model-based covariance."""
-        return Covariance(record.solution.root * math.sqrt(record.dispersion), record.dispersion_df)
+        return ModelCovariance(record.solution.factor * math.sqrt(record.dispersion), record.dispersion_df)
 
     def is_quadratic(self, record: "Record") -> bool:
         """Whether the deviance is quadratic in the coefficients, so that Wald's bounds are the profile's."""

@@ -188,7 +188,7 @@ def pool(members: Sequence[Record]) -> PooledRecord:
         if reason := _difference(first, own):
             raise GlmkitError(f"Fits 1 and {number} cannot be pooled: {reason}.")
     params, root = _estimates(members).mean(0), mean_root([own.solution.root for own in members])
-    solution = replace(first.solution, params=params, weights_at=params, root=root, divergence=None)
+    solution = replace(first.solution, params=params, weights_at=params, factor=root, divergence=None)
     solution = replace(solution, ill_conditioned=any(own.solution.ill_conditioned for own in members))
     return PooledRecord(
         first.recipe, first.coding, first.counts, first.model, solution, first.training, tuple(members)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array
+from glmkit.arrays import Array, uneven
 from glmkit.engine.likelihood import SATURATED
 from glmkit.engine.rows import Block, Outcome, Rows
 from glmkit.errors import (
@@ -214,7 +214,11 @@ def linear_predictors(record: Record, block: Block, reported: bool = False) -> A
         return np.where((np.abs(eta) > SATURATED) & record.groups.separates, np.copysign(np.inf, eta), eta)
     if solution.divergence is not None and (reported or _is_single(record)):
         drift = block.x.times(record.likelihood.split(solution.divergence.direction)[0])
-        eta = np.where(np.abs(drift) > _ZERO, np.copysign(np.inf, drift), eta)
+        basis = record.likelihood.split(solution.divergence.basis.T)[0]
+        # A new row can lie in two levels that run to opposite infinities.
+        undecided = np.abs(block.x.times(np.tensordot(1 + uneven(len(basis)), basis, 1))) > _ZERO
+        undecided &= np.abs(eta) < SATURATED / 2
+        eta = np.where(np.abs(drift) > _ZERO, np.copysign(np.inf, drift), np.where(undecided, np.nan, eta))
     if (unknown := not_estimable(record, block)) is not None:
         eta[:, unknown] = np.nan
     return eta

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Array, quietly
+from glmkit.bordered import variances
 from glmkit.covariance.covariance import Covariance
 from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.problem import Problem
@@ -183,7 +184,7 @@ class Record:
     @quietly
     def _signals(self) -> Array:
         """The size of each estimate in standard errors at a dispersion of 1."""
-        sizes = np.abs(self.solution.params) / np.linalg.norm(self.solution.root, axis=1)
+        sizes = np.abs(self.solution.params) / np.sqrt(variances(self.solution.factor))
         return np.where(self.finite, sizes, 0)
 
     @cached_property

@@ -1,5 +1,6 @@
 """Some rows of a design, reached through Xβ, Xᵀv and XᵀWX. Coefficients and weights may come in stacks."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -7,6 +8,7 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import Array, weighted
+from glmkit.bordered import Bordered
 from glmkit.lazy import cached_property
 from glmkit.threads import scratch
 
@@ -162,12 +164,13 @@ def _dense(matrix: Any) -> Array:
 
 @dataclass(frozen=True)
 class CodedBlock:
-    """Dense columns at `places`, and factors kept as codes."""
+    """Dense columns at `places`, and factors kept as codes. The `large` one's columns never share a row."""
 
     dense: DenseBlock
     places: Array
     groups: list[CodedGroup]
     width: int
+    large: int | None = None
 
     def times(self, beta: Array) -> Array:
         stack = beta.reshape(-1, self.width)
@@ -190,21 +193,38 @@ class CodedBlock:
         if weights.ndim > 1:
             return np.array([self.gram(row, signed) for row in weights])
         gram = np.empty((self.width, self.width))
-
-        def put(rows: Array, columns: Array, part: Array) -> None:
+        for rows, columns, part in self._parts(weights):
             gram[_outer_index(rows, columns)] = part
             if rows is not columns:
                 gram[_outer_index(columns, rows)] = part.T
+        return gram
 
+    def _parts(
+        self, weights: Array, without: CodedGroup | None = None
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """One triangle of XᵀWX in parts, each with its rows and columns. One group's own part can be left out."""
         scaled = self.dense.columns * weights
-        put(self.places, self.places, self.dense.transposed(scaled))
+        yield self.places, self.places, self.dense.transposed(scaled)
         by_row = np.ascontiguousarray(scaled.T) if len(scaled) > 2 else None
         for position, group in enumerate(self.groups):
             totals = group.totals(scaled) if by_row is None else group.by_cell(by_row)
-            put(group.columns, self.places, group.table.T @ totals)
-            for other in self.groups[position:]:
-                put(group.columns, other.columns, group.crossed(other, weights))
-        return gram
+            yield group.columns, self.places, group.table.T @ totals
+            for other in self.groups[position + (group is without) :]:
+                yield group.columns, other.columns, group.crossed(other, weights)
+
+    def bordered_gram(self, weights: Array) -> Bordered:
+        assert self.large is not None
+        large, place = self.groups[self.large], np.zeros(self.width, dtype=np.intp)
+        others = np.delete(np.arange(self.width), large.columns)
+        place[others] = np.arange(len(others))
+        border = np.empty((len(others), self.width))
+        for rows, columns, part in self._parts(weights, without=large):
+            if rows is not large.columns:
+                border[_outer_index(place[rows], columns)] = part
+            if columns is not large.columns and rows is not columns:
+                border[_outer_index(place[columns], rows)] = part.T
+        entries = large.totals(weighted(weights, large.multiplier)[None])[:, 0] @ large.table**2
+        return Bordered(large.columns, entries, others, border)
 
     def quadratic(self, form: QuadraticForm) -> Array:
         if form.ill_conditioned:
@@ -225,6 +245,13 @@ class CodedBlock:
                 twice = 1 if other is group else 2
                 result += twice * weighted(weighted(entries, group.multiplier), other.multiplier)
         return np.asarray(np.maximum(result + np.einsum("ij,ij->j", mixed, columns), 0))
+
+
+def compact_gram(block: DesignBlock, weights: Array, signed: bool) -> Array | Bordered:
+    """XᵀWX, without the zeros between the levels of a large factor."""
+    if isinstance(block, CodedBlock) and block.large is not None and weights.ndim == 1:
+        return block.bordered_gram(weights)
+    return block.gram(weights, signed)
 
 
 def _outer_index(rows: Array, columns: Array) -> Any:

@@ -12,6 +12,7 @@ import scipy
 
 from glmkit import threads
 from glmkit.arrays import Array, weighted
+from glmkit.bordered import LEAST_WIDTH
 from glmkit.formula import limits
 from glmkit.formula.blocks import CodedBlock, CodedGroup, DenseBlock, DesignBlock, InterceptBlock
 from glmkit.formula.layout import CodedTerm, Layout
@@ -70,7 +71,7 @@ class Design:
             replace(g, codes=codes[g.key], multiplier=None if g.multiplier is None else g.multiplier[rows])
             for g in groups
         ]
-        return CodedBlock(dense, places, sliced, self.layout.width)
+        return CodedBlock(dense, places, sliced, self.layout.width, self._large)
 
     @property
     def block_rows(self) -> int:
@@ -195,10 +196,22 @@ class Design:
         dense = tuple(term for term in layout.terms if term not in coded)
         return dense, np.r_[(slice(0, int(layout.intercept)), *(spans[term] for term in dense))], groups
 
+    @cached_property
+    def _large(self) -> int | None:
+        """The position of the widest group of indicators, if it has a third of all the columns."""
+        widths = {
+            position: len(group.columns)
+            for position, group in enumerate(self._plan[2])
+            if scipy.sparse.issparse(group.table) and np.diff(group.table.indptr).max() == 1
+        }
+        widest = max(widths, key=widths.__getitem__, default=None)
+        return widest if widest is not None and 3 * widths[widest] >= self.layout.width else None
+
     def _bundles(self, terms: list[CodedTerm]) -> list[tuple[tuple[str, ...], list[CodedTerm]]]:
         """Small factors share one code for their joint cells, so that one count serves them all."""
         everything = tuple(dict.fromkeys(name for term in terms for name in term.names))
-        if terms and self._cells(everything) <= min(2048, self.size // 16):
+        small = all(self._cells((name,)) <= LEAST_WIDTH for name in everything)
+        if terms and small and self._cells(everything) <= min(2048, self.size // 16):
             return [(everything, terms)]
         bundles: list[tuple[tuple[str, ...], list[CodedTerm]]] = []
         for term in sorted(terms, key=lambda term: -self._cells(term.names)):

@@ -115,7 +115,7 @@ class ConditionalLikelihood(WithoutIntercept, GroupedLikelihood):
         found = {
             "params": params,
             "weights_at": params,
-            "root": first.root @ inverse.root,
+            "factor": first.root @ inverse.root,
             "converged": converged,
         }
         return replace(first, deviance=max(-2 * loglik, 0), iterations=iteration + converged, **found)  # type: ignore[arg-type]

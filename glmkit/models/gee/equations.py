@@ -127,7 +127,7 @@ class Equations:
                 break
             shift, now, last, steps = shift + share * step, following, step, steps + 1
         params, steps = start.params + start.root @ shift, steps + start.iterations
-        solution = replace(start, params=params, weights_at=params, root=start.root @ inverse.root)
+        solution = replace(start, params=params, weights_at=params, factor=start.root @ inverse.root)
         solution = replace(solution, deviance=now.deviance, iterations=steps)
         rows = np.vstack([inverse.root.T @ now.rows[:-1], now.rows[-1:]])
         return replace(solution, converged=start.converged and converged), replace(

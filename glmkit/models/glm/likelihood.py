@@ -16,7 +16,7 @@ from glmkit.engine.rows import Block, Outcome, Source
 from glmkit.engine.starts import rough_maximum
 from glmkit.families import Binomial, Family, Gamma, Gaussian, InverseGaussian, Poisson, QuasiPoisson
 from glmkit.fitting.baseline import mean_response
-from glmkit.formula.blocks import QuadraticForm
+from glmkit.formula.blocks import QuadraticForm, compact_gram
 
 _MOST_MOVES = 10
 _CANONICAL = {
@@ -60,7 +60,7 @@ class GlmLikelihood(RowLikelihood):
         eta = self.family.link(means)
         deviance, score, weights = self.family.derivatives(block.outcome, eta)
         working = eta if block.outcome.offset is None else eta - block.outcome.offset
-        return deviance, block.x.transposed(weights * working + score), block.x.gram(weights)
+        return deviance, block.x.transposed(weights * working + score), compact_gram(block.x, weights, False)
 
     def first_iteration(self, block: Block) -> Sums:
         return self._towards(block, self.family.starting_mean(block.outcome.y, block.outcome.prior))
@@ -73,7 +73,7 @@ class GlmLikelihood(RowLikelihood):
             towards.append(partial(self._from_fit, family, rough_maximum(simpler, held)))
         for sums in towards:
             _, right, information = problem.reduce(sums)
-            yield held + invert(information, problem.free).solve(right - information @ held)
+            yield held + invert(information, problem.free).solve(right - np.asarray(information) @ held)
 
     def starts_near(self, problem: Problem, params: Array, root: Array, unit: float) -> Iterator[Array]:
         """Starts that move one decisive row's linear predictor, at the least cost to the other rows."""
@@ -138,7 +138,7 @@ class GlmLikelihood(RowLikelihood):
         sides = np.zeros(len(y))
         for reached, edge in ((y <= low, at_low), (y >= high, at_high)):
             if math.isinf(edge):
-                sides[reached] = np.sign(edge)
+                sides += math.copysign(1, edge) * reached
         return sides
 
     def _predictor(self, block: Block, params: Array) -> Array:

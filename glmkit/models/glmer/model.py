@@ -143,7 +143,7 @@ class Glmer(Mixed):
             constant_within=_constant_within(structure, rows) if isinstance(family, Binomial) else "",
         )
         solution = fixed.solution(found, point.params[:free], 2 * point.value)
-        return model, replace(solution, root=fixed.plain.root @ root[:free, :free])
+        return model, replace(solution, factor=fixed.plain.root @ root[:free, :free])
 
     def covariance(self, record: Record) -> Covariance:
         return Covariance(record.solution.root)

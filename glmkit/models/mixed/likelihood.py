@@ -101,7 +101,7 @@ class LinearFit:
         if objective.reml:
             deviance -= 2 * np.linalg.slogdet(plain.root[plain.estimated])[1]
         solution = self.fixed.solution(found, self.scale * found.point.coefficients, deviance)
-        return replace(solution, root=plain.root @ found.point.inverse[:-1, :-1].T)
+        return replace(solution, factor=plain.root @ found.point.inverse[:-1, :-1].T)
 
 
 class LinearLikelihood(MixedLikelihood):

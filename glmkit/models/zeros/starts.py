@@ -47,9 +47,7 @@ class InflatedLikelihood(DistributionalLikelihood):
                     continue
                 unit = sample.unit(point.deviance)
                 point = newton_until(sample, point, 1e-2 * unit, 15)[0]
-                if all(
-                    (gap := point.params - other) @ point.information @ gap > 0.5 * unit for other in found
-                ):
+                if all(point.squared_distance(other) > 0.5 * unit for other in found):
                     found.append(point.params)
             return found if len(found) > 1 else []
 

@@ -1,0 +1,138 @@
+"""Profile bounds where the means must stay within their range, by sequential quadratic programming.
+
+A bound is the furthest that a parameter can go while the deviance stays below a limit and every row's
+linear predictor stays inside its edges. Only the rows that a step would take outside are ever collected.
+"""
+
+import math
+
+import numpy as np
+import scipy
+
+from glmkit.arrays import Array
+from glmkit.engine.problem import Point, Problem
+from glmkit.engine.rank import Inverse, invert
+from glmkit.engine.rows import Block
+from glmkit.engine.starts import default_start
+
+# A step may use this share of a row's distance to an edge, since the deviance of some rows is infinite there.
+_SHARE = 0.99
+# Rows stay this far inside, as a share of the mean's distance, so that rounding cannot cross an edge.
+_MARGIN = 1e-10
+_INSIDE = 1e-3
+# Where the edges stop a parameter before the deviance does, a multiplier this many times Wald's is infinite.
+_GREATEST_MULTIPLIER = 1e5
+
+
+def _nearest_inside(point: Array, rows: Array, room: Array) -> Array:
+    """The u nearest to a point with rows · u ≤ room, by Lawson and Hanson's least-distance programming."""
+    excess = rows @ point - room
+    if (worst := excess.max(initial=0)) <= 0:
+        return point
+    system = np.vstack([-rows.T, excess / worst])
+    unit = 1.0 * (np.arange(len(system)) == len(point))
+    residual = system @ scipy.optimize.nnls(system, unit, maxiter=30 * len(rows) + 100)[0] - unit
+    return np.asarray(point - worst * residual[:-1] / residual[-1])
+
+
+class Edges:
+    """The constraints on a fit whose deviance has one trough. A row's distance is `constants` + `rows` · params."""
+
+    def __init__(self, problem: Problem, params: Array, least: float) -> None:
+        self.problem, self.params, self.least = problem, params, least
+        self.rows, self.constants = np.zeros((0, len(params))), np.zeros(0)
+        centre = problem.likelihood.centre(problem.source) or 0.0
+        self.margin = _MARGIN * min(abs(centre - edge) for edge, _ in problem.likelihood.edges)
+
+        self.inside = default_start(problem, np.zeros(len(params)))
+        self.null_information = problem.information(self.inside)
+
+    def _inverse(self, params: Array) -> Inverse:
+        """The inverse of about the observed information.
+
+        At an edge that is a difference of huge numbers, so it is taken a little inside. A trace of the
+        null model's makes it definite where the deviance is linear.
+        """
+        near = self.problem.evaluate(params + _INSIDE * (self.inside - params), "observed")
+        return invert(np.asarray(near.information) + _INSIDE * self.null_information, self.problem.free)
+
+    def _collect(self, params: Array, step: Array) -> bool:
+        """Add the rows that a step takes furthest past their limit. False if there are none."""
+        edges, extras, margin = self.problem.likelihood.edges, self.problem.likelihood.extras, self.margin
+        size = len(params) - extras
+
+        def crossing(block: Block) -> list[tuple[float, float, Array]]:
+            eta, change = block.predictor(params[:size]), block.x.times(step[:size])
+            found: list[tuple[float, float, Array]] = []
+            for edge, inward in edges:
+                distance = inward * (eta - edge)
+                excess = -inward * change - (1 + _SHARE) / 2 * (distance - margin) - margin / 4
+                if len(beyond := np.flatnonzero(excess > 0)):
+                    worst = beyond[np.unique(-excess[beyond], return_index=True)[1][:size]]
+                    marks = np.zeros((len(worst), len(eta)))
+                    marks[np.arange(len(worst)), worst] = inward
+                    found += zip(excess[worst], distance[worst], block.x.transposed(marks), strict=True)
+            return found
+
+        if not (found := sorted(self.problem.reduce(crossing), key=lambda own: -own[0])[: 2 * size]):
+            return False
+        rows = np.pad([own[2] for own in found], ((0, 0), (0, extras)))
+        self.rows = np.vstack([self.rows, rows])
+        self.constants = np.r_[self.constants, [own[1] for own in found] - rows @ params]
+        return True
+
+    def _step(
+        self, point: Point, root: Array, target: Array, limit: float, guess: float
+    ) -> tuple[Array, float]:
+        """The step that takes the quadratic model of the deviance to its limit, and its Lagrange multiplier."""
+        score, along, rows = point.score @ root, target @ root, -self.rows @ root
+        lengths = np.linalg.norm(rows, axis=1).clip(min=1e-300)
+        room = _SHARE * (self.constants + self.rows @ point.params - self.margin) / lengths
+        rows, length = rows / lengths[:, None], float(np.linalg.norm(along))
+
+        def white(log_multiplier: float) -> Array:
+            return _nearest_inside(score + math.exp(log_multiplier) * along, rows, room)
+
+        def excess(log_multiplier: float) -> float:
+            step = white(log_multiplier)
+            return float(point.deviance + step @ (step - 2 * score) - limit)
+
+        wald = math.log(math.sqrt(limit - self.least) / length)
+        here, reach = math.log(guess) if guess else wald, math.log(_GREATEST_MULTIPLIER)
+        stride = 0.05 if (low := excess(here) < 0) else -0.05
+        while abs(here - wald) < reach:
+            if (excess(here + stride) < 0) != low:
+                here = scipy.optimize.brentq(excess, here, here + stride, xtol=1e-8)
+                break
+            here, stride = float(np.clip(here + stride, wald - reach - 1, wald + reach + 1)), 4 * stride
+        return root @ white(here), math.exp(min(max(here, wald - reach + 1), wald + reach - 1))
+
+    def _bound(self, which: int, side: float, rise: float) -> float:
+        problem, target = self.problem, side * (np.arange(len(self.params)) == which)
+        point, multiplier = problem.evaluate(self.params, "none"), 0.0
+        for _ in range(40):
+            if not point.valid or (inverse := self._inverse(point.params)).doubtful:
+                break
+            for _ in range(30):
+                step, multiplier = self._step(point, inverse.root, target, self.least + rise, multiplier)
+                if not self._collect(point.params, step):
+                    break
+            else:
+                break
+            # The step's length on the null model's scale bounds what it does to any one parameter.
+            if step @ self.null_information @ step < 1e-8 * rise:
+                return float(point.params[which] + step[which])
+            for halvings in range(12):
+                trial = problem.evaluate(point.params + step / 2**halvings, "none")
+                gain = 2 * multiplier * side * step[which] / 2**halvings
+                if trial.valid and trial.deviance - point.deviance < gain + 1e-3 * rise:
+                    break
+            point = trial
+        return math.nan
+
+    def bound(self, which: int, side: float, rise: float) -> float:
+        """One bound of a parameter, or NaN if the steps do not settle."""
+        try:
+            return self._bound(which, side, rise)
+        except (RuntimeError, ValueError, np.linalg.LinAlgError):  # the least-squares solver gave up
+            return math.nan
