@@ -29,16 +29,16 @@ def uneven(count: int) -> Array:
 
 def quantiles(values: Array, shares: Any, counts: Array | None = None) -> Array:
     """R's default quantiles of the values, each repeated as often as its count says."""
-    if counts is None:
-        return np.asarray(np.quantile(values, shares), dtype=float)
-    order = np.argsort(values)
-    ends = np.cumsum(counts[order])
-    position = np.asarray(shares) * max(ends[-1] - 1, 0)
-    below = np.floor(position)
-    low, high = (
-        values[order[np.searchsorted(ends, rank, side="right").clip(max=len(values) - 1)]]
-        for rank in (below, below + 1)
-    )
+    if counts is None:  # NumPy sorts faster than it selects
+        ordered, size, ends = np.sort(values), len(values), None
+    else:
+        order = np.argsort(values)
+        ordered, ends = values[order], np.cumsum(counts[order])
+        size = ends[-1]
+    position = np.asarray(shares) * max(size - 1, 0)
+    below = np.floor(position).astype(np.intp)
+    places = (rank if ends is None else ends.searchsorted(rank, "right") for rank in (below, below + 1))
+    low, high = (1.0 * ordered.take(place, mode="clip") for place in places)
     return np.asarray(low + (position - below) * (high - low), dtype=float)
 
 

@@ -100,7 +100,7 @@ class SparseRoot:
 def variances(root: Array | SparseRoot) -> Array:
     """The diagonal of root · rootᵀ."""
     if not isinstance(root, SparseRoot):
-        return np.asarray(np.vecdot(root, root))
+        return np.vecdot(root, root)  # type: ignore[no-any-return]
     squares = np.vecdot(root.columns, root.columns)
     squares[root.levels] += root.entries**2
     return np.asarray(squares)

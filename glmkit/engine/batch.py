@@ -7,11 +7,12 @@ import numpy as np
 
 from glmkit import threads
 from glmkit.arrays import Array, quietly, weighted
+from glmkit.bordered import variances
 from glmkit.engine.grouped.likelihood import GroupedLikelihood
 from glmkit.engine.likelihood import Curvature, Sums
 from glmkit.engine.newton import SLOW_RATE, acceptable
 from glmkit.engine.problem import Point, Problem, rounding_noise
-from glmkit.engine.rank import DOUBTFUL_INFLATION
+from glmkit.engine.rank import DOUBTFUL_INFLATION, invert
 from glmkit.engine.rows import Block, Outcome
 from glmkit.engine.solve import SAME_DEVIANCE, maximise
 from glmkit.engine.starts import alternative_starts, default_start
@@ -23,6 +24,8 @@ MATRIX_CELLS = 16_000_000
 _PREDICTOR_CELLS = 65_536
 # In squared standard errors: what a refit may leave of the deviance on small data, and of the error on large.
 _DEVIANCE_TOLERANCE, _SQUARED_ERROR_TOLERANCE = 1e-9, 5e-7
+# Sweeping loses digits, so it starts only from a model whose variances are inflated less than this.
+_SWEPT_INFLATION = 1e4
 # A candidate that needs more passes than the first may be separated, and past the second it is fitted alone.
 _REGULAR_PASSES, _MOST_PASSES = 12, 60
 
@@ -90,6 +93,38 @@ def invert_stack(information: Array, free: Array) -> tuple[Array, Array]:
     return inverse, ~sound.all(1)
 
 
+def _invert_neighbours(information: Array, free: Array) -> tuple[Array, Array]:
+    """`invert_stack` for one matrix. Candidates that differ in a few parameters need only those swept."""
+    common = 2 * free.sum(0) > len(free)
+    changed = free != common
+    most = max(int(changed.sum(1).max()), 1)
+    if 4 * most > len(common) or len(free) < 8 or not np.isfinite(information.sum()):
+        return invert_stack(information, free)
+    base, diagonal = invert(information, common), information.diagonal()
+    if not (
+        base.definite and (variances(base.root) * diagonal).max() < _SWEPT_INFLATION and diagonal.min() > 0
+    ):
+        return invert_stack(information, free)
+    covariance = base.root @ base.root.T
+    slopes = covariance @ information
+    # A parameter's row says how the others move with it, and `pivots` how firmly the changed ones are known.
+    moves = np.where(common[:, None], covariance, np.eye(len(common)) - slopes.T)
+    residual = information - information @ slopes + np.diag(1e-13 * diagonal)
+    pivots = np.where(
+        common[:, None], np.where(common, -covariance, slopes), np.where(common, slopes.T, residual)
+    )
+    order = np.argsort(~changed, axis=1, kind="stable")[:, :most]
+    used = np.take_along_axis(changed, order, 1)
+    small = np.where(
+        used[:, :, None] & used[:, None], pivots[order[:, :, None], order[:, None]], np.eye(most)
+    )
+    rows = moves[order] * used[:, :, None] * free[:, None]
+    inverse = rows.mT @ (np.linalg.inv(small) @ rows)
+    inverse += covariance * (free[:, :, None] & free[:, None])
+    inflation = inverse.diagonal(0, 1, 2) * diagonal
+    return inverse, ~(((inflation > 0.5) & (inflation < 100 * DOUBTFUL_INFLATION)) == free).all(1)
+
+
 def _apply(matrices: Array, vectors: Array) -> Array:
     return np.asarray((matrices @ vectors[:, :, None])[:, :, 0])
 
@@ -114,7 +149,7 @@ def _iterate(
     count, information = len(free), np.asarray(parent.information)
     shift = np.where(free, 0, -parent.params)
     if included is None:
-        inverse, abandoned = invert_stack(information, free)
+        inverse, abandoned = _invert_neighbours(information, free)
         step = _apply(inverse, parent.score - shift @ information)
     else:  # folds: their own information comes with the first pass, and shows any that lost a column
         inverse, abandoned = np.zeros((count, *information.shape)), np.zeros(count, dtype=bool)
@@ -207,11 +242,13 @@ def fit_subsets(
     params: Array | None,
     free: Array,
     prune: Callable[[slice, Array, Array], Array] | None = None,
+    at_params: Point | None = None,
 ) -> Refits:
     """Fit the models that have only the parameters in each row of `free`, from a nearby `params` if there is one.
 
     `prune` takes a group of candidates with lower and upper bounds on their deviances, and says
     which of them need no more work. What the batch cannot finish is fitted alone, with every safeguard.
+    `at_params` spares a pass, if the score and about the observed information there are known.
     """
     if not len(free):
         return Refits(0.0 * free, *np.zeros((2, 0), dtype=int), *np.zeros((2, 0), dtype=bool))
@@ -221,21 +258,17 @@ def fit_subsets(
     if params is None:
         params = problem.likelihood.null_start(problem.source)
 
-    def from_start(start: Array, curvature: Curvature) -> Refits:
-        parent = problem.evaluate(start, curvature)
-
+    def from_start(parent: Point) -> Refits:
         def fit(group: slice) -> Refits:
             judge = None if prune is None else lambda low, high: prune(group, low, high)
             return _iterate(problem, parent, free[group], None, judge)
 
-        return _in_groups(len(free), len(start), fit)
+        return _in_groups(len(free), len(parent.params), fit)
 
     with threads.single_blas():
-        refits = from_start(params, "observed")
-        for start in _other_starts(problem, params):
-            _compare_peaks(
-                problem, refits, from_start(start, "expected")
-            )  # far out, the observed is indefinite
+        refits = from_start(at_params or problem.evaluate(params, "observed"))
+        for start in _other_starts(problem, params):  # far out, the observed information is indefinite
+            _compare_peaks(problem, refits, from_start(problem.evaluate(start)))
     return _finish_alone(problem, free, refits, None)
 
 

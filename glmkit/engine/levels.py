@@ -14,8 +14,8 @@ from glmkit.engine.rows import Rows
 from glmkit.engine.separation import Divergence
 from glmkit.formula.blocks import compact_gram
 
-# With fewer columns the general search is quick, and counting would slow every small fit.
-_LEAST_WIDTH = 25
+# Without a factor this large the general search is quick, and counting would slow every fit.
+_LEAST_LEVELS = 24
 _SAMPLED_PER_COLUMN = 64
 
 
@@ -52,9 +52,11 @@ def separated_levels(problem: Problem) -> tuple[Divergence, Array] | None:
     left determine every free parameter but its `pivots`.
     """
     rows, likelihood, free = problem.source, problem.likelihood, problem.free
-    if len(free) < _LEAST_WIDTH or not (isinstance(rows, Rows) and isinstance(likelihood, RowLikelihood)):
+    if len(free) < _LEAST_LEVELS or not (isinstance(rows, Rows) and isinstance(likelihood, RowLikelihood)):
         return None
     if likelihood.extras or likelihood.edges or likelihood.multimodal or likelihood.is_penalised:
+        return None
+    if all(len(own.levels) < _LEAST_LEVELS for own in rows.layout.variables.values()):
         return None
     factors, y = _factors(rows, free), rows.outcome.y
     step = max(rows.size // (_SAMPLED_PER_COLUMN * len(free)), 1)

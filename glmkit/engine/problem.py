@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmkit import threads
 from glmkit.arrays import EPSILON, Array
 from glmkit.bordered import Bordered
 from glmkit.engine.likelihood import Curvature, Likelihood
 from glmkit.engine.rows import SMALL_ROWS, Block, Source, add
 from glmkit.formula.blocks import DesignBlock, QuadraticForm
 from glmkit.lazy import cached_property
+
+_SERIAL_ROWS, _SERIAL_COLUMNS = 60_000, 50
 
 
 class Point(NamedTuple):
@@ -118,11 +121,20 @@ class Problem:
             work if basis_change is None else lambda block: work(basis_change.apply(block)), combine
         )
 
+    def _light_pass(self, work: Callable[[Block], Any], combine: Callable[[Any, Any], Any] = add) -> Any:
+        """A pass with little arithmetic for each row, so that on few rows threads would cost more than they save."""
+        rows, one_predictor = self.source.size, self.likelihood.predictors == 1
+        if not (SMALL_ROWS < rows < _SERIAL_ROWS and len(self.free) < _SERIAL_COLUMNS and one_predictor):
+            return self.reduce(work, combine)
+        with threads.serial():
+            return self.reduce(work, combine)
+
     def evaluate(self, params: Array, curvature: Curvature = "expected", step: Array | None = None) -> Point:
         """The deviance, score and information. On partitions, the same pass measures the movement of `step`."""
         likelihood, arrival = self.likelihood, math.inf
         if step is None or self.source.in_memory:
-            sums = self.reduce(lambda block: likelihood.evaluate(block, params, curvature))
+            reduce = self._light_pass if curvature == "none" else self.reduce
+            sums = reduce(lambda block: likelihood.evaluate(block, params, curvature))
         else:
             sums, arrival = self.reduce(
                 lambda b: (likelihood.evaluate(b, params, curvature), likelihood.movement(b, params, step)),
@@ -139,7 +151,7 @@ class Problem:
         likelihood = self.likelihood
         if likelihood.constant_information:
             return 0.0
-        return float(self.reduce(lambda block: likelihood.movement(block, params, step), max))
+        return float(self._light_pass(lambda block: likelihood.movement(block, params, step), max))
 
     def unit(self, deviance: Any) -> Any:
         """A rough dispersion, which scales tolerances: the change in deviance for a shift of one standard error."""

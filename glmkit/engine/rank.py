@@ -44,7 +44,7 @@ class Inverse:
         factor = self.factor
         return factor.solve(score) if isinstance(factor, SparseRoot) else factor.dot(score.dot(factor))
 
-    @cached_property
+    @property
     def doubtful(self) -> bool:
         inflation = variances(self.factor) * self.diagonal
         return not (self.definite and np.maximum.reduce(inflation, initial=0) < DOUBTFUL_INFLATION)

@@ -214,7 +214,9 @@ class Rows:
     ) -> Result:
         count_pass()
         if len(self._pieces) == 1:
-            with nullcontext() if self._tiny else threads.single_blas():
+            if self._tiny:
+                return work(self._block(0))
+            with threads.single_blas():
                 return work(self._block(0))
         return threads.fold(lambda position: work(self._block(position)), range(len(self._pieces)), combine)
 

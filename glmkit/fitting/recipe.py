@@ -142,6 +142,10 @@ class Recipe:
         return replace(self, request=replace(self.request, **changes))
 
 
+# A variable that only chooses or orders the rows can still be a predictor.
+_RESERVING_ROLES = tuple(role for role in ROLES.values() if role not in ("subset", "time"))
+
+
 def snapshot(data: Any, partitions: bool = False) -> Snapshot:
     """The data as they are now. A Dask frame is taken only where `partitions` allows it."""
     return Partitioned.of(data) if partitions and is_dask(data) else Snapshot.of(data)
@@ -246,9 +250,7 @@ def revise(
     for argument, role in ROLES.items():
         if argument in given:
             changes[role], data = role_node(argument, given.pop(argument), data)
-    # A variable that only chooses or orders the rows can still be a predictor.
-    others = set(ROLES.values()) - {"subset", "time"}
-    roles = (changes.get(role, getattr(recipe.request, role)) for role in others)
+    roles = (changes.get(role, getattr(recipe.request, role)) for role in _RESERVING_ROLES)
     reserved = [name for node in roles if node for name in node.names()]
     if isinstance(formula, str) and recipe.model.sides:
         formula = parts.read(formula, recipe.model.sides, data.names, reserved)

@@ -130,7 +130,7 @@ class Record:
     @cached_property
     def shown(self) -> Array:
         """The positions of the parameters that are reported: all but any that the likelihood never frees."""
-        return np.flatnonzero(self.likelihood.reported(self.layout.width))
+        return self.likelihood.reported(self.layout.width).nonzero()[0]
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -1,11 +1,13 @@
 """Polynomial and spline bases, and rescalings. Each freezes what it learns from the training rows."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy
 
+from glmkit import threads
 from glmkit.arrays import Array, quantiles
 from glmkit.errors import DataError, DataWarning, warn
 from glmkit.formula import contrasts, limits
@@ -13,30 +15,34 @@ from glmkit.formula.call import Call, column, flag, scalar, whole
 from glmkit.formula.transforms import mean_of, spread_of
 from glmkit.formula.values import Logical, Matrix, Value, cells
 
+_RUN = 16_384
+
 
 def _numbered(columns: Array) -> Matrix:
     return Matrix(np.ascontiguousarray(columns), contrasts.numbered(len(columns)))
 
 
+@threads.single_blas()
 def recurrence(values: Array, counts: Array | None, degree: int) -> tuple[list[float], list[float]]:
     """The centres and norms of the three-term recurrence of the values' orthonormal polynomials.
 
     It stops early if there are too few distinct values.
     """
-    weights = np.ones(len(values)) if counts is None else counts
     shift = mean_of(values, counts)
     x = values - shift
-    centres, norms = [], [float(np.sqrt(weights.sum()))]
-    previous, current = np.zeros(len(x)), np.sqrt(weights) / norms[0]
+    centres, norms = [], [math.sqrt(len(values) if counts is None else counts.sum())]
+    current = np.full(len(x), 1 / norms[0]) if counts is None else np.sqrt(counts) / norms[0]
+    previous, following = np.zeros(len(x)), np.empty(len(x))
     for _ in range(degree):
-        following = x * current
-        size = np.linalg.norm(following)
+        size = np.linalg.norm(np.multiply(x, current, out=following))
         centres.append(float(following @ current))
-        following -= centres[-1] * current + norms[-1] * previous
+        following = scipy.linalg.blas.daxpy(current, following, a=-centres[-1])
+        following = scipy.linalg.blas.daxpy(previous, following, a=-norms[-1])
         if not (norm := float(np.linalg.norm(following))) > 1e-9 * size:
             break
         norms.append(norm)
-        previous, current = current, following / norm
+        following /= norm
+        previous, current, following = current, following, previous
     return [centre + shift for centre in centres], norms
 
 
@@ -50,12 +56,14 @@ def poly(call: Call, x: Value, *more: Value, degree: Any = None, raw: Any = Fals
     centres, norms = call.learn(values, lambda v, n: recurrence(v, n, count), count)
     if len(norms) <= count:
         raise DataError(f"The degree must be less than the number of distinct values, {len(norms)}.")
-    basis = np.empty((count + 1, len(values)))
-    basis[0] = 1 / norms[0]
-    for k in range(count):
-        before = norms[k] * basis[k - 1] if k else 0
-        basis[k + 1] = ((values - centres[k]) * basis[k] - before) / norms[k + 1]
-    return _numbered(basis[1:])
+
+    def fill(x: Array, columns: Array) -> None:
+        before, current = 0.0, 1 / norms[0]
+        for k in range(count):
+            columns[k] = ((x - centres[k]) * current - norms[k] * before) / norms[k + 1]
+            before, current = current, columns[k]
+
+    return _numbered(_by_columns(count, values, fill))
 
 
 def polym(call: Call, *bases: Value) -> Matrix:
@@ -93,11 +101,11 @@ def _knots(call: Call, values: Array, inner_count: int, knots: Any, boundary: An
 
     def learn(x: Array, counts: Array | None) -> list[float]:
         low, high = (x.min(), x.max()) if ends is None else ends
-        inside = (x >= low) & (x <= high)
+        inside = slice(None) if ends is None else (x >= low) & (x <= high)
         inner = np.zeros(0) if given is None else given
-        if given is None and inner_count > 0 and inside.any():
+        if given is None and inner_count > 0 and len(within := x[inside]):
             shares = np.linspace(0, 1, inner_count + 2)[1:-1]
-            inner = quantiles(x[inside], shares, None if counts is None else counts[inside])
+            inner = quantiles(within, shares, None if counts is None else counts[inside])
             # As in R, a quantile that falls on the boundary moves an eighth of the way to its neighbour.
             for end, others in ((low, inner[inner > low]), (high, inner[inner < high][::-1])):
                 inner[inner == end] += ((others[0] if len(others) else low + high - end) - end) / 8
@@ -114,6 +122,33 @@ def _b_splines(knots: Array, degree: int, intercept: bool) -> Any:
     padded = np.r_[[knots[0]] * degree, knots, [knots[-1]] * degree]
     coefficients = np.eye(len(padded) - degree - 1)[:, 0 if intercept else 1 :]
     return scipy.interpolate.BSpline(padded, coefficients, degree)
+
+
+def _by_columns(count: int, values: Array, fill: Callable[[Array, Array], None]) -> Array:
+    """A basis as (count, rows). `fill` writes it for a run of values that is short enough to stay in the cache."""
+    basis = np.empty((count, len(values)))
+    runs = [slice(start, start + _RUN) for start in range(0, len(values), _RUN)]
+    threads.each(lambda run: fill(values[run], basis[:, run]), runs, parallel=len(runs) > 2)
+    return basis
+
+
+def _spline_columns(spline: Any, values: Array) -> Array:
+    """Splines at some values, as (splines, rows). On many rows, a polynomial for each piece is far quicker."""
+    if len(values) < _RUN // 4 or spline.k > 3:
+        return np.asarray(spline(values).T)
+    # The last knot starts a piece too, so that a spline that is 0 at a knot is exactly 0 there.
+    knots = np.unique(spline.t)
+    powers = [spline(knots, power).T / math.factorial(power) for power in range(spline.k, -1, -1)]
+
+    def fill(x: Array, columns: Array) -> None:
+        piece = np.add.reduce(x >= knots[1:, None], dtype=np.int16).astype(np.intp)
+        distance, total = x - knots.take(piece), powers[0].take(piece, axis=1)
+        for coefficients in powers[1:]:
+            total *= distance
+            total += coefficients.take(piece, axis=1)
+        columns[:] = total
+
+    return _by_columns(len(powers[0]), values, fill)
 
 
 def bs(
@@ -144,7 +179,7 @@ def bs(
             "swing widely. ns() goes on in a straight line.",
             DataWarning,
         )
-    return _numbered(_b_splines(placed, order, constant)(values).T)
+    return _numbered(_spline_columns(_b_splines(placed, order, constant), values))
 
 
 def ns(
@@ -162,11 +197,11 @@ def ns(
     # The natural splines are those with no curvature at either end.
     straight = np.linalg.qr(cubic(ends, 2).T, mode="complete")[0][:, 2:]
     natural = scipy.interpolate.BSpline(cubic.t, cubic.c @ straight, 3)
-    inside = values.clip(*ends)
-    basis = natural(inside)
-    if (beyond := np.flatnonzero(np.abs(values - inside) > 0)).size:
-        basis[beyond] += natural(inside[beyond], 1) * (values - inside)[beyond, None]
-    return _numbered(basis.T)
+    basis = _spline_columns(natural, values)
+    for end, beyond in ((ends[0], values < ends[0]), (ends[1], values > ends[1])):
+        if beyond.any():
+            basis[:, beyond] = natural(end)[:, None] + np.outer(natural(end, 1), values[beyond] - end)
+    return _numbered(basis)
 
 
 def _rescaled(call: Call, x: Value, centre: float | None, spread: float | None, ddof: float) -> Array:

@@ -377,7 +377,11 @@ def build_frame(
         _numeric(request.fpc, "fpc", values[request.fpc.text])
     needed.update(node.text for node in request.offsets)
 
-    doubts = [False] * len(nodes) if complete else threads.each(_has_gaps, evaluated, parallel=size > 10_000)
+    doubts = (
+        [False] * len(nodes)
+        if complete
+        else threads.each(_has_gaps, evaluated, parallel=size * len(nodes) > 2_000_000)
+    )
     doubtful = [node for node, doubt in zip(nodes, doubts, strict=True) if doubt]
     masks = {node.text: is_missing(values[node.text]) for node in doubtful}
     kept = ~np.logical_or.reduce(list(masks.values())) if masks else None

@@ -89,7 +89,7 @@ class Factor:
     def used(self) -> Array:
         """Which levels occur."""
         # A glance across the rows usually meets every level, and saves counting them all.
-        for codes in (self.codes[:: len(self.codes) // 20_000 + 1], self.codes):
+        for codes in (self.codes[:: len(self.codes) // (2000 + 40 * len(self.levels)) + 1], self.codes):
             seen = np.zeros(len(self.levels) + 1, dtype=bool)
             seen[codes.astype(np.intp)] = True
             if np.count_nonzero(seen[:-1]) == len(self.levels):

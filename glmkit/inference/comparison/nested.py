@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmkit.arrays import Array, quietly
+from glmkit.bordered import LEAST_WIDTH
 from glmkit.engine.batch import Refits, evaluate_stack, fit_subsets
+from glmkit.engine.grouped.likelihood import GroupedLikelihood
 from glmkit.engine.likelihood import Likelihood
-from glmkit.engine.problem import Problem
+from glmkit.engine.problem import Point, Problem
 from glmkit.engine.rank import invert
 from glmkit.engine.solve import Solution, maximise
 from glmkit.fitting.record import Record
@@ -26,12 +28,18 @@ class Parent:
     rank: int
     warm: bool
     null_vectors: Array | None = None
+    # A root of the inverse of the observed information at `params`, if the fit left one.
+    root: Array | None = None
 
     @classmethod
     def solved(cls, problem: Problem, solution: Solution) -> "Parent":
         warm = solution.converged and not (solution.on_boundary or solution.divergence)
         problem = replace(problem, free=solution.estimated)
-        return cls(problem, solution.params, solution.deviance, solution.rank, warm, solution.null_vectors)
+        known = solution.regular and problem.likelihood.canonical and not problem.small
+        known = known and solution.rank == len(solution.params) <= LEAST_WIDTH
+        known = known and not isinstance(problem.likelihood, GroupedLikelihood)
+        found = solution.params, solution.deviance, solution.rank, warm, solution.null_vectors
+        return cls(problem, *found, solution.root if known else None)
 
     @classmethod
     def of(cls, record: Record, verb: str) -> "Parent":
@@ -71,7 +79,11 @@ class Parent:
 
     def fit(self, free: Array, prune: Callable[[slice, Array, Array], Array] | None = None) -> Refits:
         """Fit the models with these free parameters."""
-        return fit_subsets(self.problem, self.params if self.warm else None, free, prune)
+        at_params = None
+        if self.root is not None and self.root.shape == (len(self.params),) * 2:
+            triangle = np.linalg.inv(self.root)
+            at_params = Point(self.params, self.deviance, 0 * self.params, triangle.T @ triangle)
+        return fit_subsets(self.problem, self.params if self.warm else None, free, prune, at_params)
 
     def padded(self, values: Array) -> Array:
         """Parameters, or marks on them, of a design that this one extends: with 0 for the further columns."""

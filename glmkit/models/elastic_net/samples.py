@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from glmkit.models.elastic_net.path import ElasticNet
 
 BLOCK_CELLS = 32_768  # rows × samples in a block, so that its few temporaries stay in the cache
+_GRADIENT_CELLS = 250_000
 LARGEST_LOGIT = math.log(1e5 - 1)  # cv.glmnet keeps held-out probabilities 1e-5 away from 0 and 1
 
 
@@ -117,7 +118,9 @@ class Samples:
         if self.mask is not None:
             eta = np.where(self.mask, self.predictor(coefficients, slice(None)), 0)
             deviance, score, weights = self.row_derivatives(self.masked, eta)
-            return deviance / 2, np.column_stack([score.sum(1), score @ self.x.T]), weights
+            runs = row_runs(slice(0, len(self.x)), max(_GRADIENT_CELLS // self.x.shape[1], 1))
+            slopes = threads.each(lambda run: inner(score, self.x[run]), runs, parallel=len(runs) > 2)
+            return deviance / 2, np.column_stack([score.sum(1), *slopes]), weights
 
         def work(block: tuple[int, slice, Observed]) -> Array:
             fold, rows, observed = block

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from glmkit import threads
 from glmkit.arrays import Array
 from glmkit.models.elastic_net.samples import Samples
 
@@ -17,6 +18,7 @@ BARRED = 1e100  # a lasso weight that no gradient can overcome
 DAMPING = 1e-11  # lets duplicated columns be solved for, and leaves the solution where it is
 SLACK = 1 + 1e-9  # rounding alone does not free a coefficient from zero
 FEW_COLUMNS = 50
+_KEPT_CELLS = 20_000_000  # of the columns that all the samples keep from one penalty to the next
 
 
 def solve_positive(matrix: Array, ridge: Any, right: Array, least_damping: float = DAMPING) -> Array:
@@ -41,6 +43,41 @@ class Gram:
 
     def solve(self, active: Array, ridge: Array, right: Array) -> Array:
         return solve_positive(self.matrix.take(active, 0).take(active, 1), ridge, right)
+
+
+class GrowingGram:
+    """The centred information about the columns asked for so far, while the rows' weights stay the same."""
+
+    def __init__(self, x: Array, weights: Array, inverse: float) -> None:
+        self.x, self.weights, self.inverse = x, weights, inverse
+        self.columns, self.means, self.matrix = np.zeros(0, dtype=np.intp), np.zeros(0), np.zeros((0, 0))
+        self.factor = np.empty((0, len(weights)))
+
+    def include(self, wanted: Array) -> None:
+        """Add the columns that a mask marks."""
+        wanted = wanted.copy()
+        wanted[self.columns] = False
+        new, old = wanted.nonzero()[0], len(self.columns)
+        if not len(new):
+            return
+        if (size := old + len(new)) > len(self.factor):  # room for more spares a copy at each addition
+            more = size - len(self.factor) + size // 4 * bool(old)
+            self.factor, self.matrix = (
+                np.pad(self.factor, ((0, more), (0, 0))),
+                np.pad(self.matrix, (0, more)),
+            )
+        x = self.x[new]
+        means = x @ self.weights * self.inverse
+        self.factor[old:size] = (x - means[:, None]) * np.sqrt(self.weights)
+        cross = self.factor[old:size] @ self.factor[:size].T
+        self.matrix[old:size, :size], self.matrix[:size, old:size] = cross, cross.T
+        self.columns, self.means = np.concatenate([self.columns, new]), np.concatenate([self.means, means])
+
+    def times(self, vector: Array) -> Array:
+        return np.asarray(self.matrix[: len(vector), : len(vector)] @ vector)
+
+    def solve(self, active: Array, ridge: Array, right: Array) -> Array:
+        return Gram(self.matrix).solve(active, ridge, right)
 
 
 class Kernel:
@@ -101,7 +138,7 @@ class Factored:
 
 
 def minimise(
-    information: Gram | Factored, gradient: Array, start: Array, lasso: Array, ridge: Array
+    information: Gram | GrowingGram | Factored, gradient: Array, start: Array, lasso: Array, ridge: Array
 ) -> Array:
     """The minimum of a penalised quadratic whose downhill gradient at `start` is `gradient`; NaN on failure.
 
@@ -183,6 +220,7 @@ class ProximalNewton:
         self.drift = np.zeros_like(self.centre)
         if samples.wide:
             self.kernels = [Kernel(samples.x, scales) for scales in samples.scales]
+            self.grams: dict[int, GrowingGram] = {}
             self.working = np.zeros((count, columns), dtype=bool)
         else:
             self.information = samples.information(self.centre[0])
@@ -327,26 +365,40 @@ class ProximalNewton:
 
     def screened_step(self, lasso: Array, ridge: Array, unfinished: Array) -> Array:
         """As `step`, on only the columns that are in the model or close to entering it."""
-        assert self.weights is not None
-        target, all_x = self.centre.copy(), self.samples.x
+        target = self.centre.copy()
         near = (self.centre[:, 1:] != 0) | (np.abs(self.gradient[:, 1:]) >= 0.95 * lasso)
-        for k in np.flatnonzero(unfinished):
-            self.working[k] = near[k]
-            columns = near[k].nonzero()[0]
-            x = all_x if len(columns) == len(all_x) else all_x[columns]
-            weights, start = self.weights[k], self.centre[k, 1:][columns]
-            inverse = self.samples.intercept / max(weights.sum(), 1e-300)
-            means = x @ weights * inverse
-            information: Gram | Factored
-            if len(columns) <= 1.5 * len(weights):
-                factor = (x - means[:, None]) * np.sqrt(weights)
-                information = Gram(factor @ factor.T)
-            else:
-                centring = np.eye(len(weights)) - weights[:, None] * inverse
-                root = (centring * np.sqrt(weights))[:, weights > 0]
-                information = Factored(x, root, columns, self.kernels[k])
-            gradient = self.gradient[k, 1:][columns] - means * self.gradient[k, 0]
+
+        def step(k: int) -> None:
+            assert self.weights is not None
+            inverse = self.samples.intercept / max(self.weights[k].sum(), 1e-300)
+            columns, means, information = self._screened(k, near[k], self.weights[k], inverse)
+            self.working[k] = False
+            self.working[k, columns] = True
+            start, gradient = (
+                self.centre[k, 1:][columns],
+                self.gradient[k, 1:][columns] - means * self.gradient[k, 0],
+            )
             slopes = minimise(information, gradient, start, lasso[k][columns], ridge[k][columns])
             target[k, 1:][columns] = slopes
             target[k, 0] += self.gradient[k, 0] * inverse - means @ (slopes - start)
+
+        threads.each(step, np.flatnonzero(unfinished).tolist(), parallel=near.sum(1).min() > 200)
         return target
+
+    def _screened(
+        self, sample: int, near: Array, weights: Array, inverse: float
+    ) -> tuple[Array, Array, GrowingGram | Factored]:
+        """Columns that take in those that are `near`, their means, and their centred information."""
+        all_x, count = self.samples.x, np.count_nonzero(near)
+        if count > 1.5 * len(weights):
+            columns = near.nonzero()[0]
+            x = all_x if count == len(all_x) else all_x[columns]
+            root = ((np.eye(len(weights)) - weights[:, None] * inverse) * np.sqrt(weights))[:, weights > 0]
+            return columns, x @ weights * inverse, Factored(x, root, columns, self.kernels[sample])
+        gram = self.grams.get(sample)
+        if gram is None or len(gram.columns) > 1.2 * count + 20:
+            gram = GrowingGram(all_x, weights, inverse)
+        if self.samples.quadratic and len(self.centre) * count * len(weights) < _KEPT_CELLS:
+            self.grams[sample] = gram
+        gram.include(near)
+        return gram.columns, gram.means, gram
