@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import Array
+from glmkit.engine.likelihood import RowLikelihood
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.rank import Inverse, invert
 from glmkit.engine.rows import Block
@@ -19,7 +20,6 @@ from glmkit.engine.starts import default_start
 _SHARE = 0.99
 # Rows stay this far inside, as a share of the mean's distance, so that rounding cannot cross an edge.
 _MARGIN = 1e-10
-_INSIDE = 1e-3
 # Where the edges stop a parameter before the deviance does, a multiplier this many times Wald's is infinite.
 _GREATEST_MULTIPLIER = 1e5
 
@@ -39,30 +39,37 @@ class Edges:
     """The constraints on a fit whose deviance has one trough. A row's distance is `constants` + `rows` · params."""
 
     def __init__(self, problem: Problem, params: Array, least: float) -> None:
-        self.problem, self.params, self.least = problem, params, least
+        assert isinstance(problem.likelihood, RowLikelihood)
+        self.problem, self.likelihood, self.params, self.least = problem, problem.likelihood, params, least
         self.rows, self.constants = np.zeros((0, len(params))), np.zeros(0)
-        centre = problem.likelihood.centre(problem.source) or 0.0
-        self.margin = _MARGIN * min(abs(centre - edge) for edge, _ in problem.likelihood.edges)
-
-        self.inside = default_start(problem, np.zeros(len(params)))
-        self.null_information = problem.information(self.inside)
+        self.centre = self.likelihood.centre(problem.source) or 0.0
+        self.reach = min(abs(self.centre - edge) for edge, _ in self.likelihood.edges)
+        self.margin = _MARGIN * self.reach
+        self.null_information = problem.information(default_start(problem, np.zeros(len(params))))
 
     def _inverse(self, params: Array) -> Inverse:
-        """The inverse of about the observed information.
+        """The inverse of the observed information, from differences of the rows' scores.
 
-        At an edge that is a difference of huge numbers, so it is taken a little inside. A trace of the
-        null model's makes it definite where the deviance is linear.
+        Near an edge the usual formula is a difference of huge numbers. A trace of the null model's
+        information makes this one definite where the deviance is linear.
         """
-        near = self.problem.evaluate(params + _INSIDE * (self.inside - params), "observed")
-        return invert(np.asarray(near.information) + _INSIDE * self.null_information, self.problem.free)
+        likelihood, centre, reach = self.likelihood, self.centre, self.reach
+
+        def information(block: Block) -> Array:
+            eta = block.predictor(params)
+            distance = np.minimum(likelihood.clearance(eta[:, None]), reach)
+            shift = np.copysign(1e-4 * distance + 1e-8 * reach, centre - eta)
+            here, near = (likelihood.derivatives(block.outcome, own)[1] for own in (eta, eta + shift))
+            return block.x.gram(np.maximum((here - near) / shift, 0))
+
+        return invert(self.problem.reduce(information) + 1e-3 * self.null_information, self.problem.free)
 
     def _collect(self, params: Array, step: Array) -> bool:
         """Add the rows that a step takes furthest past their limit. False if there are none."""
-        edges, extras, margin = self.problem.likelihood.edges, self.problem.likelihood.extras, self.margin
-        size = len(params) - extras
+        edges, margin, size = self.likelihood.edges, self.margin, len(params)
 
         def crossing(block: Block) -> list[tuple[float, float, Array]]:
-            eta, change = block.predictor(params[:size]), block.x.times(step[:size])
+            eta, change = block.predictor(params), block.x.times(step)
             found: list[tuple[float, float, Array]] = []
             for edge, inward in edges:
                 distance = inward * (eta - edge)
@@ -76,7 +83,7 @@ class Edges:
 
         if not (found := sorted(self.problem.reduce(crossing), key=lambda own: -own[0])[: 2 * size]):
             return False
-        rows = np.pad([own[2] for own in found], ((0, 0), (0, extras)))
+        rows = np.array([own[2] for own in found])
         self.rows = np.vstack([self.rows, rows])
         self.constants = np.r_[self.constants, [own[1] for own in found] - rows @ params]
         return True

@@ -13,6 +13,7 @@ from glmkit.arrays import Array, quietly
 from glmkit.engine.batch import MATRIX_CELLS, evaluate_stack, invert_stack
 from glmkit.engine.constrained import Edges
 from glmkit.engine.grouped.likelihood import GroupedLikelihood
+from glmkit.engine.likelihood import RowLikelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.separation import Divergence
 from glmkit.engine.solve import Solution, maximise, well_conditioned
@@ -262,7 +263,7 @@ def profile_bounds(problem: Problem, solution: Solution, which: Array, rises: Ar
         elif not (solution.on_boundary or solution.several_peaks):
             bounds = _in_batches(problem, solution, targets, sides, rise)
         plain = not (likelihood.multimodal or solution.ill_conditioned or solution.divergence)
-        if likelihood.edges and plain and not isinstance(likelihood, GroupedLikelihood):
+        if likelihood.edges and plain and isinstance(likelihood, RowLikelihood) and not likelihood.extras:
             fill(Edges(problem, solution.params, solution.deviance).bound)
         fill(partial(_bound_by_bracketing, problem, solution))
     return bounds.reshape(-1, 2)

@@ -47,6 +47,14 @@ def make_data(rows, seed):
         score=link,
         guess=(link > 0).astype(int),
     )
+    site = random.normal(0, 0.5, 100)[d.site]
+    d = d.assign(
+        level=link + site + random.normal(size=rows),
+        event=events(link + site),
+        zeros=d.spread * events(1 - x[:, 1]),
+        share=random.beta(5 / (1 + np.exp(-link / 2)), 3),
+        person=np.arange(rows) // 5,
+    )
     return d.assign(g_text=d.g.astype(str), h_text=d.h.astype(str)).copy()
 
 
@@ -103,12 +111,22 @@ FRESH = {
     "softmax": f"gk.multinomial('grade ~ {RIGHT}', d)",
     "ranked": f"gk.ordinal('grade ~ {RIGHT}', d)",
     "classifier": "estimators.GLMClassifier().fit(d[numbers], d.y)",
+    "counts": f"gk.glm('visits ~ {RIGHT}', d, 'poisson')",
+    "inflated": f"gk.zero_inflated('zeros ~ {RIGHT} | x2', d, 'negative_binomial')",
+    "random": f"gk.lmer('level ~ {RIGHT} + (1 | site)', d)",
+    "generalised": f"gk.glmer('event ~ {RIGHT} + (1 | site)', d, 'binomial')",
+    "survey": "gk.glm(MIXED, d, 'binomial', sampling_weights='w', cluster='site')",
+    "scores": "fit.evaluate()",
     "curve": "gk.roc(d.y, d.score)",
     "other_curve": "gk.roc(d.y, d.x1)",
 }
 # Results that are slow to make and only drawn or printed here.
 KEPT |= {
     "report": "fit.summary()",
+    "gaps": "d[['y', 'gappy', 'x2', 'x3', 'g']].assign(g=d.g.mask(d.x6 > 1.5))",
+    "imputed": "gk.impute(gaps, 5, seed=1)",
+    "imputed_fits": "[gk.glm('y ~ gappy + x2 + g', own, 'binomial') for own in imputed]",
+    "separated": "d.assign(y=d.y.mask(d.site % 10 == 5, 0))",
     "lasso": f"gk.elastic_net('amount ~ {RIGHT}', d, seed=1)",
     "validation": "gk.cross_validate(smaller, folds=3, seed=1)",
 }
@@ -143,6 +161,10 @@ def sandwich(name, argument, r_code):
 
 CLAIMS_CALL = fitting("motor claims", CLAIMS, "'poisson'", "poisson()")
 FEWEST_ROWS = {"glm, 2,000 levels": 40_000}
+# These take from several seconds to a minute on a million rows.
+MOST_ROWS = dict.fromkeys(
+    ["validate", "bootstrap", "Tweedie, power estimated", "count prediction interval"], 100_000
+)
 
 # fmt: off
 CALLS = [
@@ -259,6 +281,11 @@ CALLS = [
     ("plot, screen", "drawn(gk.screen(d).plot())"),
     ("plot, predictors", "drawn(gk.plot_predictors('y ~ x1 + x2 + x3 + x4', d))",
         in_r("caret", "drawn(caret::featurePlot(x[, 1:4], factor(d$y), 'box'))")),
+    ("plot, partial residuals", "drawn(smaller.plot_partial_residuals())", in_r("car", "drawn(car::crPlots(smaller))")),
+    ("plot, effects", "drawn(smaller.plot_effects())"),
+    ("plot, random effects", "drawn(random.plot_random_effects())",
+        in_r("lme4", "drawn(lattice::dotplot(lme4::ranef(random))$site)")),
+    ("plot, calibration", "drawn(scores.calibration().plot())", in_r("rms", "drawn(rms::val.prob(fitted(fit), d$y))")),
     ("plot, roc", "drawn(curve.plot())", in_r("pROC", "drawn(pROC::plot.roc(curve))")),
     ("plot, evaluate", "drawn(fit.evaluate().plot())"),
     ("plot, cross_validate", "drawn(validation.plot())"),
@@ -282,6 +309,68 @@ CALLS = [
         in_r("glmnet", "glmnet::glmnet(model.matrix(f, d)[, -1], d$y, 'binomial', lambda = 0.01)")),
     ("elastic_net, cross-validated", f"repr({KEPT['lasso']}.summary())",
         in_r("glmnet", "glmnet::cv.glmnet(model.matrix(f, d)[, -1], d$amount)")),
+    ("elastic_net, gamma", f"gk.elastic_net('amount ~ {RIGHT}', d, 'gamma', link='log', seed=1).params",
+        in_r("glmnet", "glmnet::cv.glmnet(model.matrix(f, d)[, -1], d$amount, family = Gamma('log'))")),
+    # Hard fits
+    ("confint, log-binomial at its boundary", "gk.glm(MIXED, d, 'binomial', link='log').confint()"),
+    ("confint, separated levels", "gk.glm('y ~ x1 + factor(site)', separated, 'binomial').confint()"),
+    # Clusters and groups
+    ("survey", f"{FRESH['survey']}.bse", in_r("survey", "fit_survey()")),
+    ("survey, drop1", "survey.drop1()", in_r("survey", "drop1(survey)")),
+    ("survey, anova of type 2", "survey.anova(type=2)", in_r("car", "car::Anova(survey)")),
+    ("CR2", f"gk.lm('amount ~ {NUMBERS}', d, cluster='site', cov_type='HC2').pvalues",
+        in_r("sandwich", f"sandwich::vcovCL(lm(amount ~ {NUMBERS}, d), d$site, type = 'HC2')")),
+    ("gee", "gk.gee(MIXED, d, 'binomial', cluster='person').bse",
+        in_r("geepack", "geepack::geeglm(f, binomial, d, id = person, corstr = 'exchangeable')")),
+    ("lmer, with summary", f"repr({FRESH['random']}.summary())", in_r("lmerTest", "print(summary(fit_random()))")),
+    ("lmer, drop1", "random.drop1()", in_r("lmerTest", "drop1(random)")),
+    ("lmer, ranova", "random.ranova()", in_r("lmerTest", "lmerTest::ranova(random)")),
+    ("lmer, confint", "random.confint(variances=True)", in_r("lme4", "confint(random)")),
+    ("lmer, predict", "random.predict(d)", in_r("lme4", "predict(random, d)")),
+    ("lmer, random_effects", "random.random_effects", in_r("lme4", "lme4::ranef(random)")),
+    ("glmer", f"{FRESH['generalised']}.bse", in_r("lme4", "fit_generalised()")),
+    ("glmer, drop1", "generalised.drop1()", in_r("lme4", "drop1(generalised, test = 'Chisq')")),
+    ("glmer, marginal_effects", "generalised.marginal_effects('x1')",
+        in_r("marginaleffects", "marginaleffects::avg_slopes(generalised, variables = 'x1')")),
+    ("absorbed, linear", f"gk.lm('level ~ {NUMBERS} | person + site', d).bse",
+        in_r("fixest", f"fixest::feols(level ~ {NUMBERS} | person + site, d, vcov = 'iid', nthreads = 0)")),
+    ("absorbed, Poisson", f"gk.glm('visits ~ {NUMBERS} | person + site', d, 'poisson').bse",
+        in_r("fixest", f"fixest::fepois(visits ~ {NUMBERS} | person + site, d, vcov = 'iid', nthreads = 0)")),
+    ("clogit", f"gk.clogit('{MIXED} + strata(person)', d).bse",
+        in_r("survival", f"{{library(survival); clogit({MIXED} + strata(person), d)}}")),
+    # Choosing among models
+    ("aic_table", "repr(gk.aic_table([smaller, fit]))", in_r("MuMIn", "print(MuMIn::model.sel(smaller, fit))")),
+    ("all_subsets, averaged", "fit.all_subsets().average()",
+        in_r("MuMIn", "MuMIn::model.avg(MuMIn::dredge(update(fit, na.action = na.fail)))")),
+    ("model_matrix of a fit", "fit.model_matrix(d)", in_r("R", "model.matrix(terms(fit), d)")),
+    # More responses
+    ("zero_inflated", f"{FRESH['inflated']}.bse", in_r("pscl", "fit_inflated()")),
+    ("zero_inflated, predict", "inflated.predict(d)", in_r("pscl", "predict(inflated, d)")),
+    ("hurdle", f"gk.hurdle('zeros ~ {RIGHT}', d).bse", in_r("pscl", f"pscl::hurdle(zeros ~ {RIGHT}, d)")),
+    ("truncated Poisson", f"gk.glm('I(visits + 1) ~ {RIGHT}', d, 'truncated_poisson').bse",
+        in_r("glmmTMB", f"glmmTMB::glmmTMB(I(visits + 1) ~ {RIGHT}, d, glmmTMB::truncated_poisson())")),
+    ("beta", f"gk.glm('share ~ {RIGHT}', d, 'beta', precision='~ x1').bse",
+        in_r("betareg", f"betareg::betareg(share ~ {RIGHT} | x1, d)")),
+    ("beta-binomial", "gk.glm('cbind(wins, 10 - wins) ~ x2 + g', d, 'beta_binomial').bse",
+        in_r("glmmTMB", "glmmTMB::glmmTMB(cbind(wins, 10 - wins) ~ x2 + g, d, glmmTMB::betabinomial())")),
+    ("Tweedie, power estimated", "gk.glm('I(visits * share) ~ x1 + g', d, gk.families.Tweedie(None)).bse",
+        in_r("glmmTMB", "glmmTMB::glmmTMB(I(visits * share) ~ x1 + g, d, glmmTMB::tweedie())")),
+    ("ordinal, partial odds", f"gk.ordinal('grade ~ {NUMBERS}', d, nominal='~ h').bse",
+        in_r("ordinal", f"ordinal::clm(grade ~ {NUMBERS}, nominal = ~h, data = d)")),
+    ("test_proportional_odds", "ranked.test_proportional_odds()", in_r("ordinal", "ordinal::nominal_test(ranked)")),
+    ("simulate", "counts.simulate(10, seed=1)", in_r("R", "simulate(counts, 10)")),
+    ("rootogram", "inflated.rootogram()", in_r("pscl", "colSums(predict(inflated, type = 'prob'))")),
+    ("count prediction interval", "counts.predict(d, interval='prediction')"),
+    # Missing data and validation
+    ("impute", "list(gk.impute(gaps, 5, seed=1))", in_r("mice", "mice::mice(gaps, 5, printFlag = FALSE)")),
+    ("pool", "gk.pool(imputed_fits).tidy()", in_r("mice", "summary(mice::pool(imputed_fits))")),
+    ("bootstrap", "fit.bootstrap(100, seed=1).bse",
+        in_r("boot", "boot::boot(d, function(d, i) coef(fast_glm(mixed, d[i, all.vars(f)])), 100)")),
+    ("validate", "fit.validate(100, seed=1)",
+        in_r("rms", "rms::validate(rms::lrm(f, d, x = TRUE, y = TRUE), B = 100)")),
+    ("calibration", "scores.calibration()", in_r("rms", "rms::val.prob(fitted(fit), d$y, pl = FALSE, g = 10)")),
+    ("decision_curve", "scores.decision_curve()"),
+    ("lift", "counts.evaluate().lift()"),
     ("GLMClassifier, fit", FRESH["classifier"], in_python("scikit-learn", "Newton().fit(d[numbers], d.y)")),
     ("GLMClassifier, predict_proba", "classifier.predict_proba(d[numbers])",
         in_python("scikit-learn", "sk_numbers.predict_proba(d[numbers])")),

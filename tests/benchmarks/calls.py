@@ -11,13 +11,26 @@ Growth is the cost of ten times the rows, since the previous size. R is Rscript 
 import functools
 import math
 import os
+import re
 import sys
 import tempfile
 import warnings
 from contextlib import contextmanager
 
 import pandas as pd
-from call_table import CALLS, CLAIMS_CALL, FEWEST_ROWS, FRESH, KEPT, MIXED, NAMES, R_FIT, WITH_FIT, make_data
+from call_table import (
+    CALLS,
+    CLAIMS_CALL,
+    FEWEST_ROWS,
+    FRESH,
+    KEPT,
+    MIXED,
+    MOST_ROWS,
+    NAMES,
+    R_FIT,
+    WITH_FIT,
+    make_data,
+)
 from harness import (
     PythonSession,
     RSession,
@@ -112,7 +125,7 @@ class Benchmark:
     def run(self, frame, calls, shown=True):
         with self.working_on(frame):
             for name, *rest in calls:
-                if self.rows < FEWEST_ROWS.get(name, 0):
+                if not FEWEST_ROWS.get(name, 0) <= self.rows <= MOST_ROWS.get(name, math.inf):
                     continue
                 try:
                     cells = self.cells(name, *rest)
@@ -132,7 +145,7 @@ def main():
     args = parser.parse_args()
     if min(args.rows) < TRIAL_ROWS:
         parser.error(f"--rows must be at least {TRIAL_ROWS}")
-    calls = [call for call in [*CALLS, CLAIMS_CALL] if args.only.lower() in call[0].lower()]
+    calls = [call for call in [*CALLS, CLAIMS_CALL] if re.search(args.only, call[0], re.IGNORECASE)]
     if args.peers and any(peer.language == "R" for call in calls for peer in call[2:]):
         rscript()
     os.environ["MPLBACKEND"] = "agg"

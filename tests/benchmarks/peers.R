@@ -1,6 +1,7 @@
 # The R side of the benchmarks. Each line of input is "time" or "value", a tab, and an expression.
 # Packages: broom car caret data.table e1071 emmeans fastglm fixest glmnet logistf marginaleffects
-# MASS nnet pROC sandwich clubSandwich geepack glmmTMB lmerTest MuMIn rms survey survival.
+# MASS nnet pROC sandwich clubSandwich geepack glmmTMB lmerTest MuMIn rms survey survival
+# betareg boot mice ordinal pscl.
 library(splines)
 options(warn = -1)
 
@@ -24,11 +25,28 @@ drawn <- function(plotting, panels = 1) {
   if (inherits(plotting, "trellis")) print(plotting)
 }
 
+fit_survey <- function() {
+  library(survey)
+  design <<- svydesign(~site, weights = ~w, data = d)
+  svyglm(f, design, family = quasibinomial)
+}
+fit_random <- function() do.call(lmerTest::lmer, list(update(f, level ~ . + (1 | site)), quote(d)), envir = globalenv())
+fit_generalised <- function() lme4::glmer(update(f, event ~ . + (1 | site)), d, binomial)
+fit_inflated <- function() pscl::zeroinfl(as.formula(paste(sub("y", "zeros", mixed), "| x2")), d, dist = "negbin")
+
 # Inputs that are made on first use, off the clock.
 delayedAssign("f", as.formula(mixed, globalenv()))
 delayedAssign("fit", glm(f, binomial, d))
 delayedAssign("smaller", glm(y ~ x1 + x2 + g, binomial, d))
 delayedAssign("linear", lm(update(f, amount ~ .), d))
+delayedAssign("counts", glm(update(f, visits ~ .), poisson, d))
+delayedAssign("ranked", do.call(ordinal::clm, list(update(f, grade ~ .), data = quote(d))))
+delayedAssign("survey", fit_survey())
+delayedAssign("random", fit_random())
+delayedAssign("generalised", fit_generalised())
+delayedAssign("inflated", fit_inflated())
+delayedAssign("gaps", transform(d[c("y", "gappy", "x2", "x3", "g")], g = replace(g, d$x6 > 1.5, NA)))
+delayedAssign("imputed_fits", with(mice::mice(gaps, 5, printFlag = FALSE), glm(y ~ gappy + x2 + g, binomial)))
 delayedAssign("one_row", d[1, ])
 delayedAssign("by_response", d[order(d$y, d$g, d$x1), ])
 delayedAssign("curve", pROC::roc(d$y, d$score, direction = "<", quiet = TRUE))

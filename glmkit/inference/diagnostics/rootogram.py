@@ -2,13 +2,16 @@
 
 import itertools
 import math
+from collections import ChainMap
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import scipy
 
+from glmkit import threads
 from glmkit.arrays import Array, quantiles, quietly, uneven
 from glmkit.errors import NotAvailableError, check_number
 from glmkit.fitting.distribution import Distribution, is_whole, predictors
@@ -100,13 +103,20 @@ def rootogram(record: Record, most: int | None) -> Rootogram:
         nodes = int(np.clip(50_000 // len(ones), 2, 200))
         spread = np.sqrt(groups.unknown_variance(new.frame, new.rows))
     low, high = sorted(record.family.edges)
+    # One call gives the chances below a count and below the next.
+    listed = starts.tolist()
+    asked = [start for start in listed[1:] if start % 2 or start - 1 not in listed[1:]]
+
+    def totals(eta: Array, start: int) -> dict[int, Array]:
+        possible = (start <= size) | (not trials)
+        bounds = own.bounds(eta, replace(outcome, y=np.where(possible, start / size, 1)))
+        return {start + step: np.where(possible, bounds[step], 1) @ weights for step in (0, 1)}
+
     for node in range(nodes):
         moved = eta + spread * scipy.special.ndtri((node + (uneven(len(ones)) + 0.5) % 1) / nodes)
         moved = moved.clip(low + 0.0, high) if integrated else eta
-        for place, start in enumerate(starts[1:], 1):
-            possible = (start <= size) | (not trials)
-            chances = own.bounds(moved, replace(outcome, y=np.where(possible, start / size, 1)))[0]
-            below[place] += np.where(possible, chances, 1) @ weights / nodes
+        found = ChainMap(*threads.each(partial(totals, moved), asked, parallel=len(ones) > 500))
+        below[1:] += [found[start] / nodes for start in listed[1:]]
     frame = pd.DataFrame(
         {
             "count": starts,
