@@ -22,6 +22,12 @@ def weighted(values: Array, weights: Array | None) -> Array:
     return values if weights is None else values * weights
 
 
+def fractional(values: Any, rounded: bool = False) -> Array:
+    """Which values are no whole numbers. Products of `rounded` shares or rates and their sizes get R's 0.001."""
+    tolerance = (1e-3 if rounded else 1e-6) * np.abs(values).clip(1e-7, 1)
+    return np.asarray(np.abs(values - np.rint(values)) > tolerance)
+
+
 def uneven(count: int) -> Array:
     """Numbers between 0 and 1 that follow no period, without being random: steps of the golden ratio."""
     return np.arange(count) * 0.6180339887 % 1

@@ -139,25 +139,17 @@ class FoldModel(ABC):
     def _one_fold(self, held: Array, fold: int) -> Forecast:
         try:
             with silenced():  # the whole fit has given them already
-                forecast = self._trial_without_constants(*self.fold_data.split(held, fold))
+                training, rows = self.fold_data.split(held, fold)
+                state = self.fold_data.record.coding.state
+                forecast, constant = training.attempt(lambda own: self.trial(own, rows), state)
         except self.survivable as error:
             self.first_error = self.first_error or error
             self.log["failed"].append(str(error))
             return Forecast(self._naive(held))
+        self.log["constant"] += constant[:1]
         if forecast.calls is None and (undefined := ~np.isfinite(forecast.values).all(0)).any():
             self.log["undefined"].append("")
             return Forecast(np.where(undefined, self._naive(held), forecast.values))
-        return forecast
-
-    def _trial_without_constants(self, training: Refitter, held: Snapshot) -> Forecast:
-        try:
-            return self.trial(training, held)
-        except GlmkitError:
-            training, names = training.without_constants(self.fold_data.record.coding.state)
-            if not names:
-                raise
-        forecast = self.trial(training, held)
-        self.log["constant"].append(names[0])
         return forecast
 
     def _naive(self, held: Array) -> Array:

@@ -11,7 +11,7 @@ from glmkit.arrays import Array, quietly, weighted
 from glmkit.errors import DataWarning, GlmkitError, silenced, warn
 from glmkit.evaluation.heldout import FoldData, OwnModel
 from glmkit.evaluation.replicates import Replicates
-from glmkit.evaluation.scores import Forecast, Target, fold_scores, row_means
+from glmkit.evaluation.scores import CALIBRATION, Forecast, Target, fold_scores, row_means
 from glmkit.fitting import baseline, predict
 from glmkit.fitting.record import Record
 from glmkit.report.table import Table
@@ -19,7 +19,7 @@ from glmkit.report.table import Table
 _VERB = "validate()"
 # So many predictions are scored at a time, which keeps their sorting in the cache.
 _SHARE_CELLS = 65_536
-_CALIBRATION = ("calibration_intercept", "calibration_slope")
+_LINE = CALIBRATION[:2]  # the intercept and the slope
 
 
 def _metrics(target: Target) -> tuple[str, ...]:
@@ -32,7 +32,7 @@ def _metrics(target: Target) -> tuple[str, ...]:
         "mean_deviance",
         "gini",
     )
-    return tuple(name for name in (*wanted, *_CALIBRATION) if name in target.metrics)
+    return tuple(name for name in (*wanted, *_LINE) if name in target.metrics)
 
 
 def _scores(target: Target, values: Array, names: tuple[str, ...], factors: Array | None = None) -> Array:
@@ -120,7 +120,7 @@ def validate(record: Record, repeats: int, seed: int | None) -> Table:
     frame = frame[np.isfinite(apparent)]
     cells = frame.map(lambda own: "NA" if np.isnan(own) else f"{round(own, 4) + 0.0:.4f}")
     sizes = frame.abs().max(axis=1)
-    plain = bool(((sizes < 1e5) & ((sizes > 0.01) | frame.index.isin(_CALIBRATION))).all())
+    plain = bool(((sizes < 1e5) & ((sizes > 0.01) | frame.index.isin(_LINE))).all())
     title = ["Scores corrected for optimism", ""]
     shown: dict[str, Any] = {"cells": cells} if plain else {"digits": 4}
     return Table(frame, title=title, notes=["", *notes], **shown)

@@ -1,13 +1,13 @@
 """Repeats a fit's whole recipe on other rows or weights: imputation, knots, searches and the choice of penalty."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from glmkit.arrays import Array
-from glmkit.errors import NotAvailableError, silenced
+from glmkit.errors import GlmkitError, NotAvailableError, silenced
 from glmkit.fitting.recipe import Recipe, role_node
 from glmkit.fitting.record import Record
 from glmkit.fitting.response import CASES
@@ -18,6 +18,8 @@ from glmkit.formula.syntax import Node
 from glmkit.formula.transforms import TransformState
 from glmkit.formula.values import as_number, cells, is_missing
 from glmkit.inference.comparison.stepwise import select_again
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,7 @@ class Refitter:
         node, data = role_node("freq_weights", counts, self.data)
         return Refitter(self.recipe.with_request(frequencies=node), data)
 
-    def without_constants(self, state: Mapping[str, Any]) -> "tuple[Refitter, list[str]]":
+    def _without_constants(self, state: Mapping[str, Any]) -> "tuple[Refitter, list[str]]":
         """The recipe without the predictors that do not vary in these rows under a fit's `state`, and their names."""
         recipe, selection = self.recipe, self.recipe.selection
         evaluator = Evaluator(self.data, recipe.request.bindings, TransformState(dict(state)))
@@ -90,6 +92,18 @@ class Refitter:
         selection = selection and replace(selection, left_out=tuple(names))
         recipe = replace(recipe.with_request(formula=recipe.formula.without(names)), selection=selection)
         return replace(self, recipe=recipe), names
+
+    def attempt(
+        self, work: "Callable[[Refitter], Result]", state: Mapping[str, Any]
+    ) -> tuple[Result, list[str]]:
+        """What `work` gives, if need be without the predictors that are constant in these rows, and their names."""
+        try:
+            return work(self), []
+        except GlmkitError:
+            reduced, names = self._without_constants(state)
+            if not names:
+                raise
+        return work(reduced), names
 
     def fit(self) -> Record:
         """The fit, without its warnings."""

@@ -151,13 +151,7 @@ class Replicates:
     def _alone(self, draws: Array) -> Record | None:
         sample = self.sampling.sample(draws)
         try:
-            try:
-                record = sample.fit()
-            except GlmkitError:
-                sample, names = sample.without_constants(self.record.coding.state)
-                if not names:
-                    raise
-                record = sample.fit()
+            record = sample.attempt(Refitter.fit, self.record.coding.state)[0]
         except (GlmkitError, np.linalg.LinAlgError) as error:
             self.first_error = self.first_error or str(error)
             self.log["failed"] += 1

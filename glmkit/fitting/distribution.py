@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.arrays import Array, quietly
+from glmkit.arrays import Array, fractional, quietly
 from glmkit.engine.rows import Outcome, Rows
 from glmkit.errors import DataError, NotAvailableError, check_number
 from glmkit.families import Family
@@ -30,7 +30,7 @@ def predictors(record: Record, rows: Rows) -> Array:
 
 
 def is_whole(values: Any) -> bool:
-    return not (np.abs(values - np.rint(values)) > 1e-3).any()
+    return not fractional(np.asarray(values), rounded=True).any()
 
 
 def has_trials(record: Record) -> bool:

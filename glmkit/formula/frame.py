@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit import threads
-from glmkit.arrays import Array, quietly, total
+from glmkit.arrays import Array, fractional, quietly, total
 from glmkit.errors import DataError, DataWarning, NotAvailableError, listing, warn
 from glmkit.formula import ambiguity, impute
 from glmkit.formula.evaluate import Bindings, Evaluator
@@ -214,8 +214,8 @@ class Frame:
 
 
 def _fractions(values: Array) -> bool:
-    """Whether any value is further from a whole number than arithmetic on counts would leave it."""
-    return any(np.abs(part - np.rint(part)).max(initial=0) > 1e-7 for part in (values[..., :100], values))
+    """Whether any value is no whole number. The first few usually tell."""
+    return any(fractional(part).any() for part in (values[..., :100], values))
 
 
 def row_name(data: Snapshot, position: int) -> str:

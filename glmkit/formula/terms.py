@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from glmkit.errors import FormulaError
+from glmkit.errors import FormulaError, GlmkitWarning, warn
 from glmkit.formula import limits
 from glmkit.formula.group_terms import (
     GroupTerm,
@@ -421,4 +421,10 @@ def _updated(old: Formula, source: str) -> Formula:
 def update(old: Formula, source: str) -> Formula:
     """R's `update`: substitute, then simplify."""
     new = old.substituted(source, keeps_others=True)
+    absorbed, right = {term.text for term in new.groups if term.kind == "absorbed"}, sides(source)[1]
+    for sign, part in zip(right.labels, right.parts[1:], strict=False) if right.kind == "chain" else ():
+        if sign == "-" and part.text in absorbed and (part.text,) not in old.terms:
+            warn(
+                f"{part.text} is still absorbed. To drop it, write '. ~ . | . - {part.text}'.", GlmkitWarning
+            )
     return new.with_terms(new.terms)

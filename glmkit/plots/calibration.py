@@ -131,7 +131,8 @@ def draw_lift(frame: pd.DataFrame, quantity: str, subject: str, ax: Axes | None 
     whole = "exposure" if "exposure" in frame else "rows"
     ax.set(xlim=(0, 1.01), xlabel=f"Share of the {whole}, from the highest predicted {quantity}")
     ax.set(ylabel=f"{quantity.capitalize()} relative to all rows", title=f"Lift for {literal(subject, 36)}")
-    ax.legend(loc="upper right", frameon=False)
+    ax.set_ylim(top=1.12 * ax.get_ylim()[1])  # room for the legend above the tallest bar
+    ax.legend(loc="upper center", ncols=3, frameon=False, borderaxespad=0)
     return ax
 
 

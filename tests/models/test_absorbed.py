@@ -243,3 +243,10 @@ def test_a_logistic_fit_with_small_groups_is_sent_elsewhere():
 def test_refusals_name_the_cause(formula, options, words):
     with pytest.raises(gk.GlmkitError, match=words):
         gk.glm(formula, simulated(), **options)
+
+
+def test_subtracting_an_absorbed_grouping_before_the_bar_says_how_to_drop_it():
+    fit = gk.lm("mpg ~ wt | cyl + gear", gk.datasets.load("mtcars"))
+    with pytest.warns(gk.GlmkitWarning, match="gear is still absorbed"):
+        fit.update(". ~ . - gear")
+    assert list(fit.update(". ~ . | . - gear").fixed_effects) == ["cyl"]

@@ -8,7 +8,6 @@ import numpy as np
 from glmkit.arrays import Array
 from glmkit.engine.rows import Outcome, Rows
 from glmkit.errors import listing
-from glmkit.families import NegativeBinomial, Poisson
 from glmkit.fitting.record import Record
 from glmkit.inference.diagnostics.findings import Finding
 from glmkit.report.text import counted
@@ -19,12 +18,8 @@ _EVENTS_PER_COEFFICIENT = 10
 _MOST_CELLS = 1_000_000
 
 
-def is_count(record: Record) -> bool:
-    return isinstance(record.family, Poisson | NegativeBinomial)
-
-
 def has_events(record: Record) -> bool:
-    return bool(record.response.labels) or is_count(record)
+    return bool(record.response.labels) or record.family.counts
 
 
 def _tallies(kind: str, classes: int, reweighted: bool, outcome: Outcome, cells: Array, size: int) -> Array:
@@ -40,7 +35,7 @@ def _tallies(kind: str, classes: int, reweighted: bool, outcome: Outcome, cells:
 
 def _tally_of(record: Record) -> "functools.partial[Array]":
     labels = record.response.labels
-    kind = "binomial" if labels else "count" if is_count(record) else "rows"
+    kind = "binomial" if labels else "count" if record.family.counts else "rows"
     reweighted = record.recipe.survey
     kind = "classes" if record.response.by_class else kind
     return functools.partial(_tallies, kind, len(labels), reweighted)
@@ -77,11 +72,11 @@ def sparse_cells(record: Record) -> Finding | None:
     for names, table in tables.items():
         least = table.min(0) if by_class else table.sum(0)
         # An empty combination has no coefficient, and is reported as aliased.
-        present = table.any(0) | (is_count(record) & (len(names) == 1))
+        present = table.any(0) | (record.family.counts & (len(names) == 1))
         for cell in np.flatnonzero((least < fewest - 1e-9) & present):
             place = zip(names, np.unravel_index(cell, shapes[names]), strict=True)
             where = " and ".join(f"{name} = {levels[name][code]}" for name, code in place)
-            held = counted(least[cell], "event" if is_count(record) else "observation", ",")
+            held = counted(least[cell], "event" if record.family.counts else "observation", ",")
             if by_class:
                 held += f" of {response.name} = {response.labels[table[:, cell].argmin()]}"
             found.append((least[cell], ":".join(names), f"{where} has {held}"))

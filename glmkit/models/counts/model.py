@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from glmkit.families import Family, NegativeBinomial, TruncatedNegativeBinomial, TruncatedPoisson
+from glmkit.families import Family, NegativeBinomial, Poisson, TruncatedNegativeBinomial, TruncatedPoisson
 from glmkit.formula.terms import Formula
 from glmkit.models.counts.distributions import NegativeBinomialCount, PoissonCount, Truncated
 from glmkit.models.distributional.distribution import Distribution
 from glmkit.models.distributional.model import GlmRelative
+from glmkit.models.glm.model import Glm
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,10 @@ class TruncatedPoissonModel(GlmRelative):
 class TruncatedThetaModel(GlmRelative):
     key = "truncated_negative_binomial"
     part_arguments = ("precision",)
-    limit_kind = "truncated_poisson (log)"
+
+    @property
+    def limit_kind(self) -> str:
+        return TruncatedPoissonModel(TruncatedPoisson()).kind
 
     @classmethod
     def takes(cls, family: Family, formula: Formula) -> bool:
@@ -42,8 +46,11 @@ class TruncatedThetaModel(GlmRelative):
 @dataclass(frozen=True, eq=False)
 class VaryingTheta(GlmRelative):
     key = "negative_binomial_precision"
-    limit_kind = "poisson (log)"
     part_arguments = ("precision",)
+
+    @property
+    def limit_kind(self) -> str:
+        return Glm(Poisson()).kind
 
     @classmethod
     def takes(cls, family: Family, formula: Formula) -> bool:

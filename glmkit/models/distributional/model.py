@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from glmkit.arrays import Array, quietly
+from glmkit.arrays import Array, fractional, quietly
 from glmkit.engine.likelihood import FAR_OUT
 from glmkit.engine.rows import Block, Outcome
 from glmkit.engine.solve import Solution
@@ -36,7 +36,7 @@ from glmkit.models.negative_binomial.model import NegativeBinomialTests
 
 def _first_fraction(sized: bool, outcome: Outcome) -> list[float]:
     counts = np.r_[outcome.y * outcome.size, outcome.size] if sized else outcome.y
-    return [float(value) for value in counts[np.abs(counts - np.round(counts)) > 1e-6][:1]]
+    return list(counts[fractional(counts, rounded=sized)][:1])
 
 
 def _block_residuals(likelihood: Any, params: Array, scaled: bool, block: Block) -> Array:

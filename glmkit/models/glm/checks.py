@@ -16,7 +16,6 @@ from glmkit.families import Binomial, Family, NegativeBinomial, Poisson
 from glmkit.fitting.estimate import estimate
 from glmkit.fitting.record import Record
 from glmkit.inference.diagnostics.checks import Check, Checks
-from glmkit.inference.diagnostics.counts import is_count
 from glmkit.inference.diagnostics.findings import LEVEL, Finding, p_text
 from glmkit.inference.diagnostics.influence import row_measures
 from glmkit.lazy import cached_property
@@ -85,7 +84,7 @@ def count_sums(record: Record) -> CountSums | None:
     A robust fit claims no more than its mean, so the rest of the distribution is not tested.
     """
     family = record.family
-    if not ((record.response.labels or is_count(record)) and family.fixed_dispersion):
+    if not ((record.response.labels or record.family.counts) and family.fixed_dispersion):
         return None
     if record.recipe.robust or record.response.coded:
         return None
@@ -242,7 +241,7 @@ class GlmChecks(Checks):
     def of_distribution(self) -> Iterator[Check]:
         record, sums = self.record, self.sums
         yield from offset_checks(record, self.no_rows)
-        claimed = is_count(record) and record.family.fixed_dispersion and not record.recipe.robust
+        claimed = record.family.counts and record.family.fixed_dispersion and not record.recipe.robust
         if sums or (self.no_residuals and claimed):
             if not isinstance(record.family, NegativeBinomial):
                 yield "over-dispersion", lambda: sums and over_dispersion(record, sums), self.no_residuals

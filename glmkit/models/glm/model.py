@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from glmkit.arrays import Array, total
+from glmkit.arrays import Array, fractional, total
 from glmkit.engine.likelihood import Likelihood
 from glmkit.engine.rows import Block, Outcome, Rows
 from glmkit.errors import DataWarning, check_choice, warn
@@ -32,8 +32,7 @@ from glmkit.models.glm.tables import GlmPrintout, GlmTests
 def _first_fraction(outcome: Outcome) -> list[float]:
     """A response that is no count, even as a rate times its weight, if there is one."""
     counts = outcome.y * (outcome.prior if outcome.trials is None else outcome.trials)
-    fractional = (np.abs(counts - np.round(counts)) > 1e-3) & (outcome.y != np.floor(outcome.y))
-    return [float(value) for value in counts[fractional][:1]]
+    return list(counts[fractional(counts, rounded=True) & (outcome.y != np.floor(outcome.y))][:1])
 
 
 @Statistic
