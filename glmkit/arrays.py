@@ -48,6 +48,17 @@ def quantiles(values: Array, shares: Any, counts: Array | None = None) -> Array:
     return np.asarray(low + (position - below) * (high - low), dtype=float)
 
 
+def equal_groups(values: Array, weights: Array, count: int, few: int = 0) -> Array:
+    """Each row's group, of up to `count` with about equal weight. Up to `few` distinct values each get their own."""
+    distinct, member = np.unique(values, return_inverse=True)
+    if len(distinct) <= few:
+        return member
+    sizes = np.bincount(member, weights)
+    middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
+    groups = np.minimum((middles * count + 1e-9).astype(np.intp), count - 1)
+    return np.asarray(np.unique(groups, return_inverse=True)[1][member])
+
+
 def condensed(values: Array, counts: Array | None, most: int = 4096) -> tuple[Array, Array]:
     """Values and counts with the same quantiles: exactly if few values are distinct, else to 1/`most`."""
     distinct, position = np.unique(values, return_inverse=True)

@@ -28,11 +28,11 @@ from glmkit.evaluation.heldout import FoldData, FoldModel, OwnModel, single_copi
 from glmkit.evaluation.predictions import OutOfFold
 from glmkit.evaluation.resamples import CrossValidation
 from glmkit.evaluation.scores import Target
-from glmkit.evaluation.split import random_generator
 from glmkit.fitting.record import Record
 from glmkit.formula.groups import Groups
 from glmkit.report.progress import progress
 from glmkit.report.text import counted, missingness_lines
+from glmkit.seeds import random_generator
 
 _VERB = "cross_validate()"
 # Up to this many observations, the copies that a frequency weight stands for are dealt out one by one.

@@ -14,7 +14,7 @@ from glmkit.errors import DataError, DataWarning, NotAvailableError, warn
 from glmkit.evaluation import scores
 from glmkit.evaluation.confusion import ConfusionMatrix
 from glmkit.evaluation.curves import Calibration, DecisionCurve, Lift
-from glmkit.evaluation.grouping import Rates, by_column
+from glmkit.evaluation.grouping import Rates, by_column, tenths
 from glmkit.evaluation.roc import Roc
 from glmkit.evaluation.scores import Forecast, Target
 from glmkit.fitting import baseline
@@ -26,7 +26,8 @@ from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.values import label
 from glmkit.lazy import cached_property
 from glmkit.plots import classification, regression
-from glmkit.plots.style import Figure
+from glmkit.plots.calibration import draw_calibration
+from glmkit.plots.style import Axes, Figure
 from glmkit.report.markup import Markup
 from glmkit.report.numbers import format_column
 from glmkit.report.table import Exportable, Report, Table
@@ -93,7 +94,15 @@ def scored_rows(record: Record, data: Snapshot | None, offset: Any, verb: str) -
     positions = new.frame.positions[known]
     if len(known) < rows.size:
         rows, target, values, index = rows.take(known), target.take(known), values[:, known], index[known]
-    return Scored(rows, target, Forecast.of(values), index, offered - rows.size, new.frame.data, positions)
+    return Scored(
+        rows,
+        target,
+        Forecast.of(target.bounded(values)),
+        index,
+        offered - rows.size,
+        new.frame.data,
+        positions,
+    )
 
 
 def _fingerprints(rows: Rows, target: Target) -> Array:
@@ -328,16 +337,27 @@ class Evaluation(Exportable):
         >>> fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), family="binomial")
         >>> figure = fit.evaluate().plot()
         """
-        y, weights, values = self._target.outcome.y, self._target.outcome.weights, self._forecast.values
-        name, cut = self._target.response.name, self._threshold
+        target, forecast, name = self._target, self._forecast, self._target.response.name
         title = f"{name}: {self._rows_text}"
-        if not self._target.classes:
-            return regression.evaluation_figure(values[0], y, weights, name, title)
+
+        def points(code: int | None) -> pd.DataFrame:
+            rates = Rates.of(target.against_rest(code), forecast.against_rest(code).values[0])
+            return rates.points(tenths(rates.predicted, rates.weights))
+
+        def calibration(ax: "Axes") -> "Axes":
+            own = self._rates("plot()")
+            return draw_calibration(
+                points(None), None, own.predicted, own.weights, own.quantity, own.subject, ax
+            )
+
+        if not target.classes:
+            return regression.evaluation_figure(
+                forecast.values[0], target.outcome.y, calibration, name, title
+            )
         if isinstance(roc := self.roc, Roc):
-            return classification.evaluation_figure(roc.curve, roc.auc, values[0], y, weights, cut, title)
+            return classification.evaluation_figure(roc.curve, roc.auc, calibration, self._threshold, title)
         curves = [(label(name), each.curve, each.auc) for name, each in roc.items()]
-        counts = self.confusion.counts.to_numpy()
-        return classification.classes_figure(counts, curves, values, y, weights, title)
+        return classification.classes_figure(self.confusion.counts.to_numpy(), curves, points, title)
 
     def _report(self) -> Report:
         target, frame = self._target, self.to_frame().loc[self._target.headline]

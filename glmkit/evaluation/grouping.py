@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array, quietly
+from glmkit.arrays import Array, equal_groups, quietly
 from glmkit.errors import DataError
 from glmkit.evaluation.calibration import on_rates
 from glmkit.evaluation.scores import Target, tied
@@ -21,13 +21,7 @@ _Z = 1.959963984540054
 
 def tenths(values: Array, weights: Array, few: int = _GROUPS) -> Array:
     """Each row's group, of up to ten with about equal weight. Equal values stay together."""
-    distinct, member = np.unique(values, return_inverse=True)
-    if len(distinct) <= few:
-        return member
-    sizes = np.bincount(member, weights)
-    middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
-    groups = np.minimum((middles * _GROUPS + 1e-9).astype(np.intp), _GROUPS - 1)
-    return np.asarray(np.unique(groups, return_inverse=True)[1][member])
+    return equal_groups(values, weights, _GROUPS, few)
 
 
 def _ranges(lows: Array, highs: Array) -> list[str]:
@@ -104,9 +98,7 @@ class Rates:
     @property
     def subject(self) -> str:
         """What is predicted."""
-        response = self.target.response
-        plain = not response.labels or response.name.startswith("cbind(")
-        return response.name if plain else f"{response.name} = {response.labels[1]}"
+        return self.target.response.event(self.target.outcome) or self.target.response.name
 
     def totals(self, groups: Array) -> pd.DataFrame:
         """Each group's size or exposure, with its `observed` and `expected` totals."""

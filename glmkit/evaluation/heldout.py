@@ -235,9 +235,7 @@ class OwnModel(FoldModel):
         means = row_means(record, new.rows)
         if record.response.by_class:
             means = self.by_class(means, record.response.labels)
-        elif self.target.classes:
-            means = means.clip(0, 1)  # the log and identity links can leave the range
-        return Forecast(new.spread(means))
+        return Forecast(new.spread(self.target.bounded(means)))
 
     @cached_property
     def _problem(self) -> Problem | None:
@@ -267,8 +265,7 @@ class OwnModel(FoldModel):
             fold, row = np.divmod(np.flatnonzero(~included[:, block.rows]), len(block.outcome.y))
             predicted = predict.means(record, block.predictor(refits.params)[fold, row][None])[0]
             sound[fold[~np.isfinite(predicted)]] = False
-            bounded = predicted.clip(0, 1) if self.target.classes else predicted
-            means[repeats[fold], row + block.rows.start] = bounded
+            means[repeats[fold], row + block.rows.start] = self.target.bounded(predicted)
 
         with threads.single_blas():  # waking BLAS's threads costs more than this product
             problem.source.reduce(write)

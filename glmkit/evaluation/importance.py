@@ -10,7 +10,6 @@ from glmkit.arrays import Array, quietly
 from glmkit.errors import GlmkitError, NotAvailableError, check_choice, check_number, listing
 from glmkit.evaluation.evaluate import read_data, scored_rows
 from glmkit.evaluation.scores import Forecast, row_losses
-from glmkit.evaluation.split import random_generator
 from glmkit.fitting import predict
 from glmkit.fitting.record import Record
 from glmkit.inference.comparison.nested import Parent
@@ -20,6 +19,7 @@ from glmkit.plots.style import Axes
 from glmkit.report.progress import progress
 from glmkit.report.table import Table
 from glmkit.report.text import counted
+from glmkit.seeds import random_generator
 
 _VERB = "importance()"
 
@@ -74,7 +74,7 @@ def _by_deviance(record: Record) -> Importance:
     smaller, larger = parent.partial_models(record.formula)
     with progress("importance"):
         pairs = (record.model.tests or Tests)(record).compare(parent, smaller, larger)
-    df, change, penalised = pairs.df, pairs.change, record.likelihood.unpenalised() is not record.likelihood
+    df, change, penalised = pairs.df, pairs.change, record.likelihood.is_penalised
     nested = bool((larger != parent.without([])).any())
     notes = ["A term is dropped after the interactions that contain it, as in type II tests."] * nested
     if np.isnan(change).any():

@@ -68,7 +68,7 @@ class _Optimism:
         @quietly
         def on_share(share: Array) -> Array:
             values = predict.means(self.record, eta[share].reshape(1, -1)).reshape(1, len(share), -1)
-            values = values.clip(0, 1) if self.target.classes else values
+            values = self.target.bounded(values)
             own = _scores(self.target, values, self.names, factors[share])
             return np.asarray(own - _scores(self.target, values, self.names))
 

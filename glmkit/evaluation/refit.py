@@ -16,7 +16,7 @@ from glmkit.formula.frame import Request, subset_mask
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.transforms import TransformState
-from glmkit.formula.values import as_number, cells, is_missing
+from glmkit.formula.values import cells, is_missing
 from glmkit.inference.comparison.stepwise import select_again
 
 Result = TypeVar("Result")
@@ -72,14 +72,6 @@ class Refitter:
     def on_rows(self, rows: Array) -> "Refitter":
         """The same recipe on the rows at these positions of the data, which may repeat."""
         return replace(self, data=self.data.take(rows))
-
-    def with_counts(self, counts: Array) -> "Refitter":
-        """The same recipe, with each of the data's rows counted this many times as often as it was."""
-        if (own := self.recipe.request.frequencies) is not None:
-            evaluator = Evaluator(self.data, self.recipe.request.bindings, TransformState())
-            counts = counts * as_number(evaluator.variable(own))
-        node, data = role_node("freq_weights", counts, self.data)
-        return Refitter(self.recipe.with_request(frequencies=node), data)
 
     def _without_constants(self, state: Mapping[str, Any]) -> "tuple[Refitter, list[str]]":
         """The recipe without the predictors that do not vary in these rows under a fit's `state`, and their names."""

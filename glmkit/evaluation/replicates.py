@@ -12,7 +12,6 @@ from glmkit.errors import DataError, GlmkitError, NotAvailableError, check_numbe
 from glmkit.evaluation.folds import clusters_of, whole_clusters
 from glmkit.evaluation.heldout import learns_only_coefficients
 from glmkit.evaluation.refit import Refitter
-from glmkit.evaluation.split import random_generator
 from glmkit.fitting.recipe import role_node
 from glmkit.fitting.record import Record
 from glmkit.formula.groups import Groups, cluster_ways
@@ -20,6 +19,7 @@ from glmkit.formula.limits import check_limit
 from glmkit.formula.snapshot import Snapshot
 from glmkit.report.progress import progress
 from glmkit.report.text import counted
+from glmkit.seeds import random_generator
 
 MOST_REPEATS = 1_000_000
 # The most replicates times rows in one batch.

@@ -123,6 +123,10 @@ class Target:
         response = replace(self.response, labels=labels, values=values, kind="numbers")
         return replace(self, response=response, outcome=replace(self.outcome, y=y))
 
+    def bounded(self, means: Array) -> Array:
+        """Predictions as they are scored. On new rows the log and identity links can give risks outside 0 to 1."""
+        return means.clip(0, 1) if self.classes else means
+
     def take(self, rows: Array) -> "Target":
         return replace(
             self, outcome=self.outcome.take(rows), sets=None if self.sets is None else self.sets[rows]

@@ -11,16 +11,10 @@ from glmkit.arrays import Array
 from glmkit.errors import DataError, check_number
 from glmkit.formula.snapshot import Snapshot, as_frame
 from glmkit.formula.values import Matrix, Value, as_factor, as_number, cells
+from glmkit.seeds import random_generator
 
 # rsample's rule: numbers with no more distinct values than this are labels.
 _FEW_VALUES = 5
-
-
-def random_generator(seed: int | None) -> np.random.Generator:
-    """The generator behind a `seed=` argument."""
-    if seed is not None:
-        check_number("seed", seed, 0, closed=True, whole=True)
-    return np.random.default_rng(seed)
 
 
 def _codes(values: Sequence[Value]) -> Array:

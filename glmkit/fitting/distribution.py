@@ -8,7 +8,7 @@ import numpy as np
 
 from glmkit.arrays import Array, fractional, quietly
 from glmkit.engine.rows import Outcome, Rows
-from glmkit.errors import DataError, NotAvailableError, check_number
+from glmkit.errors import DataError, NotAvailableError
 from glmkit.families import Family
 from glmkit.fitting.model import Model
 from glmkit.fitting.predict import linear_predictors, means
@@ -17,12 +17,6 @@ from glmkit.fitting.response import in_columns
 
 # Past this a float no longer holds every whole number.
 LARGEST_COUNT = 2.0**52
-
-
-def generator(seed: int | None) -> np.random.Generator:
-    if seed is not None:
-        check_number("seed", seed, 0, closed=True, whole=True)
-    return np.random.default_rng(seed)
 
 
 def predictors(record: Record, rows: Rows) -> Array:

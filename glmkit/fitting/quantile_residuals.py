@@ -8,9 +8,10 @@ import scipy
 from glmkit.arrays import Array, quietly
 from glmkit.engine.rows import Outcome
 from glmkit.errors import NotAvailableError
-from glmkit.fitting.distribution import Distribution, generator, predictors
+from glmkit.fitting.distribution import Distribution, predictors
 from glmkit.fitting.predict import means
 from glmkit.fitting.record import Record
+from glmkit.seeds import random_generator
 
 # Beyond so many standard deviations a distribution function runs out of digits.
 _FAR = 7.0
@@ -54,5 +55,5 @@ def steps(record: Record, verb: str, rng: np.random.Generator) -> Steps:
 
 def quantile_residuals(record: Record, seed: int | None) -> Array:
     """A residual for each row used, which is standard normal if the model is true."""
-    rng = generator(seed)
+    rng = random_generator(seed)
     return steps(record, "residuals('quantile')", rng).residuals(rng)

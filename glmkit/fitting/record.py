@@ -201,6 +201,11 @@ class Record:
             return self.deviance <= 1e-12 * self.null_deviance or not self.df_null
         return bool(math.sqrt(self.dispersion * self.nobs) <= self._rounding)
 
+    @property
+    def perfect(self) -> bool:
+        """Whether the residuals are only rounding error, even if the dispersion is known."""
+        return self.exact or not abs(self.deviance) > 1e-20 * abs(self.null_deviance)
+
     @cached_property
     def pvalues(self) -> Array:
         return self.model.pvalues(self)

@@ -48,6 +48,12 @@ class Response:
     mean_weight: float | None = None
     mean_class_weight: float = 1.0
 
+    def event(self, outcome: Outcome) -> str | None:
+        """The name of what happens or not in each trial. None for numbers, and for proportions."""
+        if self.labels and outcome.trials is not None:
+            return self.labels[-1]
+        return f"{self.name} = {self.labels[-1]}" if self.labels and outcome.binary else None
+
     @property
     def by_class(self) -> bool:
         """Whether `y` is a class code, and a prediction is a probability for each class."""

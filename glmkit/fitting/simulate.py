@@ -21,7 +21,6 @@ from glmkit.errors import (
 from glmkit.fitting import predict
 from glmkit.fitting.distribution import (
     Distribution,
-    generator,
     has_trials,
     is_whole,
     predictors,
@@ -35,6 +34,7 @@ from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
 from glmkit.formula.transforms import TransformState
 from glmkit.formula.values import Factor, cells
+from glmkit.seeds import random_generator
 
 MOST_REPEATS, MOST_DRAWS = 100_000, 100_000_000
 
@@ -153,7 +153,7 @@ def simulate(
     check_number("repeats", repeats, 1, closed=True, whole=True)
     check_limit(repeats, MOST_REPEATS, "simulate() was asked for", "repeats", "Call it with several seeds.")
     check_choice("unseen", unseen, ("raise", "nan"))
-    own, rng, groups = Distribution.of(record, "simulate()"), generator(seed), record.groups
+    own, rng, groups = Distribution.of(record, "simulate()"), random_generator(seed), record.groups
     if not record.dispersion > 0:
         raise NotAvailableError(
             "simulate() needs the dispersion, and an exact fit shows none. Use fewer terms."

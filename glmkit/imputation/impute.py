@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from glmkit.errors import check_number
-from glmkit.evaluation.split import random_generator
 from glmkit.formula import limits
 from glmkit.formula.snapshot import Snapshot, as_frame
 from glmkit.imputation.chains import Sampler
 from glmkit.imputation.columns import read_columns
 from glmkit.imputation.predictors import MOST_CELLS, read_formulas
 from glmkit.imputation.result import Imputations
+from glmkit.seeds import random_generator
 
 _MOST_CHAINS = _MOST_ITERATIONS = 1_000
 

@@ -8,7 +8,8 @@ from typing import overload
 import numpy as np
 import pandas as pd
 
-from glmkit.errors import GlmkitError, LimitError, NotAvailableError, listing, names_in, suggestion
+from glmkit.errors import GlmkitError, NotAvailableError, listing, names_in, suggestion
+from glmkit.formula.limits import check_limit
 from glmkit.formula.snapshot import Snapshot, detached
 from glmkit.imputation.chains import Chain
 from glmkit.imputation.columns import Column
@@ -16,7 +17,7 @@ from glmkit.imputation.predictors import filled_from
 from glmkit.plots import imputations
 from glmkit.plots.style import Figure
 from glmkit.report.table import Printed
-from glmkit.report.text import one_line
+from glmkit.report.text import counted, one_line
 
 _USUAL_PLOTTED, _MOST_PLOTTED = 8, 30
 
@@ -81,9 +82,6 @@ class Imputations(Printed, Sequence[pd.DataFrame]):
         return listing(others) if others and own.width else "none"
 
     def __repr__(self) -> str:
-        def counted(count: int, noun: str) -> str:
-            return f"{count} {noun}{'s' * (count != 1)}"
-
         size = len(self._data)
         title = f"{counted(len(self), 'imputation')} of {counted(size, 'row')} by chained equations"
         lines = [f"{title}, {counted(self._iterations, 'iteration')} each", ""]
@@ -122,10 +120,7 @@ class Imputations(Printed, Sequence[pd.DataFrame]):
             if name not in self._targets:
                 hint = suggestion(name, self._targets) or f" Choose among {listing(self._targets)}."
                 raise GlmkitError(f"columns names {name!r}, which was not imputed.{hint}")
-        if len(names) > _MOST_PLOTTED:
-            raise LimitError(
-                f"columns has {len(names)} names, and the limit is {_MOST_PLOTTED}. Plot them in turns."
-            )
+        check_limit(len(names), _MOST_PLOTTED, "columns has", "names", "Plot them in turns.")
         return names
 
     def plot(self, columns: str | Sequence[str] | None = None) -> Figure:

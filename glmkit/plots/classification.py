@@ -4,14 +4,12 @@ A `curve` is a frame of `threshold`, `sensitivity`, `specificity`, `precision`, 
 by rising threshold.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
-import scipy
 
-from glmkit.arrays import Array, quantiles
-from glmkit.plots.smoothing import bin_means
+from glmkit.arrays import Array
 from glmkit.plots.style import (
     BLUE,
     GUIDE,
@@ -65,30 +63,6 @@ def _precision_recall(ax: Axes, curve: pd.DataFrame) -> None:
     ax.legend(loc="best", frameon=False)
 
 
-def calibration_bins(probability: Array, outcome: Array, counts: Array | None = None) -> pd.DataFrame:
-    """Ten bins of about equal `count`: the mean `predicted`, and the `observed` share with Wilson's interval."""
-    edges = np.unique(quantiles(probability, np.linspace(0, 1, 11)[1:-1], counts))
-    size, predicted, observed = bin_means(probability, outcome, edges, counts)
-    shrink = scipy.special.ndtri(0.975) ** 2 / size
-    centre = (observed + shrink / 2) / (1 + shrink)
-    reach = np.sqrt(shrink * (observed * (1 - observed) + shrink / 4)) / (1 + shrink)
-    columns = {"count": size, "predicted": predicted, "observed": observed}
-    return pd.DataFrame(columns | {"low": centre - reach, "high": centre + reach})
-
-
-def _calibration(ax: Axes, bins: pd.DataFrame) -> None:
-    """The observed share of positives against the predicted probability."""
-    # With a rare event, axes that ran to 1 would leave every bin in one corner.
-    top = min(1.0, 1.1 * max(bins["high"].max(), bins["predicted"].max()))
-    ax.plot([0, top], [0, top], label="Perfect calibration", **GUIDE)
-    ax.vlines(bins["predicted"], bins["low"], bins["high"], color=BLUE, linewidth=1)
-    ax.plot(bins["predicted"], bins["observed"], "o", color=BLUE, markersize=4, label="Bin, 95% interval")
-    limits = (_UNIT[0] * top, _UNIT[1] * top)
-    ax.set(xlim=limits, ylim=limits, xlabel="Predicted probability", ylabel="Observed share")
-    ax.set_title("Calibration")
-    ax.legend(loc="best", frameon=False)
-
-
 def _thresholds(ax: Axes, curve: pd.DataFrame, threshold: float) -> None:
     """The rates against the threshold on a probability, with the one in use marked."""
     cuts = curve["threshold"].clip(0, 1)
@@ -102,19 +76,13 @@ def _thresholds(ax: Axes, curve: pd.DataFrame, threshold: float) -> None:
 
 
 def evaluation_figure(
-    curve: pd.DataFrame,
-    auc: float,
-    probability: Array,
-    outcome: Array,
-    counts: Array | None = None,
-    threshold: float = 0.5,
-    title: str = "",
+    curve: pd.DataFrame, auc: float, calibration: Callable[[Axes], Axes], threshold: float, title: str
 ) -> Figure:
     """Four panels: ROC, precision and recall, calibration, and the rates by threshold."""
     figure, (first, second, third, fourth) = panels(4, size=(4.6, 4.0))
     draw_roc([("", curve, auc)], first)
     _precision_recall(second, curve)
-    _calibration(third, calibration_bins(probability, outcome, counts))
+    calibration(third)
     _thresholds(fourth, curve, threshold)
     figure.suptitle(wrapped(title, 80))
     return figure
@@ -138,9 +106,7 @@ def _confusion(ax: Axes, counts: Array, names: Sequence[str]) -> None:
     ax.set(xlabel="Actual", ylabel="Predicted", title="Confusion matrix")
 
 
-def classes_figure(
-    table: Array, curves: Curves, probabilities: Array, codes: Array, counts: Array | None, title: str
-) -> Figure:
+def classes_figure(table: Array, curves: Curves, points: Callable[[int], pd.DataFrame], title: str) -> Figure:
     """Three panels: the confusion matrix, and the ROC curves and calibration of the commonest classes."""
     figure, (first, second, third) = panels(3, size=(4.7, 4.3))
     _confusion(first, table, [name for name, *_ in curves])
@@ -150,7 +116,7 @@ def classes_figure(
     draw_roc([curves[code] for code in shown], second).set_title(f"ROC of {which}")
     third.plot([0, 1], [0, 1], **GUIDE)
     for position, code in enumerate(shown):
-        bins = calibration_bins(probabilities[code], codes == code, counts)
+        bins = points(int(code))
         name, look = literal(curves[code][0], 24), line_style(position)
         third.plot(bins["predicted"], bins["observed"], marker="o", markersize=3, label=name, **look)
     third.set(xlim=_UNIT, ylim=_UNIT, xlabel="Predicted probability", ylabel="Observed share")

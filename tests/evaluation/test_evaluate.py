@@ -186,3 +186,10 @@ def test_plots_have_labels(data, make):
     assert fit.importance("deviance").plot().get_yticklabels()[0].get_text() == "x"
     assert "baseline" in fit.evaluate().to_html()
     matplotlib.pyplot.close("all")
+
+
+def test_risks_beyond_one_are_scored_as_certainties():
+    train = pd.DataFrame({"x": np.repeat([0, 1], 10), "y": [1] * 2 + [0] * 8 + [1] * 4 + [0] * 6})
+    fit = gk.glm("y ~ x", train, "binomial", link="log")  # the risk is 0.2 * 2**x
+    metrics = fit.evaluate(pd.DataFrame({"x": [0, 5], "y": [0, 1]})).metrics
+    np.testing.assert_allclose(metrics[["log_loss", "brier"]], [-np.log(0.8) / 2, 0.04 / 2], rtol=1e-6)

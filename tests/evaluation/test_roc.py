@@ -8,9 +8,10 @@ from matplotlib import pyplot
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 from statsmodels.stats.proportion import proportion_confint
 
+import glmkit as gk
 from glmkit.errors import DataError, DataWarning, GlmkitError
 from glmkit.evaluation.roc import Roc, fold_auc, roc
-from glmkit.plots import classification, style
+from glmkit.plots import style
 
 R = json.loads((Path(__file__).parents[1] / "reference/prediction.json").read_text())["roc"]
 Y, A, B = (pd.Series(R[1][name]) for name in "yab")
@@ -129,15 +130,15 @@ def test_several_curves_keep_their_labels_as_text():
 
 def test_evaluation_figure():
     probability, outcome = np.array(1 / (1 + np.exp(-A))), np.array(Y)
-    curve = Roc(outcome, probability)
-    figure = classification.evaluation_figure(curve.curve, curve.auc, probability, outcome, threshold=0.5)
+    evaluation = gk.glm("y ~ a", {"y": outcome, "a": np.array(A)}, "binomial").evaluate()
+    figure = evaluation.plot()
     assert [bool(ax.get_xlabel() and ax.get_ylabel()) for ax in figure.axes] == [True] * 4
     precision, recall, _ = precision_recall_curve(outcome, probability)
     np.testing.assert_allclose(figure.axes[1].lines[0].get_xydata()[:-1], np.c_[recall, precision][:-1])
-    bins = classification.calibration_bins(probability, outcome)
-    assert bins["count"].sum() == len(Y)
-    wilson = proportion_confint(bins["observed"] * bins["count"], bins["count"], method="wilson")
-    np.testing.assert_allclose(bins[["low", "high"]].T, wilson, atol=1e-12)
+    totals = evaluation.calibration().to_frame()
+    wilson = proportion_confint(totals["observed"], totals["size"], method="wilson")
+    bars = np.array(figure.axes[2].collections[0].get_segments())
+    np.testing.assert_allclose(bars[:, :, 1].T, wilson, atol=1e-12)
 
 
 def test_thinning_keeps_extremes_and_outliers():

@@ -100,3 +100,13 @@ def test_fits_with_the_same_terms_are_not_nested_under_fewer_contrasts():
     trend = gk.lm("breaks ~ tension + x + z", data, contrasts={"tension": [[1], [2], [4]]})
     with pytest.raises(gk.GlmkitError, match="not nested"):
         gk.anova(gk.lm("breaks ~ tension", data), trend)
+
+
+def test_a_terms_wald_test_leaves_out_what_other_terms_can_stand_in_for():
+    cars = gk.datasets.load("mtcars").assign(eight=lambda d: 1.0 * (d.cyl == 8), twice=lambda d: 2 * d.wt)
+    test = gk.lm("mpg ~ factor(cyl) + eight + wt", cars).wald_test("factor(cyl)")
+    # Only the difference between six and four cylinders is left, whose p-value in R is 0.004718.
+    assert (test.df, test.pvalue) == (1, pytest.approx(0.004718, rel=1e-3))
+    for formula in ("mpg ~ wt + twice", "mpg ~ twice + wt"):
+        with pytest.raises(gk.GlmkitError, match="aliased"):
+            gk.lm(formula, cars).wald_test("wt")

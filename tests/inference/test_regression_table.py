@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import glmkit as gk
@@ -159,3 +160,10 @@ def test_different_quantities_never_share_a_row():
     assert "interaction that is not shown" in flat(gk.compare(crossed, drop="race"))
     with pytest.raises(gk.GlmkitError, match="offset"):
         gk.compare(crossed, crossed.update(offset="age"), crude=True)
+
+
+def test_a_callers_constant_is_no_column_of_a_crude_fit():
+    births, k = gk.datasets.load("birthwt"), 2  # noqa: F841  (the formula reads k)
+    table = gk.compare(gk.glm("low ~ lwt + I(lwt^k) + smoke", births, "binomial"), crude=True)
+    plain = sm.Logit(births.low, np.c_[np.ones(189), births.lwt, births.lwt**2]).fit(disp=0)
+    assert np.isclose(table.to_frame().select_dtypes("number"), plain.params.iloc[1], rtol=1e-5).any()

@@ -103,11 +103,10 @@ def test_cross_validation():
     )
 
 
-def test_a_refit_on_counts_equals_one_on_repeated_rows():
+def test_a_refit_takes_repeated_rows():
     counts, refitter = RNG.integers(3, size=len(DATA)), Refitter.of(FIT._record, "test")
     rows = np.repeat(np.arange(len(DATA)), counts)
-    for own in (refitter.with_counts(counts), refitter.on_rows(rows)):
-        assert_allclose(own.fit().estimates, peer(data=DATA.iloc[rows]).params, rtol=1e-4)
+    assert_allclose(refitter.on_rows(rows).fit().estimates, peer(data=DATA.iloc[rows]).params, rtol=1e-4)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

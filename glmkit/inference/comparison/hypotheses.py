@@ -32,7 +32,7 @@ def without_columns(dropped: Array, null_vectors: Array | None, lengths: Array |
 
     With aliased columns they are fewer than those dropped, since only estimable functions count.
     """
-    constraints = np.eye(len(dropped))[dropped]
+    constraints = np.asarray(np.flatnonzero(dropped)[:, None] == np.arange(len(dropped)), dtype=float)
     if null_vectors is None or lengths is None or not null_vectors.size or not dropped.any():
         return constraints
     sizes = np.where(lengths > 0, lengths, 1)
@@ -40,6 +40,16 @@ def without_columns(dropped: Array, null_vectors: Array | None, lengths: Array |
     axes, shares, _ = np.linalg.svd((scaled / np.linalg.norm(scaled, axis=0))[dropped])
     rows = axes[:, (shares > 1e-9).sum() :].T
     return np.asarray(np.where(np.abs(rows) > 1e-12, rows, 0) @ constraints * sizes)
+
+
+def no_effect(record: Record, dropped: Array) -> Array:
+    """The same for some of a fit's parameters."""
+    solution, likelihood = record.solution, record.likelihood
+    if solution.null_vectors is None or solution.lengths is None:
+        return without_columns(dropped, None, None)
+    vectors = likelihood.directions(solution.null_vectors)
+    lengths = np.r_[np.tile(solution.lengths, likelihood.predictors), np.ones(likelihood.extras)]
+    return np.asarray(without_columns(dropped, vectors[:, vectors.any(0)], lengths) * solution.estimated)
 
 
 def _obstacle(record: Record, constraints: Array) -> str:

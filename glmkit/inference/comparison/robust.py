@@ -13,7 +13,7 @@ from glmkit.fitting.estimate import refit
 from glmkit.fitting.penalty import Penalty
 from glmkit.fitting.record import Record
 from glmkit.formula.layout import Layout
-from glmkit.inference.comparison.hypotheses import Result, rao_scott, wald, without_columns
+from glmkit.inference.comparison.hypotheses import Result, no_effect, rao_scott, wald
 from glmkit.inference.comparison.joined import Joined
 from glmkit.inference.comparison.nested import NestedPairs, Parent
 from glmkit.inference.comparison.tests import TESTS, Columns, Tests, after_gap
@@ -134,10 +134,8 @@ class CovarianceTests(Tests):
         return self.plain.candidates(df, deviance, criterion)
 
     def _constraints(self, record: Record, dropped: Array) -> Array:
-        solution = record.solution
-        return record.likelihood.directions(
-            without_columns(dropped, solution.null_vectors, solution.lengths).T
-        ).T
+        parameters = record.likelihood.parameters
+        return no_effect(record, parameters(dropped) & ~parameters(np.zeros_like(dropped)))
 
     def _tested(self, parent: Parent, smaller: Array, larger: Array) -> Result:
         layout, columns = self._terms(parent, larger | smaller)  # an aliased column may have come free

@@ -12,7 +12,7 @@ from glmkit.fitting.record import Record
 from glmkit.fitting.robust import basis_notes
 from glmkit.formula import terms
 from glmkit.formula.constraints import read_constraints
-from glmkit.inference.comparison.hypotheses import independent, wald
+from glmkit.inference.comparison.hypotheses import independent, no_effect, wald
 from glmkit.inference.comparison.tests import EXACT
 from glmkit.report.numbers import format_number, format_pvalues
 from glmkit.report.table import Printed
@@ -75,8 +75,8 @@ def _constraints(record: Record, text: Any) -> tuple[Array, Array, str]:
     if (positions := _term_positions(record, text)) is None:
         matrix, values = read_constraints(text, record.names)
         return matrix @ unit[record.shown], values, text if "=" in text else f"{text} = 0"
-    members = np.any(list(map(record.term_parameters, positions)), axis=0) & record.solution.estimated
-    return unit[members], np.zeros(members.sum()), f"no effect of {text}"
+    matrix = no_effect(record, np.any(list(map(record.term_parameters, positions)), axis=0))
+    return matrix, np.zeros(len(matrix)), f"no effect of {text}"
 
 
 def _doubt(record: Record) -> str:
@@ -97,7 +97,7 @@ def wald_test(record: Record, what: Any) -> WaldTest:
     matrices, values, wordings = zip(*(_constraints(record, item) for item in items), strict=True)
     matrix, target = np.concatenate(matrices), np.concatenate(values)
     if not len(matrix):
-        raise GlmkitError(f"Every coefficient of {listing(items)} is aliased, so there is nothing to test.")
+        raise GlmkitError(f"{listing(items)} is aliased with other terms, so there is nothing to test.")
     if (lacking := (matrix.any(0) & ~record.finite)[record.shown]).any():
         raise GlmkitError(
             f"{listing(np.array(record.names)[lacking])} has no finite estimate "

@@ -25,8 +25,10 @@ def has_events(record: Record) -> bool:
 def _tallies(kind: str, classes: int, reweighted: bool, outcome: Outcome, cells: Array, size: int) -> Array:
     """As (outcomes, cells): how often each outcome is seen. Class and sampling weights add no observations."""
     y, weights = outcome.y, outcome.weights
-    if reweighted or kind == "rows":
-        weights = outcome.frequencies if outcome.trials is None else outcome.trials * outcome.counts
+    if kind == "rows":
+        weights = outcome.frequencies
+    elif reweighted:
+        weights = outcome.precision * outcome.counts
     if kind == "classes":
         return np.bincount(y * np.intp(size) + cells, weights, classes * size).reshape(classes, size)
     shares = [1 - y, y] if kind == "binomial" else [y if kind == "count" else np.ones(len(y))]

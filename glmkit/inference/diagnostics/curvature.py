@@ -154,8 +154,7 @@ def _bent(record: Record, bends: _Bends, scale: float, level: float) -> dict[str
 def curvature(record: Record, inflation: float) -> Finding | None:
     """`inflation` is any over-dispersion, which would otherwise pass for a bend."""
     ranges, scale = list(_ranges(record, straight_terms(record)).items()), record.dispersion * inflation
-    # A perfect fit leaves residuals that are only rounding.
-    if not (scale > 0 and abs(record.deviance) > 1e-20 * abs(record.null_deviance)):
+    if record.perfect or not scale > 0:
         return None
     found: dict[str, float] = {}
     for start in range(0, len(ranges), _PER_PASS):

@@ -4,15 +4,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from glmkit.arrays import quietly
+from glmkit.arrays import equal_groups, quietly
 from glmkit.errors import NotAvailableError, check_choice, check_number, warn_if_unused
-from glmkit.fitting.distribution import generator, predictors
+from glmkit.fitting.distribution import predictors
 from glmkit.fitting.predict import means
 from glmkit.fitting.quantile_residuals import steps
 from glmkit.fitting.record import Record
 from glmkit.inference.diagnostics.influence import RowMeasures
 from glmkit.plots.diagnostics import Residuals, diagnostic_panels
 from glmkit.plots.distribution import Bins, QuantileResiduals, distribution_panels
+from glmkit.seeds import random_generator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -74,11 +75,7 @@ def _class_bins(record: Record) -> list[Bins]:
     count = int(np.clip(np.sqrt(record.nobs / 2), 2, _MOST_BINS))
     for code in np.sort(np.argsort(-response.class_totals(outcome), kind="stable")[:_MOST_CLASSES]):
         own = chances[code]
-        tied = np.unique(own.round(12), return_inverse=True)[1]
-        sizes = np.bincount(tied, weights)
-        member = np.unique(
-            ((sizes.cumsum() - sizes / 2) / sizes.sum() * count).astype(np.intp), return_inverse=True
-        )[1][tied]
+        member = equal_groups(own.round(12), weights, count)
         size, expected, seen, variance = (
             np.bincount(member, weights * values)
             for values in (1, own, outcome.y == code, outcome.prior * own * (1 - own))
@@ -92,7 +89,7 @@ def _class_bins(record: Record) -> list[Bins]:
 def plot_diagnostics(record: Record, labelled: int, residuals: str | None, seed: int | None) -> "Figure":
     check_number("labelled", labelled, 0, 15, closed=True, whole=True)
     check_choice("residuals", residuals, (None, "quantile"))
-    response, rng, title = record.response, generator(seed), title_of(record)
+    response, rng, title = record.response, random_generator(seed), title_of(record)
     if residuals is None and response.by_class:
         ordered = response.kind == "ordered" and record.recipe.class_weight is None
         bins, rows = _class_bins(record), _quantile_residuals(record, "plot()", rng) if ordered else None

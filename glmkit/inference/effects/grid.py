@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import Array, quantiles, total
-from glmkit.errors import LimitError
+from glmkit.formula.limits import check_limit
 from glmkit.formula.transforms import mean_of
 from glmkit.formula.values import Matrix, as_number, label, take, with_cells
 from glmkit.inference.effects.columns import Choices, Columns, Part
@@ -134,10 +134,8 @@ def spaced_values(population: Population, name: str, most: int | None = None) ->
 
 
 def check_settings(choices: Mapping[str, Choices]) -> None:
-    if (count := math.prod(map(len, choices.values()))) > MOST_SETTINGS:
-        raise LimitError(
-            f"by and at give {count:,} combinations, and the limit is {MOST_SETTINGS:,}. Give fewer values in at."
-        )
+    count = math.prod(map(len, choices.values()))
+    check_limit(count, MOST_SETTINGS, "by and at give", "combinations", "Give fewer values in at.")
 
 
 def key_columns(choices: Mapping[str, Choices], order: Array) -> list[tuple[str, list[Any]]]:

@@ -23,6 +23,7 @@ from glmkit.errors import (
     silenced,
 )
 from glmkit.fitting.record import Record
+from glmkit.formula.limits import check_limit
 from glmkit.formula.sections import ARGUMENTS
 from glmkit.formula.values import as_factor, is_missing, label
 from glmkit.inference.effects import delta
@@ -229,10 +230,9 @@ def marginal_effects(
             f"An odds ratio needs probabilities, and the family is {record.family.name}. Use scale='ratio'."
         )
     population.check_movable(fixed := population.settings(at))
-    if (count := math.prod(map(len, fixed.values()))) > MOST_SUBGROUPS:
-        raise LimitError(
-            f"at gives {count:,} combinations, and the limit is {MOST_SUBGROUPS:,}. Give fewer values."
-        )
+    check_limit(
+        math.prod(map(len, fixed.values())), MOST_SUBGROUPS, "at gives", "combinations", "Give fewer values."
+    )
     each = ([own.take([i]) for i in range(len(own))] for own in fixed.values())
     settings = [dict(zip(fixed, own, strict=True)) for own in itertools.product(*each)]
     effects = _Effects(Averager(population), _plans(population, variables, scale, fixed), scale)
@@ -284,14 +284,12 @@ def _step_notes(population: Population, plans: list[_Plan], subgroups: Subgroups
 
 def outcome_name(population: Population) -> str:
     """What the model's predictions are, in words."""
-    response, y = population.record.response, population.rows.outcome.y
+    response = population.record.response
     what = "probability" if response.class_weights is None else "class-weighted score"
     if response.by_class:
         return f"{what} of each class of {response.name}"
-    if response.labels and population.rows.outcome.trials is not None:
-        return f"{what} of {response.labels[-1]}"
-    if response.labels and ((y == 0) | (y == 1)).all():
-        return f"{what} of {response.name} = {response.labels[-1]}"
+    if event := response.event(population.rows.outcome):
+        return f"{what} of {event}"
     if gives_risks(population.record):
         return f"risk of {response.name}"
     return f"{'mean' if response.class_weights is None else what} of {response.name}"

@@ -9,8 +9,9 @@ import numpy as np
 
 from glmkit.arrays import Array, quietly
 from glmkit.covariance.covariance import critical_value, two_sided
-from glmkit.errors import DataError, GlmkitError, LimitError, check_choice, check_number, listing
+from glmkit.errors import DataError, GlmkitError, check_choice, check_number, listing
 from glmkit.fitting.record import Record
+from glmkit.formula.limits import check_limit
 from glmkit.formula.values import label, to_float
 from glmkit.inference.effects import delta, simultaneous
 from glmkit.inference.effects.columns import Choices
@@ -128,11 +129,10 @@ def pairwise(
             raise GlmkitError(f"by names {name!r}, whose levels are being compared. Name another column.")
         outer = {own: fixed.get(own) or spaced_values(population, own) for own in way}
         cells = math.prod(map(len, outer.values()))
-        if (count := cells * (math.comb(len(levels), 2) if place is None else len(levels))) > MOST_PAIRS:
-            raise LimitError(
-                f"{name} has {count:,} pairs of levels, and the limit is {MOST_PAIRS:,}. "
-                "Compare each level with one, by reference=."
-            )
+        count = cells * (math.comb(len(levels), 2) if place is None else len(levels))
+        check_limit(
+            count, MOST_PAIRS, f"{name} has", "pairs of levels", "Compare each level with one, by reference=."
+        )
         grid, keys = LinearGrid(population, outer, name, levels, fixed), key_columns(outer, np.arange(cells))
         by_class, notes = [list(grid.points(mix)) for mix in mixes], notes + grid.grid.notes()
         for cell, output in np.ndindex(cells, len(mixes)):

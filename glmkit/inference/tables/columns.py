@@ -10,8 +10,8 @@ from glmkit.errors import check_choice, check_number, listing
 from glmkit.fitting.estimate import with_terms
 from glmkit.fitting.record import Record
 from glmkit.formula.layout import INTERCEPT
-from glmkit.formula.sections import prefix_of
-from glmkit.inference.comparison.hypotheses import wald
+from glmkit.inference.comparison.hypotheses import no_effect, wald
+from glmkit.inference.diagnostics.collinearity import data_columns
 from glmkit.inference.intervals import default_method, interval_bounds
 from glmkit.inference.tables.lines import Line, Lines
 from glmkit.inference.tables.printout import printout_of, scale_name
@@ -47,11 +47,8 @@ class Intervals:
 
 
 def _joint_pvalue(record: Record, positions: Sequence[int]) -> float:
-    wanted = [own for own in positions if record.solution.estimated[own]]
-    constraints = (np.arange(len(record.solution.params)) == np.array(wanted, dtype=int)[:, None]).astype(
-        float
-    )
-    return wald(record, constraints, record.solution.params[wanted]).pvalue
+    constraints = no_effect(record, np.isin(np.arange(len(record.solution.params)), positions))
+    return wald(record, constraints, constraints @ record.solution.params).pvalue
 
 
 @quietly
@@ -82,7 +79,7 @@ def crude_parts(lines: Lines, wanted: Sequence[Line]) -> list[tuple[Record, list
     record, parts, places = lines.record, [], {line.place for line in wanted}
     formula, groups = record.formula, {line.group for line in wanted}
     plain = replace(record, recipe=replace(record.recipe, selection=None))
-    sources = [{name for own in term for name in formula.variables[own].names()} for term in formula.terms]
+    sources = [data_columns(record, term) for term in formula.terms]
     for term, own in zip(formula.terms, sources, strict=True):
         if (group := frozenset(term)) in groups:
             kept = [other for other, its in zip(formula.terms, sources, strict=True) if its <= own]
@@ -113,11 +110,7 @@ def reading_notes(record: Record, lines: Sequence[Line], exponentiate: bool) -> 
             else "are tested jointly, by Wald's test"
         )
         notes.append(f"The coefficients of {listing(joint)} {tested}.")
-    alone = [
-        [prefix_of(record.formula.sections, name) + own for own in node.names()]
-        for name, node in record.formula.predictors.items()
-        if record.formula.find([name]) is not None
-    ]
+    alone = [sorted(data_columns(record, term)) for term in record.formula.terms if len(term) == 1]
     if ratios and (twice := {own[0]: None for own in alone if len(own) == 1 and alone.count(own) > 1}):
         notes.append(
             f"{listing(twice)} is in several terms, so no one row gives its ratio: see dose_response()."

@@ -22,7 +22,7 @@ from glmkit.errors import (
     warn_if_unused,
 )
 from glmkit.evaluation.folds import whole_clusters
-from glmkit.evaluation.split import random_generator, shuffled_by_stratum
+from glmkit.evaluation.split import shuffled_by_stratum
 from glmkit.families import Binomial, Family, Gamma
 from glmkit.fitting.model import Model, Need
 from glmkit.fitting.prepare import Coding, Training
@@ -37,6 +37,7 @@ from glmkit.models.elastic_net.path import ElasticNet, PenaltyPath, PenaltySearc
 from glmkit.models.elastic_net.printout import ElasticNetPrintout
 from glmkit.models.elastic_net.unpenalised import UnpenalisedTerms, term_labels
 from glmkit.models.glm.model import Glm
+from glmkit.seeds import random_generator
 
 
 @Statistic

@@ -166,7 +166,7 @@ def excess_zeros(record: Record, sums: CountSums) -> Finding | None:
 
 def _influential_rows(record: Record, inflation: float) -> Finding | None:
     rank = record.solution.rank + record.model.group_parameters
-    if not (rank and record.deviance > 1e-20 * record.null_deviance):
+    if record.perfect or not rank:
         return None
     measures, recipe = row_measures(record, "check()"), record.recipe
     if recipe.robust and (known := np.isfinite(record.errors)).any():
