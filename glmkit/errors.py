@@ -115,10 +115,10 @@ def respelling(name: object, known: Iterable[object]) -> str:
     for candidate in known:
         own = re.sub(r"[\W_]", "", str(candidate).casefold())
         alike = own[:1] == typed[:1] and re.findall(r"\d", own) == re.findall(r"\d", typed)
-        near = len(typed) > 3 and abs(len(own) - len(typed)) < 2 and not typed.startswith(own)
+        near = len(own) > 5 and abs(len(own) - len(typed)) < 2 and not typed.startswith(own)
         if alike and (
             sorted(own) == sorted(typed)
-            or (near and difflib.SequenceMatcher(None, own, typed).ratio() >= 0.75)
+            or (near and difflib.SequenceMatcher(None, own, typed).ratio() >= 0.83)
         ):
             return f" Did you mean {candidate!r}?"
     return ""

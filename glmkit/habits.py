@@ -25,7 +25,11 @@ def _spread(spellings: dict[str, str]) -> dict[str, str]:
 
 OF_FITS = _spread(
     {
-        "coef coefs coef_ coefficients intercept_ fixef fe_params": "fit.params",
+        "coef coefs coef_ coefficients intercept_ fe_params": "fit.params",
+        "fixef": "fit.params, or fit.fixed_effects for effects after a |",
+        "df_residual": "fit.df_resid",
+        "sigma": "fit.dispersion ** 0.5",
+        "fvalue f_pvalue df_model": "fit.glance()",
         "vcov": "fit.cov_params()",
         "se std_errors": "fit.bse",
         "resid resid_response": "fit.residuals('response')",
@@ -92,13 +96,21 @@ _KEYWORDS = _spread(
         "nAGQ": "quadrature=",
         "corstr cov_struct": "correlation=",
         "random_state": "seed=",
-        "re_form": "random=False",
+        "re_form": "random=True to include the groups' effects, or random=False to leave them out",
+        "alpha": "level=, which is 1 − alpha",
+        "typ which": "type=",
+        "nsim B R": "repeats=",
+        "cv nfolds": "folds=",
+        "method": "link= to choose the link",
     }
 )
 
 
 def unknown_argument(call: str, name: str, known: list[str]) -> UnknownArgument:
-    hint = f" Use {_KEYWORDS[name]}." if name in _KEYWORDS else respelling(name, known)
+    own = _KEYWORDS.get(name, "")
+    # A pointer is given only to an argument that this call has.
+    offered = own.partition("=")[0] in known
+    hint = f" Use {own}." if offered else respelling(name, known)
     return UnknownArgument(f"{call}() has no argument {name!r}.{hint}")
 
 
@@ -113,3 +125,11 @@ def checks_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments
         return function(*args, **kwargs)
 
     return checked
+
+
+def checks_all_keywords(kind: type) -> None:
+    """Give each public method of a class its pointers."""
+    for name, member in list(vars(kind).items()):
+        if inspect.isfunction(member) and not name.startswith("_"):
+            open_ended = inspect.getfullargspec(inspect.unwrap(member)).varkw
+            setattr(kind, name, member if open_ended else checks_keywords(member))

@@ -49,6 +49,20 @@ def test_other_packages_names_point_and_are_no_aliases(owner, names):
     [
         (lambda: FIT.predict(newdata=cars), "Use data="),
         (lambda: gk.glm("carb ~ wt", cars, "poisson", exposure="hp"), r"offset='log\(exposure"),
+        (lambda: FIT.confint(alpha=0.1), "Use level="),
+        (lambda: FIT.anova(typ=2), "Use type="),
+        (lambda: FIT.simulate(nsim=2), "Use repeats="),
+        (lambda: gk.cross_validate(FIT, cv=3), "Use folds="),
+        (lambda: gk.ordinal("gear ~ wt", cars, method="probit"), "Use link="),
+        (lambda: gk.ordinal("gear ~ wt", cars, link="logistic"), "Use 'logit'"),
+        (lambda: gk.lm("mpg ~ wt", cars, maxit=9), r"no argument 'maxit'\.$"),
+        (lambda: gk.glm("am ~ wt", cars, case_weights="carb"), r"no argument 'case_weights'\.$"),
+        (lambda: gk.lm("mpg ~ as.vector(wt)", cars), "Define it in Python"),
+        (lambda: gk.lm("mpg ~ plnorm(wt)", cars), "Define it in Python"),
+        (lambda: gk.lmer("mpg ~ diag(wt | cyl)", cars), "which is diagonal"),
+        (lambda: gk.lm("mpg ~ cars$wt", cars).predict(cars), "columns of the data alone"),
+        (lambda: gk.lm("mpg ~ rep(1:4, 8)", cars).predict(cars[::-1]), "columns of the data alone"),
+        (lambda: gk.lm("mpg ~ cars$wt", cars[::-1]), "by position or by index"),
         (lambda: FIT.update(exposure="hp"), "offset="),
         (lambda: gk.glm("carb ~ wt", cars, familly="poisson"), "Did you mean 'family'"),
         (lambda: gk.glm("carb ~ wt", cars, "poison"), "Did you mean 'poisson'"),
@@ -84,3 +98,7 @@ def test_a_notebook_shows_only_the_users_own_lines():
 
 def test_a_heading_keeps_the_formula_as_written():
     assert "mpg ~ (wt + hp + am)^2\n" in repr(gk.lm("mpg ~ (wt + hp + am)^2", cars).drop1())
+
+
+def test_a_dot_leaves_out_a_response_that_is_written_with_its_frame():
+    assert list(gk.lm("log(cars$mpg) ~ .", cars[["mpg", "wt"]]).params.index) == ["(Intercept)", "wt"]

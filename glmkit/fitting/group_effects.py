@@ -120,9 +120,9 @@ class GroupEffects(ABC):
     def __init__(self, record: "Record") -> None:
         self.record = record
 
-    @abstractmethod
     def of_training(self) -> Array:
         """The finite effect on each row used."""
+        return self.of_rows(*self.record.trained("This").in_memory("This"), "raise")
 
     @abstractmethod
     def of_rows(self, frame: Frame, rows: Rows, unseen: str) -> Array:

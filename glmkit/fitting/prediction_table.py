@@ -14,7 +14,6 @@ from glmkit.covariance.covariance import critical_value
 from glmkit.engine.likelihood import Directions
 from glmkit.engine.rows import Block
 from glmkit.errors import (
-    DataError,
     GlmkitError,
     NotAvailableError,
     check_choice,
@@ -23,6 +22,7 @@ from glmkit.errors import (
 )
 from glmkit.fitting.count_intervals import count_interval
 from glmkit.fitting.dask.partitions import Partitioned
+from glmkit.fitting.new_values import new_weights
 from glmkit.fitting.predict import (
     NewRows,
     check_unseen,
@@ -37,10 +37,7 @@ from glmkit.fitting.predict import (
 )
 from glmkit.fitting.record import Record
 from glmkit.formula.blocks import QuadraticForm
-from glmkit.formula.evaluate import Evaluator
 from glmkit.formula.snapshot import Snapshot, is_dask
-from glmkit.formula.transforms import TransformState
-from glmkit.formula.values import Factor, as_number
 
 
 def _classes(record: Record, new: NewRows, mean: Array, threshold: float) -> pd.Series:
@@ -126,8 +123,8 @@ def _with_errors(
         errors[known == 0] = np.nan
     columns = {"fit": eta, "se_fit": errors}
     if not on_link:
-        slope = record.model.jacobian(eta[None], np.zeros(0))[0, 0]
-        columns = {"fit": means(record, eta[None])[0], "se_fit": errors * np.abs(slope)}
+        slope = record.model.jacobian(eta[None], np.zeros(0))[-1, 0]  # of two classes, the second
+        columns = {"fit": means(record, eta[None])[-1], "se_fit": errors * np.abs(slope)}
     if interval is not None:
         spread = errors
         if interval == "prediction":
@@ -140,7 +137,7 @@ def _with_errors(
         ends = eta + np.array([[-1], [1]]) * critical_value(level, df) * spread
         if not on_link:
             low, high = sorted(record.family.edges)
-            ends = np.sort([means(record, end[None])[0] for end in ends.clip(low + 0.0, high)], axis=0)
+            ends = np.sort([means(record, end[None])[-1] for end in ends.clip(low + 0.0, high)], axis=0)
         columns |= {"lower": ends[0], "upper": ends[1]}
     return pd.DataFrame(new.spread(np.array(list(columns.values()))).T, new.index, list(columns), copy=False)
 
@@ -177,15 +174,7 @@ def _with_weights(record: Record, new: NewRows, data: Any) -> NewRows:
     request = record.recipe.request
     if request.weights is None or data is None:
         return new
-    snapshot = Snapshot.of(data)
-    if not all(name in snapshot or name in request.bindings.constants for name in request.weights.names()):
-        raise DataError(
-            f"A prediction interval depends on the row's weight. Add {request.weights.text} to the data."
-        )
-    evaluator = Evaluator(snapshot, request.bindings, TransformState(record.coding.state, learning=False))
-    value = evaluator.variable(request.weights)
-    if isinstance(value, Factor) or ((weights := as_number(value).reshape(-1)) < 0).any():
-        raise DataError(f"The weights {request.weights.text} must be numbers of at least 0. Correct them.")
+    weights = new_weights(record, Snapshot.of(data), "A prediction interval")
     outcome = replace(new.rows.outcome, weights=weights if new.positions is None else weights[new.positions])
     return replace(new, rows=replace(new.rows, outcome=outcome))
 

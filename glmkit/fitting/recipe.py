@@ -166,6 +166,10 @@ def role_node(argument: str, given: Any, data: Snapshot) -> tuple[Node | None, S
         given = given[0] if len(given) == 1 else operator.join(name_node(name).text for name in given)
     if isinstance(given, str):
         return (name_node(given) if given in data else parse(given.strip().removeprefix("~"))), data
+    if type(given).__name__ == "Expr":
+        raise GlmkitError(
+            f"{argument}= is a Polars expression. Give a column's name, text such as 'x > 0', or values."
+        )
     name = f"({argument})"
     return Node("name", name, name), data.with_columns({name: data.aligned(given, argument)})
 

@@ -26,37 +26,23 @@ from glmkit.fitting.distribution import (
     predictors,
     weighs_counts,
 )
+from glmkit.fitting.new_values import absent_columns, checked_sizes, new_weights, numbers
 from glmkit.fitting.predict import NewRows
 from glmkit.fitting.record import Record
-from glmkit.formula.evaluate import Evaluator
 from glmkit.formula.limits import check_limit
 from glmkit.formula.snapshot import Snapshot
 from glmkit.formula.syntax import Node
-from glmkit.formula.transforms import TransformState
-from glmkit.formula.values import Factor, cells
 from glmkit.seeds import random_generator
 
 MOST_REPEATS, MOST_DRAWS = 100_000, 100_000_000
 
 
-def _absent(record: Record, node: Node, data: Snapshot) -> list[str]:
-    constants = record.recipe.request.bindings.constants
-    return [name for name in node.names() if name not in data and name not in constants]
-
-
-def _numbers(record: Record, node: Node, data: Snapshot) -> Array:
-    state = TransformState(record.coding.state, learning=False)
-    if isinstance(value := Evaluator(data, record.recipe.request.bindings, state).variable(node), Factor):
-        raise DataError(f"{node.text} must be numbers. Convert it with pd.to_numeric.")
-    return np.asarray(cells(value), dtype=float)
-
-
 def _trials(record: Record, node: Node, data: Snapshot) -> Array:
     """In cbind(s, n - s) the total does not depend on s, so new rows need not have it."""
-    absent = _absent(record, node, data)
+    absent = absent_columns(record, node, data)
     one, other = (
         np.atleast_2d(
-            _numbers(record, node, data.with_columns({name: np.full(len(data), filler) for name in absent}))
+            numbers(record, node, data.with_columns({name: np.full(len(data), filler) for name in absent}))
         )
         for filler in (0.0, 1.0)
     )
@@ -77,28 +63,17 @@ def _sizes(own: Distribution, data: Snapshot) -> Array | None:
     """New rows' trials, exposures or precisions, if their distribution depends on any."""
     record, node, response = own.record, own.record.recipe.request.weights, own.record.formula.response
     if response and has_trials(record):
-        node, sizes = response, _trials(record, response, data)
-    elif (
-        not node or record.response.sampled or _has_labels(record) or (record.family.counts and not own.rates)
-    ):
+        return checked_sizes(_trials(record, response, data), response)
+    if not node or record.response.sampled or _has_labels(record) or (record.family.counts and not own.rates):
         return None
-    elif absent := _absent(record, node, data):
-        remedy = f"Add {listing(absent)} to the data."
-        if node.text == "(weights)":
-            remedy = "The fit's were given as values: fit it with weights= naming a column."
-        raise DataError(f"simulate() needs each row's weight, which sets its spread. {remedy}")
-    else:
-        sizes = _numbers(record, node, data).reshape(-1)
-    if ((sizes < 0) | np.isinf(sizes)).any():
-        raise DataError(f"{node.text} must be finite and at least 0. Correct it.")
-    return sizes
+    return new_weights(record, data, "simulate()")
 
 
 def _shows_rates(record: Record, data: Snapshot) -> bool:
     """A model file does not say whether a count's weights were exposures, so the response has to."""
     node = record.formula.response
     assert node is not None
-    if _absent(record, node, data) or np.isnan(values := _numbers(record, node, data)).all():
+    if absent_columns(record, node, data) or np.isnan(values := numbers(record, node, data)).all():
         raise DataError(
             "A loaded model does not know whether its weights are the exposures of rates or count cases. "
             f"Add the observed {listing(node.names())} to the data, which shows that."

@@ -16,7 +16,7 @@ from glmkit.errors import DataError, FormulaError, GlmkitError, caller, respelli
 from glmkit.formula import ambiguity, dates, functions, limits, operators
 from glmkit.formula.call import Call
 from glmkit.formula.factors import CONTRASTS
-from glmkit.formula.snapshot import Snapshot, dimensions, read_values
+from glmkit.formula.snapshot import Snapshot, dimensions, own_rows_only, read_values
 from glmkit.formula.syntax import Node
 from glmkit.formula.transforms import TransformState
 from glmkit.formula.values import Factor, Logical, Matrix, Value, as_number, cells, missing_with, take
@@ -88,6 +88,16 @@ def _is_column(found: Any, name: str, node: Node, rows: int) -> bool:
     return node.kind == "name" or isinstance(found, pd.Series) or len(found) == rows
 
 
+def _check_order(name: str, found: Any, data: Snapshot) -> None:
+    """R matches `d$x` to the rows by position and pandas by index, so the two have to agree."""
+    alike = "$" in name and isinstance(found, pd.Series) and len(found) == len(data)
+    if alike and not found.index.equals(data.index):
+        raise DataError(
+            f"The rows of {name} are not labelled as the data's are, so they could be matched by position or by "
+            "index. Add it to the data as a column, and name that."
+        )
+
+
 def capture(nodes: Sequence[Node], data: Snapshot, known: Bindings) -> tuple[Snapshot, Bindings]:
     """Look up in the caller what the data lack. Values with one entry for each row join the data."""
     constants, callables, columns = dict(known.constants), dict(known.functions), {}
@@ -105,6 +115,7 @@ def capture(nodes: Sequence[Node], data: Snapshot, known: Bindings) -> tuple[Sna
             if found is None or callable(found) or isinstance(found, ModuleType | Mapping):
                 continue
             if _is_column(found, name, node, len(data)):
+                _check_order(name, found, data)
                 columns[name] = data.aligned(found, name)
             elif node.kind != "name":  # a stray constant must not hide a misspelt column
                 constants[name] = read_values(found, name)
@@ -216,7 +227,11 @@ class Evaluator:
         if node.is_call("Q") and len(node.parts) == 1 and node.parts[0].kind == "text":
             return self.lookup(node.parts[0].value, declared)
         if node.is_call("rep") and node.text in self.data:
+            if self.transforms.learning:
+                self.transforms.state[node.text] = None
             return self.lookup(node.text, declared)
+        if node.is_call("rep") and not self.transforms.learning and node.text in self.transforms.state:
+            raise own_rows_only(node.text)
         if node.is_call("is.na") and self.unfilled is not None:  # it asks about the gaps that were filled
             return replace(self, data=self.unfilled, unfilled=None).evaluate(node)
         arguments = [

@@ -258,7 +258,9 @@ DECLARATIONS = ("factor", "as.factor", "ordered", "as.ordered", "addNA", "C")
 ALTERNATIVES = {
     **dict.fromkeys(["s", "te", "cr", "rcs", "lo", "pspline"], " For a smooth curve, use ns(x, df = 4)."),
     **dict.fromkeys(["paste", "paste0"], " To cross factors, use interaction()."),
-    **dict.fromkeys(["lag", "lead", "diff"], " Compute it as a column first, as with data.x.shift()."),
+    "lag": " Compute it as a column first, as with data.x.shift().",
+    "lead": " Compute it as a column first, as with data.x.shift(-1).",
+    "diff": " Compute it as a column first, as with data.x.diff().",
     "Surv": " glmkit fits no survival models.",
     "strata": " For matched sets, use gk.clogit. For a survey's strata, pass strata=.",
     "Error": " For aov's Error(block/plot), use gk.lmer with (1 | block/plot), and then its anova().",

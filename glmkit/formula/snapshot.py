@@ -174,6 +174,12 @@ def dimensions(given: Any) -> int:
         return 3
 
 
+def own_rows_only(text: str) -> DataError:
+    return DataError(
+        f"{text} has no values for these rows. Write the formula with columns of the data alone."
+    )
+
+
 def read_values(given: Any, name: str) -> Value:
     """A list, array or Series of the caller's, copied."""
     if isinstance(given, set | frozenset):
@@ -308,6 +314,8 @@ class Snapshot:
 
     def unknown(self, name: str) -> DataError:
         """Why there is no such column, as far as the frame shows."""
+        if "$" in name and name.partition("$")[2] in self:
+            return own_rows_only(name[:200])
         start = f"There is no column named {name[:200]!r}."
         for mark in (";", "\t", "|", ","):
             if joined := next((key for key in self.names if name in _split(key, mark) and mark in key), None):

@@ -399,6 +399,7 @@ def read(
         return formula
     nodes = [response, *(node for by in formula.groupings.values() for node in by)]
     taken = {*reserved, *(name for node in nodes if node for name in node.names())}
+    taken |= {name.partition("$")[2] for name in taken if "$" in name}
     return expand(source, tuple(name for name in columns if name not in taken), matched)
 
 

@@ -15,7 +15,7 @@ from glmkit.fitting import estimate, predict, prediction_table, recipe
 from glmkit.fitting.model import Model
 from glmkit.fitting.record import Record
 from glmkit.formula.snapshot import Snapshot
-from glmkit.habits import checks_keywords, unknown_argument
+from glmkit.habits import checks_all_keywords, unknown_argument
 from glmkit.inference.tables.printout import printout_of
 from glmkit.report.table import Printed
 
@@ -38,6 +38,9 @@ class FitBase(Printed):
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"A fit is immutable, so {name} cannot be set. update() gives a new fit.")
+
+    def __init_subclass__(cls) -> None:
+        checks_all_keywords(cls)
 
     def __repr__(self) -> str:
         printout = printout_of(self._record)
@@ -125,7 +128,6 @@ class FitBase(Printed):
         """The linear predictor of each row used, with its offset."""
         return self.predict(type="link")
 
-    @checks_keywords
     def predict(
         self,
         data: Any = None,
@@ -219,3 +221,6 @@ class FitBase(Printed):
         fresh = "data" in arguments and not record.training
         data = Snapshot(pd.DataFrame()) if fresh else record.trained("update()").data
         return self._fitted(*recipe.updated(record.recipe, data, formula, arguments))
+
+
+checks_all_keywords(FitBase)

@@ -6,6 +6,7 @@ from typing import Any
 from glmkit.errors import GlmkitError
 from glmkit.evaluation import cross_validation
 from glmkit.evaluation.resamples import CrossValidation
+from glmkit.habits import checks_keywords
 from glmkit.results.fit import Fit
 
 
@@ -19,6 +20,7 @@ def _entry(name: Any, model: Any) -> Any:
     return model
 
 
+@checks_keywords
 def cross_validate(
     models: Any,
     *,

@@ -101,3 +101,11 @@ def test_sampling_weights_do_not_make_rows_influential():
     weights = np.random.default_rng(2).uniform(1, 500, len(TITANIC))
     fit = gk.glm("Survived ~ Sex + Pclass", TITANIC, "binomial", weights=weights, cov_type="HC0")
     assert "influential rows" in fit.check().passed
+
+
+def test_a_partition_of_zero_proportions_keeps_its_weights_as_trials():
+    dd = pytest.importorskip("dask.dataframe")
+    frame = pd.DataFrame({"p": np.r_[np.zeros(50), np.tile([0.1, 0.2], 25)], "n": 20})
+    report = gk.glm("p ~ 1", dd.from_pandas(frame, npartitions=2), "binomial", weights="n").check()
+    ratio = (20 * (frame.p - 0.075) ** 2 / (0.075 * 0.925)).sum() / 99
+    assert f"{ratio:.1f} times" in " ".join(repr(report).split())

@@ -110,3 +110,9 @@ def test_a_terms_wald_test_leaves_out_what_other_terms_can_stand_in_for():
     for formula in ("mpg ~ wt + twice", "mpg ~ twice + wt"):
         with pytest.raises(gk.GlmkitError, match="aliased"):
             gk.lm(formula, cars).wald_test("wt")
+
+
+def test_the_interval_of_a_two_class_multinomial_is_for_the_second_class():
+    cars = gk.datasets.load("mtcars")
+    table = gk.multinomial("factor(am) ~ wt", cars).predict(cars.head(1), interval="confidence")
+    assert table["fit"].iloc[0] == pytest.approx(0.8172115, rel=1e-5)  # R's glm(am ~ wt, binomial)

@@ -1,8 +1,11 @@
 """Absorbed effects against the same models with dummies."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import glmkit as gk
@@ -250,3 +253,15 @@ def test_subtracting_an_absorbed_grouping_before_the_bar_says_how_to_drop_it():
     with pytest.warns(gk.GlmkitWarning, match="gear is still absorbed"):
         fit.update(". ~ . - gear")
     assert list(fit.update(". ~ . | . - gear").fixed_effects) == ["cyl"]
+
+
+def test_theta_reaches_the_peak_that_a_close_poisson_fit_hides():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame({"x": rng.normal(size=24), "g": np.arange(24) % 4})
+        frame["y"] = rng.negative_binomial(3, 3 / (3 + np.exp(1 + 2 * frame.x)))
+        with warnings.catch_warnings(action="ignore"):
+            fit = gk.glm("y ~ x | g", frame, "negative_binomial")
+            x = np.c_[np.eye(4)[frame.g], frame.x]
+            peer = sm.GLM(frame.y, x, sm.families.NegativeBinomial(alpha=0.3)).fit()
+        assert fit.llf > peer.llf - 1e-6

@@ -99,3 +99,12 @@ def test_plot(penalty, panels):
     figure = gk.elastic_net("mpg ~ wt + hp", CARS, penalty=penalty, seed=1).plot()
     assert [ax.get_xlabel() for ax in figure.axes] == ["log(penalty)"] * panels
     pyplot.close(figure)
+
+
+def test_clusters_with_rare_events_are_spread_over_the_folds():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=200), "z": rng.normal(size=200), "site": np.arange(200) // 10})
+    frame["y"] = 1 * ((frame.site < 2) & (frame.index % 2 == 0))
+    for seed in range(10):
+        fit = gk.elastic_net("y ~ x + z", frame, "binomial", cluster="site", folds=2, seed=seed)
+        assert np.isfinite(fit.params).all()

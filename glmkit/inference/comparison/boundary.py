@@ -9,6 +9,7 @@ import scipy
 from glmkit.errors import GlmkitError, NotAvailableError
 from glmkit.fitting.record import Record
 from glmkit.formula.sections import ARGUMENTS
+from glmkit.inference.comparison.hypotheses import mixture_pvalue
 from glmkit.inference.comparison.joined import Joined
 from glmkit.inference.comparison.tests import after_gap
 from glmkit.report.table import Table
@@ -22,12 +23,11 @@ def at_boundary(first: Record, second: Record) -> bool:
 
 
 def _pvalue(first: Record, second: Record, statistic: float) -> float:
-    """Self and Liang's even mixture of two χ², if one parameter is on its boundary."""
-    df = abs(second.parameter_count - first.parameter_count)
-    dfs = np.array([df - 1, df] if at_boundary(first, second) else [df])
-    if statistic < 1e-6 or not df:
-        return 1.0 if df else np.nan
-    return float(np.where(dfs > 0, scipy.special.chdtrc(np.maximum(dfs, 1), statistic), 0).mean())
+    if not (df := abs(second.parameter_count - first.parameter_count)):
+        return np.nan
+    if at_boundary(first, second):
+        return mixture_pvalue(statistic, df)
+    return float(scipy.special.chdtrc(df, max(statistic, 0)))
 
 
 def check_nested(first: Record, second: Record, subject: str) -> None:

@@ -52,6 +52,14 @@ def no_effect(record: Record, dropped: Array) -> Array:
     return np.asarray(without_columns(dropped, vectors[:, vectors.any(0)], lengths) * solution.estimated)
 
 
+def mixture_pvalue(statistic: float, df: int) -> float:
+    """Self and Liang's even mixture of χ² on df − 1 and on df, for a test with one parameter on its boundary."""
+    if statistic < 1e-6:
+        return 1.0
+    fewer = scipy.special.chdtrc(df - 1, statistic) if df > 1 else 0.0
+    return float(fewer + scipy.special.chdtrc(df, statistic)) / 2
+
+
 def _obstacle(record: Record, constraints: Array) -> str:
 
     if (divergence := record.solution.divergence) is not None:

@@ -11,7 +11,7 @@ from glmkit.engine.grouped.absorption import Absorption, Projection, within
 from glmkit.engine.grouped.likelihood import GroupedLikelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.rows import Rows
-from glmkit.engine.solve import Controls, Solution
+from glmkit.engine.solve import SAME_DEVIANCE, Controls, Solution
 from glmkit.families import Family, NegativeBinomial, Poisson
 from glmkit.formula import limits
 from glmkit.models.absorbed.solver import AbsorbedFit, Solver
@@ -86,27 +86,44 @@ class AbsorbedLikelihood(WithoutIntercept, GroupedLikelihood):
 
         if not math.isnan(getattr(self.family, "theta", 0)):
             return under(self.family, self.near), None
-        density, link, alpha = density_of(self.family, rows.outcome), self.family.link, 0.0
-        fit, family = under(Poisson(link), self.near), Poisson(link)
+        density, link = density_of(self.family, rows.outcome), self.family.link
 
-        def slope(value: float) -> float:
-            """Of the negative log-likelihood in 1/θ, at the present means."""
-            return float(density.by_dispersion(fit.eta, value)[0].sum() + density.constant(value)[1])
+        def at(alpha: float) -> Family:
+            return NegativeBinomial(1 / alpha, link) if alpha else Poisson(link)
 
-        for _ in range(budget):
-            before, high = alpha, max(2 * alpha, 0.1)
-            while slope(high) < 0 and high < 1e8:
-                high *= 10
-            alpha = 0.0 if slope(0) >= 0 else scipy.optimize.brentq(slope, 0, high, xtol=1e-14, rtol=1e-9)
-            if abs(alpha - before) <= 1e-7 * alpha:
-                break
-            family = NegativeBinomial(1 / alpha, link) if alpha else Poisson(link)  # type: ignore[assignment]
-            fit = under(family, fit.eta if fit.separated is None else None)
-        else:
-            fit = replace(fit, solution=replace(fit.solution, converged=False))
-        curvature = (slope(before * 1.0001) - slope(before * 0.9999)) * before / 2e-4
-        loss = density.derivatives(fit.eta, before)[0] + density.constant(before)[0]
-        return fit, ThetaFit(family, curvature**-0.5 if curvature > 0 else math.nan, 2 * loss)
+        def alternate(alpha: float) -> tuple[AbsorbedFit, ThetaFit]:
+            """Fit the means and 1/θ in turn, from this value of it."""
+            fit = under(at(alpha), self.near)
+
+            def slope(value: float) -> float:
+                """Of the negative log-likelihood in 1/θ, at the present means."""
+                return float(density.by_dispersion(fit.eta, value)[0].sum() + density.constant(value)[1])
+
+            for _ in range(budget):
+                high = max(2 * alpha, 0.1)
+                while slope(high) < 0 and high < 1e8:
+                    high *= 10
+                low = alpha
+                while low and slope(low) >= 0:  # the nearest peak, since 0 may be another
+                    low = low / 2 if low > 1e-3 else 0.0
+                new = (
+                    0.0 if slope(low) >= 0 else scipy.optimize.brentq(slope, low, high, xtol=1e-14, rtol=1e-9)
+                )
+                if abs(new - alpha) <= 1e-7 * new:
+                    break
+                alpha, fit = new, under(at(new), fit.eta if fit.separated is None else None)
+            else:
+                fit = replace(fit, solution=replace(fit.solution, converged=False))
+            curvature = (slope(alpha * 1.0001) - slope(alpha * 0.9999)) * alpha / 2e-4
+            loss = density.derivatives(fit.eta, alpha)[0] + density.constant(alpha)[0]
+            return fit, ThetaFit(at(alpha), curvature**-0.5 if curvature > 0 else math.nan, 2 * loss)
+
+        first = alternate(0.0)
+        if not isinstance(first[1].family, Poisson):
+            return first
+        # A Poisson fit can follow a few large counts so closely that it hides a higher peak.
+        second = alternate(1.0)
+        return second if second[1].deviance < first[1].deviance - SAME_DEVIANCE else first
 
     def maximise(self, problem: Problem, controls: Controls, start: Array | None, held: Array) -> Solution:
         fit, theta = self.fit(problem, controls.budget, held)

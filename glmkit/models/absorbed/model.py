@@ -92,10 +92,6 @@ class Absorbing(Glm):
     def fitted(self) -> Fitted:
         return with_rows(self.working)
 
-    @property
-    def sparse_remedy(self) -> str:
-        return ""
-
     def for_formula(self, formula: Formula) -> Model:
         return self.plain(self.family, self.link_given).for_formula(formula)
 

@@ -58,7 +58,6 @@ class ClogitFit(Fit):
 
     _fitting_function = staticmethod(clogit)
 
-    @checks_keywords
     def predict(
         self,
         data: Any = None,

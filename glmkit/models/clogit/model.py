@@ -51,9 +51,6 @@ class SetEffects(GroupEffects):
         super().__init__(record)
         self.separates = record.solution.divergence is not None
 
-    def of_training(self) -> Array:
-        return self.of_rows(*self.record.trained("This").in_memory("This"), "raise")
-
     @quietly
     def of_rows(self, frame: Frame, rows: Rows, unseen: str) -> Array:
         if not rows.size:
@@ -121,10 +118,6 @@ class Clogit(Glm):
     group_kind, group_effects = "sets", SetEffects
     statistics = (*OF_A_LIKELIHOOD, overall_statistics)
     printout, tests, checks = ClogitPrintout, Tests, ClogitChecks
-
-    @property
-    def sparse_remedy(self) -> str:
-        return ""
 
     def configured(self, arguments: dict[str, Any]) -> Model:
         return self

@@ -5,13 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import scipy
+import numpy as np
 
+from glmkit.arrays import total
 from glmkit.errors import silenced
 from glmkit.fitting.estimate import estimate
 from glmkit.fitting.record import Record
+from glmkit.inference.comparison.hypotheses import mixture_pvalue
 from glmkit.inference.diagnostics.checks import Check, Checks
 from glmkit.inference.diagnostics.findings import LEVEL, Finding, p_text
+from glmkit.models.glm.checks import DISPERSION
 from glmkit.models.glm.offsets import offset_checks
 from glmkit.report.numbers import format_number
 
@@ -22,7 +25,13 @@ def _over_dispersion(record: Record, family: str) -> Finding | None:
         recipe = replace(record.recipe, model=model, start=None)
         wider = estimate(recipe, record.coding, record.counts, record.trained("check()"))
     change = record.deviance - wider.deviance
-    if not (pvalue := scipy.special.chdtrc(1, max(change, 0)) / 2) < LEVEL:
+    if not (pvalue := mixture_pvalue(change, 1)) < LEVEL:
+        return None
+    # As for a GLM, an excess that only a huge sample could show is no finding.
+    mean = record.source.over_outcomes(
+        lambda own: np.array([total(own.y, own.weights), total(1.0 * (own.y > 0), own.weights)])
+    )
+    if 1 + mean[0] / mean[1] / (wider.model.theta or 1e-300) <= DISPERSION:
         return None
     return Finding(
         "over-dispersion",

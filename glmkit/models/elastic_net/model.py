@@ -173,16 +173,16 @@ class ElasticNetModel(Glm):
                 row = frame.row_name(int(codes.argmin()))
                 raise DataError(f"folds is missing in row {row}. Give it a fold.")
             return codes
-        if clusters := dict(zip(way_names(frame.request.cluster), rows.grouping.clusters, strict=True)):
-            codes = whole_clusters(clusters)
-            return np.asarray(random_generator(self.seed).permutation(codes.max() + 1)[codes] % folds)
         y = rows.outcome.y
         # Zeros are dealt out evenly too, so that no fold holds every one of a few positive counts.
-        strata = y > 0.5 if isinstance(self.family, Binomial) else y != 0
+        strata, units = y > 0.5 if isinstance(self.family, Binomial) else y != 0, np.arange(len(y))
+        if clusters := dict(zip(way_names(frame.request.cluster), rows.grouping.clusters, strict=True)):
+            units = whole_clusters(clusters)
+            strata = np.bincount(units, strata != (strata.mean() > 0.5)) > 0  # which hold the rarer outcome
         order = shuffled_by_stratum(strata.astype(np.intp), random_generator(self.seed))
-        codes = np.empty(len(y), dtype=np.intp)
-        codes[order] = np.arange(len(y)) % min(folds, len(y))
-        return codes
+        codes = np.empty(len(order), dtype=np.intp)
+        codes[order] = np.arange(len(order)) % folds
+        return np.asarray(codes[units])
 
     def fit(self, recipe: Recipe, coding: Coding, training: Training) -> tuple[Model, Solution]:
         spared, aliased = self.unpenalised_terms(recipe, training), tuple[str, ...]()

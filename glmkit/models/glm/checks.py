@@ -43,14 +43,13 @@ class CountSums(NamedTuple):
     zero_variance: float
 
 
-def _count_sums(family: Family, params: Array, rows: Rows) -> Array:
+def _count_sums(family: Family, params: Array, whole: bool, rows: Rows) -> Array:
     binomial = isinstance(family, Binomial)
-    # Weights on proportions or rates are trials or exposures. On whole responses they repeat the row.
-    whole = bool((rows.outcome.y == np.floor(rows.outcome.y)).all())
 
     def on_block(block: Block) -> Array:
         outcome, mu = block.outcome, family.link.inverse(block.predictor(params))
         y, ones = outcome.y, np.ones(len(outcome.y))
+        # Weights on proportions or rates are trials or exposures. On whole responses they repeat the row.
         size = outcome.trials if outcome.trials is not None else ones * (1.0 if whole else outcome.prior)
         repeats = outcome.prior / size
         variance = size * family.variance(mu)
@@ -88,7 +87,7 @@ def count_sums(record: Record) -> CountSums | None:
         return None
     if record.recipe.robust or record.response.coded:
         return None
-    work = functools.partial(_count_sums, family, record.solution.params)
+    work = functools.partial(_count_sums, family, record.solution.params, record.source.whole)
     sums = CountSums(*record.source.over_partitions(work))
     return sums if sums.excess_variance > 0 else None
 

@@ -99,7 +99,7 @@ class Glm(Model):
     @property
     def sparse_remedy(self) -> str:
         logistic = type(self.family) is Binomial and self.family.link.name == "logit"
-        return ", or use method='firth'" * logistic
+        return ", or use method='firth'" * (logistic and not self.group_kind)
 
     def likelihood(self, coding: Coding) -> Likelihood:
         return GlmLikelihood(self.family)

@@ -94,9 +94,8 @@ class MixedChecks(Checks):
         yield from offset_checks(record, self.no_rows)
         yield "few groups", partial(_few_groups, record), None
         yield "outlying groups", partial(_outlying_groups, record), self.unconverged
-        if isinstance(record.family, Poisson) or (
-            isinstance(record.family, Binomial) and not record.response.coded
-        ):
+        fixed = isinstance(record.family, Poisson | Binomial) and not record.response.coded
+        if fixed and (self.no_residuals or count_sums(record)):
             yield "over-dispersion", partial(_over_dispersion, record), self.no_residuals
 
     def curvature(self) -> Finding | None:

@@ -53,9 +53,6 @@ class RandomEffects(GroupEffects):
         pairs = zip(self.terms.components, self.estimates.effects, strict=True)
         return {name: own.labels.find(frame, name, remedy) for name, own in pairs}
 
-    def of_training(self) -> Array:
-        return self.of_rows(*self.record.trained("This").in_memory("This"), "raise")
-
     def of_rows(self, frame: Frame, rows: Rows, unseen: str) -> Array:
         found, absent = np.zeros(rows.size), np.nan if unseen == "nan" else 0.0
         by_name = self._codes(frame, _REMEDY if unseen == "raise" else None)

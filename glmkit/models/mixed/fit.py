@@ -11,7 +11,6 @@ from glmkit.arrays import quietly
 from glmkit.covariance.covariance import critical_value
 from glmkit.errors import GlmkitError, check_choice, check_number, listing, suggestion, warn_if_unused
 from glmkit.fitting import prediction_table
-from glmkit.habits import checks_keywords
 from glmkit.inference import intervals
 from glmkit.models.mixed.effects import RandomEffects
 from glmkit.models.mixed.model import Mixed
@@ -64,7 +63,6 @@ class MixedFit(Fit):
         """The share of the latent variance that lies between groups; with random slopes, its mean over the rows."""
         return self._model.icc(self._record)
 
-    @checks_keywords
     def predict(
         self,
         data: Any = None,

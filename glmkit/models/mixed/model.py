@@ -111,11 +111,13 @@ class Mixed(Glm):
     def kind_without_groups(self) -> str:
         return f"{self.distribution} ({self.family.link.name})"
 
-    @property
-    def sparse_remedy(self) -> str:
-        return ""
-
     def checked(self, recipe: Recipe, data: Snapshot) -> tuple[Recipe, Snapshot]:
+        for node in recipe.formula.variables.values():
+            if node.is_call("diag", "us", "cs", "ar1", "toep") and "|" in node.text:
+                raise FormulaError(
+                    f"{node.text} names a covariance structure. The two on offer are (x | g), which is "
+                    "unstructured, and (x || g), which is diagonal."
+                )
         if not recipe.formula.groups:
             raise FormulaError(
                 f"{recipe.formula.text} has no random term. Add one, such as (1 | g), or use gk.{self.plain}."

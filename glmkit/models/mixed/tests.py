@@ -20,6 +20,7 @@ from glmkit.fitting.penalty import Penalty
 from glmkit.fitting.record import Record
 from glmkit.formula.group_terms import GroupTerm
 from glmkit.formula.terms import Formula
+from glmkit.inference.comparison.hypotheses import mixture_pvalue
 from glmkit.inference.comparison.joined import Joined
 from glmkit.inference.comparison.scope import droppable
 from glmkit.inference.comparison.tests import Tests, after_gap, chi_squared
@@ -87,12 +88,7 @@ def _ratio_tests(pairs: Sequence[tuple[Record, Record]], statistics: Array) -> t
         few, many = _sizes(smaller), _sizes(larger)
         added = sum(math.comb(size + 1, 2) for size in many) - sum(math.comb(size + 1, 2) for size in few)
         if sum(many) == sum(few) + 1 and added in many:
-            fewer = (
-                scipy.special.chdtrc(df[place] - 1, statistics[place])
-                if df[place] > 1
-                else statistics[place] == 0
-            )
-            pvalues[place] = (pvalues[place] + fewer) / 2
+            pvalues[place] = mixture_pvalue(statistics[place], df[place])
             notes.append(_MIXTURE)
         elif sum(many) > sum(few):
             notes.append(_CONSERVATIVE)

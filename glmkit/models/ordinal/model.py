@@ -72,7 +72,9 @@ class Ordinal(ClassModel):
     part_arguments = ("nominal",)
 
     def configured(self, arguments: dict[str, Any]) -> Model:
-        return Ordinal(as_family(Categorical(), arguments.pop("link", self.family.link)))
+        if isinstance(link := arguments.pop("link", self.family.link), str):
+            check_choice("link", link.lower(), DENSITY_SLOPES, {"logistic": " Use 'logit'."})
+        return Ordinal(as_family(Categorical(), link))
 
     def for_formula(self, formula: Formula) -> Model:
         return (PartialOdds if formula.sections else Ordinal)(self.family)
