@@ -53,3 +53,13 @@ def test_examples(page):
     results = runner.run(test, out=report.append)
     assert results.attempted, "The page has prompts, but none in a pycon block."
     assert not results.failed, "".join(report)
+
+
+def test_readme_links():
+    """Sphinx checks the manual's links, but does not read the README."""
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]+)#?([^)]*)\)", readme):
+        assert (ROOT / path).exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", (ROOT / path).read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], anchor
