@@ -97,6 +97,15 @@ class SparseRoot:
         return np.asarray(step)
 
 
+def outer(root: Array | SparseRoot) -> Array:
+    """root · rootᵀ."""
+    if not isinstance(root, SparseRoot):
+        return np.asarray(root @ root.T)
+    matrix = root.columns @ root.columns.T
+    matrix[root.levels, root.levels] += root.entries**2
+    return np.asarray(matrix)
+
+
 def variances(root: Array | SparseRoot) -> Array:
     """The diagonal of root · rootᵀ."""
     if not isinstance(root, SparseRoot):

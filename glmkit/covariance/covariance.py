@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import Array, lower_root, quietly
-from glmkit.bordered import SparseRoot, variances
+from glmkit.bordered import SparseRoot, outer, variances
 from glmkit.covariance.satterthwaite import Leverages, hotelling_df
 from glmkit.lazy import cached_property
 
@@ -48,6 +48,9 @@ class Covariance:
     def size(self) -> int:
         """The number of parameters."""
         return len(self.root)
+
+    def matrix(self) -> Array:
+        return outer(self.root)
 
     @property
     def robust(self) -> bool:
@@ -153,6 +156,9 @@ class ModelCovariance(Covariance):
     @property
     def size(self) -> int:
         return len(self.factor)
+
+    def matrix(self) -> Array:
+        return outer(self.factor)
 
     def errors(self, gradients: Array | None = None, tolerance: float = STRICT) -> Array:
         return np.sqrt(variances(self.factor)) if gradients is None else super().errors(gradients)

@@ -7,7 +7,7 @@ import numpy as np
 
 from glmkit import threads
 from glmkit.arrays import Array, quietly, weighted
-from glmkit.bordered import variances
+from glmkit.bordered import LEAST_WIDTH, variances
 from glmkit.engine.grouped.likelihood import GroupedLikelihood
 from glmkit.engine.likelihood import Curvature, Sums
 from glmkit.engine.newton import SLOW_RATE, acceptable
@@ -252,7 +252,10 @@ def fit_subsets(
     """
     if not len(free):
         return Refits(0.0 * free, *np.zeros((2, 0), dtype=int), *np.zeros((2, 0), dtype=bool))
-    if isinstance(problem.likelihood, GroupedLikelihood):
+    # A batch inverts a dense matrix for each candidate, where a lone fit can eliminate a large factor.
+    widest = max((span.stop - span.start for span in problem.source.layout.spans), default=0)
+    wide = widest > LEAST_WIDTH and widest**3 > 1000 * problem.source.size
+    if wide or isinstance(problem.likelihood, GroupedLikelihood):
         unfitted = Refits(0.0 * free, np.zeros(len(free)), free.sum(1), *np.zeros((2, len(free)), dtype=bool))
         return _finish_alone(problem, free, unfitted, params)
     if params is None:

@@ -168,8 +168,9 @@ class Record:
 
     def covariance_matrix(self) -> Array:
         """The covariance of all parameters, with NaN for those that have no standard error."""
-        root, known = self.covariance.root, self.finite & self.covariance.supports()
-        return np.where(np.outer(known, known), root @ root.T, np.nan)
+        matrix, unknown = self.covariance.matrix(), ~(self.finite & self.covariance.supports())
+        matrix[unknown], matrix[:, unknown] = np.nan, np.nan
+        return matrix
 
     @cached_property
     @quietly

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmkit.errors import DataError, listing
 from glmkit.formula import limits
@@ -158,7 +159,7 @@ def with_contrast(
         levels, how_many = None, levels
     made = factor(call, x, levels)
     if isinstance(contrast, Matrix):
-        contrast = contrast.values.T
+        contrast = pd.DataFrame(contrast.values.T, columns=list(contrast.suffixes))
     elif isinstance(contrast, Factor):
         contrast = "".join(labels(contrast))
     chosen = None if contrast is None else as_contrast(call.node.parts[0].text, contrast)

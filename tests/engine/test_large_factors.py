@@ -104,3 +104,11 @@ def test_the_finite_bound_of_an_infinite_estimate_raises_the_deviance_by_the_cut
     x = dummies(frame)
     held = sm.GLM(frame.y, x.drop(columns=name), FAMILIES["binomial"], offset=bound * x[name]).fit()
     assert_allclose(held.deviance - fit.deviance, 3.841459, rtol=1e-4)
+
+
+def test_drop1_beside_a_large_factor():
+    frame = simulated(240, 12)
+    table = gk.glm("y ~ x + g + h", frame, "binomial").drop1().to_frame()
+    for dropped in "xgh":
+        x = dummies(frame, ["g", "h", "x"]).filter(regex=f"^(?!{dropped})")
+        assert_allclose(table.Deviance[dropped], sm.GLM(frame.y, x, FAMILIES["binomial"]).fit().deviance)
