@@ -97,7 +97,7 @@ _KEYWORDS = _spread(
         "corstr cov_struct": "correlation=",
         "random_state": "seed=",
         "re_form": "random=True to include the groups' effects, or random=False to leave them out",
-        "alpha": "level=, which is 1 − alpha",
+        "alpha": "level=, which is 1 - alpha",
         "typ which": "type=",
         "nsim B R": "repeats=",
         "cv nfolds": "folds=",

@@ -5,6 +5,7 @@ linear predictor stays inside its edges. Only the rows that a step would take ou
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import scipy
@@ -12,8 +13,9 @@ import scipy
 from glmkit.arrays import Array
 from glmkit.engine.likelihood import RowLikelihood
 from glmkit.engine.problem import Point, Problem
-from glmkit.engine.rank import Inverse, invert
+from glmkit.engine.rank import Inverse, analyse_rank, invert
 from glmkit.engine.rows import Block
+from glmkit.engine.solve import Solution
 from glmkit.engine.starts import default_start
 
 # A step may use this share of a row's distance to an edge, since the deviance of some rows is infinite there.
@@ -38,14 +40,28 @@ def _nearest_inside(point: Array, rows: Array, room: Array) -> Array:
 class Edges:
     """The constraints on a fit whose deviance has one trough. A row's distance is `constants` + `rows` · params."""
 
-    def __init__(self, problem: Problem, params: Array, least: float) -> None:
+    def __init__(self, problem: Problem, solution: Solution) -> None:
         assert isinstance(problem.likelihood, RowLikelihood)
-        self.problem, self.likelihood, self.params, self.least = problem, problem.likelihood, params, least
+        self.solution, self.likelihood, self.least = solution, problem.likelihood, solution.deviance
+        params, free = solution.params, problem.free.copy()
+        if solution.divergence is not None:  # the separated rows stay certain
+            free[solution.divergence.pivots] = False
+        problem = replace(problem, free=free)
+        self.problem = problem = replace(problem, basis_change=analyse_rank(problem).basis_change)
+        self.lift = np.eye(len(params)) if problem.lift is None else problem.lift
+        self.params = params = np.linalg.solve(self.lift, params)
+        self.start = problem.evaluate(params, "none")
+        if not self.start.valid:  # rounding in the change of basis has crossed an edge
+            self.start = problem.evaluate(params + 1e-8 * (default_start(problem, params) - params), "none")
         self.rows, self.constants = np.zeros((0, len(params))), np.zeros(0)
         self.centre = self.likelihood.centre(problem.source) or 0.0
         self.reach = min(abs(self.centre - edge) for edge, _ in self.likelihood.edges)
         self.margin = _MARGIN * self.reach
-        self.null_information = problem.information(default_start(problem, np.zeros(len(params))))
+        self.null_information = problem.reduce(self._information_at_centre)
+
+    def _information_at_centre(self, block: Block) -> Array:
+        eta = np.full(len(block.outcome.y), self.centre)
+        return block.x.gram(self.likelihood.derivatives(block.outcome, eta)[2])
 
     def _inverse(self, params: Array) -> Inverse:
         """The inverse of the observed information, from differences of the rows' scores.
@@ -81,7 +97,11 @@ class Edges:
                     found += zip(excess[worst], distance[worst], block.x.transposed(marks), strict=True)
             return found
 
-        if not (found := sorted(self.problem.reduce(crossing), key=lambda own: -own[0])[: 2 * size]):
+        found = sorted(self.problem.reduce(crossing), key=lambda own: -own[0])[: 2 * size]
+        # A row that is held already crosses only by rounding.
+        held = self.constants + self.rows @ params - margin
+        found = [own for own in found if not ((self.rows == own[2]).all(1) & (held < own[1])).any()]
+        if not found:
             return False
         rows = np.array([own[2] for own in found])
         self.rows = np.vstack([self.rows, rows])
@@ -90,8 +110,11 @@ class Edges:
 
     def _step(
         self, point: Point, root: Array, target: Array, limit: float, guess: float
-    ) -> tuple[Array, float]:
-        """The step that takes the quadratic model of the deviance to its limit, and its Lagrange multiplier."""
+    ) -> tuple[Array, float, bool]:
+        """The step that takes the quadratic model of the deviance to its limit, and its Lagrange multiplier.
+
+        The flag says that the edges end the step before the limit does.
+        """
         score, along, rows = point.score @ root, target @ root, -self.rows @ root
         lengths = np.linalg.norm(rows, axis=1).clip(min=1e-300)
         room = _SHARE * (self.constants + self.rows @ point.params - self.margin) / lengths
@@ -104,7 +127,7 @@ class Edges:
             step = white(log_multiplier)
             return float(point.deviance + step @ (step - 2 * score) - limit)
 
-        wald = math.log(math.sqrt(limit - self.least) / length)
+        wald = math.log((math.sqrt(limit - self.least) + float(np.linalg.norm(score))) / length)
         here, reach = math.log(guess) if guess else wald, math.log(_GREATEST_MULTIPLIER)
         stride = 0.05 if (low := excess(here) < 0) else -0.05
         while abs(here - wald) < reach:
@@ -112,26 +135,30 @@ class Edges:
                 here = scipy.optimize.brentq(excess, here, here + stride, xtol=1e-8)
                 break
             here, stride = float(np.clip(here + stride, wald - reach - 1, wald + reach + 1)), 4 * stride
-        return root @ white(here), math.exp(min(max(here, wald - reach + 1), wald + reach - 1))
+        multiplier = math.exp(min(max(here, wald - reach + 1), wald + reach - 1))
+        return root @ white(here), multiplier, here - wald >= reach
 
     def _bound(self, which: int, side: float, rise: float) -> float:
-        problem, target = self.problem, side * (np.arange(len(self.params)) == which)
-        point, multiplier = problem.evaluate(self.params, "none"), 0.0
+        problem, target = self.problem, side * self.lift[which]
+        point, multiplier = self.start, 0.0
         for _ in range(40):
             if not point.valid or (inverse := self._inverse(point.params)).doubtful:
                 break
             for _ in range(30):
-                step, multiplier = self._step(point, inverse.root, target, self.least + rise, multiplier)
+                step, multiplier, at_edge = self._step(
+                    point, inverse.root, target, self.least + rise, multiplier
+                )
                 if not self._collect(point.params, step):
                     break
             else:
                 break
             # The step's length on the null model's scale bounds what it does to any one parameter.
-            if step @ self.null_information @ step < 1e-8 * rise:
-                return float(point.params[which] + step[which])
+            settled = step @ self.null_information @ step < 1e-8 * rise
+            if settled and (at_edge or abs(point.deviance - self.least - rise) < 1e-3 * rise):
+                return side * float(max(target @ (point.params + step), target @ self.params))
             for halvings in range(12):
                 trial = problem.evaluate(point.params + step / 2**halvings, "none")
-                gain = 2 * multiplier * side * step[which] / 2**halvings
+                gain = 2 * multiplier * (target @ step) / 2**halvings
                 if trial.valid and trial.deviance - point.deviance < gain + 1e-3 * rise:
                     break
             point = trial
@@ -139,6 +166,8 @@ class Edges:
 
     def bound(self, which: int, side: float, rise: float) -> float:
         """One bound of a parameter, or NaN if the steps do not settle."""
+        if self.solution.divergence is not None and self.solution.divergence.signs[which] != 0:
+            return math.nan
         try:
             return self._bound(which, side, rise)
         except (RuntimeError, ValueError, np.linalg.LinAlgError):  # the least-squares solver gave up

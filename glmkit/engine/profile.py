@@ -19,6 +19,9 @@ from glmkit.engine.separation import Divergence
 from glmkit.engine.solve import Solution, maximise, well_conditioned
 from glmkit.errors import DataError
 
+# The excess of a value that leaves no valid mean.
+_INVALID = 1e3
+
 
 @dataclass(frozen=True)
 class _Starts:
@@ -145,25 +148,28 @@ def _bound_by_bracketing(problem: Problem, solution: Solution, which: int, side:
 
     tangent = solution.root @ solution.root[which] / (solution.root[which] @ solution.root[which])
 
-    def excess_from(start: Array | None, value: float) -> float:
+    def excess_from(own: Problem, start: Array | None, held: Array) -> float:
         try:
-            fit = maximise(held_problem, start=start, held=value * (np.arange(len(free)) == which))
+            fit = maximise(own, start=start, held=held)
         except DataError:  # the value leaves no valid mean
-            return 1e3
-        return (
-            math.sqrt(max(fit.deviance - solution.deviance, 0) / rise) - 1 if fit.deviance < math.inf else 1e3
-        )
+            return _INVALID
+        found = math.sqrt(max(fit.deviance - solution.deviance, 0) / rise) - 1
+        return found if found < _INVALID else _INVALID / 2
 
     def excess(value: float) -> float:
-        shift = value - solution.params[which]
+        shift, held = value - solution.params[which], value * (np.arange(len(free)) == which)
         if not (shift or diverges):  # on a boundary, no fit is strictly valid here
             return -1.0
         if divergence is None:
-            return excess_from(solution.params + tangent * shift, value)
-        found = excess_from(None, value)
-        if found > 0 and diverges and divergence.direction[which]:  # so far out, a cold start can overflow
+            return excess_from(held_problem, solution.params + tangent * shift, held)
+        if not diverges:  # the separated rows stay certain
+            start, rest = solution.params + tangent * shift, free.copy()
+            rest[divergence.pivots] = False
+            return excess_from(replace(problem, free=rest), start, start)
+        found = excess_from(held_problem, None, held)
+        if found > 0 and divergence.direction[which]:  # so far out, a cold start can overflow
             along = solution.params + divergence.direction * shift / divergence.direction[which]
-            return min(found, excess_from(along, value))
+            return min(found, excess_from(held_problem, along, held))
         return found
 
     if divergence is not None and diverges:
@@ -185,7 +191,12 @@ def _bound_by_bracketing(problem: Problem, solution: Solution, which: int, side:
     for _ in range(60):
         outside = inside + side * stride
         if excess(outside) > 0:
-            return float(scipy.optimize.brentq(excess, inside, outside, xtol=1e-8 * stride, disp=False))
+            bound = float(scipy.optimize.brentq(excess, inside, outside, xtol=1e-8 * stride, disp=False))
+            # A jump is a bound only at the end of the valid means. Elsewhere a fit has failed.
+            sound = abs(excess(bound)) < 1e-2 or (
+                problem.likelihood.edges and excess(bound + 1e-6 * side * stride) == _INVALID
+            )
+            return bound if sound else math.nan
         inside, stride = outside, 2 * stride
     return side * math.inf
 
@@ -262,8 +273,8 @@ def profile_bounds(problem: Problem, solution: Solution, which: Array, rises: Ar
                 fill(partial(_bound_by_secants, problem, solution))
         elif not (solution.on_boundary or solution.several_peaks):
             bounds = _in_batches(problem, solution, targets, sides, rise)
-        plain = not (likelihood.multimodal or solution.ill_conditioned or solution.divergence)
-        if likelihood.edges and plain and isinstance(likelihood, RowLikelihood) and not likelihood.extras:
-            fill(Edges(problem, solution.params, solution.deviance).bound)
+        plain = isinstance(likelihood, RowLikelihood) and not (likelihood.multimodal or likelihood.extras)
+        if likelihood.edges and plain and np.isnan(bounds).any():
+            fill(Edges(problem, solution).bound)
         fill(partial(_bound_by_bracketing, problem, solution))
     return bounds.reshape(-1, 2)

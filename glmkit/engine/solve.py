@@ -134,7 +134,12 @@ def _maximise_small(
     if isinstance(reached, Optimum):
         return reached
     # A first step or a given start can be wild, and end somewhere worse than the constant mean.
-    cold = _at_default_start(problem, held, analysed)
+    try:
+        cold = _at_default_start(problem, held, analysed)
+    except DataError:  # a held parameter can rule out the constant mean, and leave the given start valid
+        if reached is None:
+            raise
+        cold = reached[0]
     point, spent = reached if reached and reached[0].deviance <= cold.deviance else (cold, 0)
     optimum = newton(problem, point, controls.budget - spent)
     return replace(optimum, iterations=optimum.iterations + spent)

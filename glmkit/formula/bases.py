@@ -119,8 +119,11 @@ def _knots(call: Call, values: Array, inner_count: int, knots: Any, boundary: An
 
 
 def _b_splines(knots: Array, degree: int, intercept: bool) -> Any:
-    padded = np.r_[[knots[0]] * degree, knots, [knots[-1]] * degree]
-    coefficients = np.eye(len(padded) - degree - 1)[:, 0 if intercept else 1 :]
+    """An inner knot on the boundary adds a spline that is 0 everywhere, as in R."""
+    inner = knots[(knots > knots[0]) & (knots < knots[-1])]
+    padded = np.r_[[knots[0]] * (degree + 1), inner, [knots[-1]] * (degree + 1)]
+    count, idle = len(inner) + degree + 1, int(np.count_nonzero(knots == knots[0])) - 1
+    coefficients = np.eye(count, len(knots) + degree - 1, idle)[:, 0 if intercept else 1 :]
     return scipy.interpolate.BSpline(padded, coefficients, degree)
 
 

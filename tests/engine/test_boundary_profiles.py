@@ -51,3 +51,22 @@ def test_a_bound_stops_at_the_edge_if_the_deviance_does_not_stop_it():
     frame = pd.DataFrame({"y": [1] * 10 + [0, 1] * 10, "treated": [0] * 10 + [1] * 20})
     bounds = gk.glm("y ~ treated", frame, "binomial", link="log").confint().loc["(Intercept)"]
     assert_allclose(bounds, [-3.841459 / 20, 0], atol=1e-6)
+
+
+def test_a_heavy_level_of_zeros_has_a_tiny_interval():
+    frame = pd.DataFrame({"y": [0, 0, 200, 300], "g": list("aabb"), "w": [30_000, 10_000, 500, 700]})
+    bounds = gk.glm("y ~ g", frame, "poisson", link="identity", weights="w").confint().loc["(Intercept)"]
+    assert_allclose(bounds, [0, 3.841459 / 2 / 40_000], rtol=1e-4, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_bounds_at_a_boundary_do_not_depend_on_a_columns_origin(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"x": rng.random(80), "g": rng.choice(list("abc"), 80), "w": rng.integers(1, 5, 80)})
+    frame["y"] = 1 * (rng.logistic(size=80) < 8 * frame.x - 4)
+    near, far = (
+        gk.glm("y ~ 0 + g + x", own, "binomial", link="identity", weights="w").confint()
+        for own in (frame, frame.assign(x=frame.x + 2000))
+    )
+    assert_allclose(far.loc["x"], near.loc["x"], atol=1e-5)
+    assert_allclose(far.loc["ga"], -2000 * near.loc["x"][::-1], atol=1)

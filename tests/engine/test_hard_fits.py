@@ -102,7 +102,7 @@ def test_terms_of_a_row_that_is_not_estimable_are_nan(data):
 
 @pytest.mark.parametrize("weight", ["heavy", -1])
 def test_a_prediction_interval_refuses_a_bad_weight(data, weight):
-    with pytest.raises(DataError, match="weights w"):
+    with pytest.raises(DataError, match="w must be"):
         gk.lm("y ~ x", data, weights="w").predict({"x": [1], "w": [weight]}, interval="prediction")
 
 

@@ -176,3 +176,10 @@ def test_complete_separation_on_the_log_link_ends_on_the_boundary():
         fit = gk.glm("y ~ x + z", data, "binomial", link="log")
     assert fit.converged
     np.testing.assert_allclose(fit.fittedvalues, data["y"], atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.errors.SeparationWarning")
+def test_a_diverging_threshold_has_its_finite_bound():
+    fit = gk.ordinal("y ~ x", {"x": np.arange(1.0, 10), "y": np.repeat([0, 1, 2], 3)})
+    # Found by Nelder and Mead's method on the likelihood written out.
+    np.testing.assert_allclose(fit.confint().loc["0|1"], [5.279218, np.inf], rtol=1e-5)

@@ -116,3 +116,12 @@ def test_a_column_named_like_a_constant_is_needed_in_new_data(tmp_path):
     assert_allclose(gk.load(tmp_path / "model.json").predict(FULL.assign(T=FULL.z)), fit.fittedvalues)
     with pytest.raises(gk.GlmkitError, match="no column named 'T'"):
         fit.predict(NEW)
+
+
+@pytest.mark.parametrize("repeats", [1, 1000])
+def test_a_knot_on_the_boundary_adds_an_empty_column_as_in_r(repeats):
+    data = {"x": np.tile(np.arange(6.0), repeats)}
+    upper = np.asarray(gk.model_matrix("~ 0 + bs(x, knots = c(2, 5))", data))
+    np.testing.assert_allclose(upper[4:6], [[0.013, 0.151, 0.539, 0.296, 0], [0, 0, 0, 1, 0]], atol=1e-3)
+    lower = np.asarray(gk.model_matrix("~ 0 + ns(x, knots = c(0, 2))", data))
+    np.testing.assert_allclose(lower[:2], [[-0.440, 0.590, -0.369], [0.083, 0.477, -0.286]], atol=1e-3)
