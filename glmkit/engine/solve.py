@@ -205,9 +205,11 @@ def _beyond(problem: Problem, optimum: Optimum, divergence: Divergence, budget: 
     free[divergence.pivots] = False
     rest = replace(problem, free=free)
     if optimum.on_boundary:  # the barrier has already placed the other rows
-        pushed = optimum_at(rest, params, 0, converged=True, on_boundary=True)
-        if math.isfinite(pushed.deviance):
-            return pushed
+        inward = starts.default_start(problem, optimum.params) - optimum.params
+        for share in (0, 1e-11, 1e-9):  # the push's rounding can take a row over its edge
+            pushed = optimum_at(rest, params + share * inward, 0, converged=True, on_boundary=True)
+            if math.isfinite(pushed.deviance):
+                return pushed
     return _resume(rest, params, budget)
 
 

@@ -70,3 +70,13 @@ def test_bounds_at_a_boundary_do_not_depend_on_a_columns_origin(seed):
     )
     assert_allclose(far.loc["x"], near.loc["x"], atol=1e-5)
     assert_allclose(far.loc["ga"], -2000 * near.loc["x"][::-1], atol=1)
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.errors.SeparationWarning")
+@pytest.mark.parametrize("seed", range(10))
+def test_a_line_that_turns_about_a_row_on_the_boundary_diverges(seed):
+    x = np.sort(np.random.default_rng(seed).random(3))
+    frame = pd.DataFrame({"x": [0, 0, 1, 1, *x], "g": list("aaaabbb"), "y": [0, 1, 0, 1, 0, 0, 1]})
+    fit = gk.glm("y ~ g * x", frame, "binomial", link="log")
+    assert fit.params[["gb", "gb:x"]].tolist() == [-np.inf, np.inf]
+    assert_allclose(fit.deviance, 8 * np.log(2), rtol=1e-6)
