@@ -49,7 +49,11 @@ class Design:
 
     def take(self, rows: Array) -> "Design":
         names = list(self.layout.variables)
-        taken = threads.each(lambda name: self.arrays[name].take(rows, axis=-1), names, len(rows) > 200_000)
+        taken = threads.each(
+            lambda name: self.arrays[name].take(rows, axis=-1),
+            names,
+            len(rows) > 200_000 or len(rows) * len(names) > 2_000_000,
+        )
         return Design(self.layout, dict(zip(names, taken, strict=True)), len(rows))
 
     def matrix(self) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from glmkit import threads
 from glmkit.arrays import Array, quietly
 from glmkit.errors import FormulaError, GlmkitError, listing
 from glmkit.fitting.record import Record
@@ -90,6 +91,7 @@ def _doubt(record: Record) -> str:
 
 
 @quietly
+@threads.single_blas()  # waking its threads takes ten times as long as the test
 def wald_test(record: Record, what: Any) -> WaldTest:
     """Test a term, several terms, or written constraints."""
     covariance = record.require("standard errors", "wald_test()").covariance
