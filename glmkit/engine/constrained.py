@@ -33,7 +33,11 @@ def _nearest_inside(point: Array, rows: Array, room: Array) -> Array:
         return point
     system = np.vstack([-rows.T, excess / worst])
     unit = 1.0 * (np.arange(len(system)) == len(point))
-    residual = system @ scipy.optimize.nnls(system, unit, maxiter=30 * len(rows) + 100)[0] - unit
+    try:
+        weights = scipy.optimize.nnls(system, unit, maxiter=10 * len(rows) + 30)[0]
+    except (RuntimeError, np.linalg.LinAlgError):  # the quick method can cycle where many edges meet
+        weights = scipy.optimize.lsq_linear(system, unit, (0, np.inf), method="bvls", tol=1e-14).x
+    residual = system @ weights - unit
     return np.asarray(point - worst * residual[:-1] / residual[-1])
 
 
