@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from glmkit.arrays import Array
-from glmkit.engine.likelihood import RowLikelihood
+from glmkit.engine.likelihood import FAR_OUT, RowLikelihood
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.rank import Inverse, analyse_rank, invert
 from glmkit.engine.rows import Block
@@ -142,6 +142,18 @@ class Edges:
         multiplier = math.exp(min(max(here, wald - reach + 1), wald + reach - 1))
         return root @ white(here), multiplier, here - wald >= reach
 
+    def _still_certain(self, point: Point) -> bool:
+        """Whether any separated rows are still far out, as they may not be under a column with a far origin."""
+        if (divergence := self.solution.divergence) is None:
+            return True
+        direction = np.linalg.solve(self.lift, divergence.direction) * divergence.push / FAR_OUT
+
+        def nearest(block: Block) -> float:
+            moved = np.abs(block.x.times(direction)) > 1e-6
+            return float(np.abs(block.predictor(point.params)).min(where=moved, initial=np.inf))
+
+        return bool(self.problem.reduce(nearest, min) > 30)
+
     def _bound(self, which: int, side: float, rise: float) -> float:
         problem, target = self.problem, side * self.lift[which]
         point, multiplier = self.start, 0.0
@@ -159,6 +171,8 @@ class Edges:
             # The step's length on the null model's scale bounds what it does to any one parameter.
             settled = step @ self.null_information @ step < 1e-8 * rise
             if settled and (at_edge or abs(point.deviance - self.least - rise) < 1e-3 * rise):
+                if not self._still_certain(point):
+                    break
                 return side * float(max(target @ (point.params + step), target @ self.params))
             for halvings in range(12):
                 trial = problem.evaluate(point.params + step / 2**halvings, "none")

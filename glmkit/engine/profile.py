@@ -29,13 +29,11 @@ class _Starts:
 
     A failed start is tried again from `closer`. `shared` multiplies the vectors of the bounds at some
     positions by a rough inverse information, which is `complete` if it spans all that are `moving`.
-    `idle` holds, for a parameter that stays at infinity, the factor that makes its score a sum of residuals.
     """
 
     params: Array
     closer: Array
     moving: Array
-    idle: Array
     shared: Callable[[Array, Array], Array]
     complete: bool = True
 
@@ -47,9 +45,7 @@ def _finite_starts(solution: Solution, targets: Array, sides: Array, rise: Array
     variance = np.vecdot(along, targets)
     step = along * (sides * np.sqrt(rise / variance))[:, None]
     moving = np.tile(covariance.diagonal() > 0, (len(targets), 1))
-    return _Starts(
-        solution.params + step, solution.params + step / 2, moving, 0 * step, lambda _, v: v @ covariance
-    )
+    return _Starts(solution.params + step, solution.params + step / 2, moving, lambda _, v: v @ covariance)
 
 
 def _carriers(divergence: Divergence, which: Array) -> Array:
@@ -88,12 +84,11 @@ def _diverging_starts(problem: Problem, solution: Solution, which: Array, rise: 
 
     moving = np.tile(covariance.diagonal() > 0, (len(which), 1))
     moving[:, pivots] = carries
-    idle = (solution.estimated & ~moving) / divergence.scales
-    return _Starts(params, params, moving, idle, shared, bool((carries.sum(1) == 1).all()))
+    return _Starts(params, params, moving, shared, bool((carries.sum(1) == 1).all()))
 
 
 def _bounds_by_newton(
-    problem: Problem, least: float, starts: _Starts, targets: Array, sides: Array, rise: Array
+    problem: Problem, solution: Solution, starts: _Starts, targets: Array, sides: Array, rise: Array
 ) -> Array:
     """Newton's method on all bounds at once, for the held value and the other parameters alike.
 
@@ -108,7 +103,9 @@ def _bounds_by_newton(
     for passes in range(25):
         deviance, score, information = evaluate_stack(problem, candidates[now], "observed" if own else "none")
         held = targets[now]
-        doubtful = np.vecdot(np.abs(score), starts.idle[now]) > 1e-6 * rise[now]
+        doubtful = np.zeros(len(now), dtype=bool)
+        if solution.divergence is not None and not solution.ill_conditioned:
+            doubtful = ~solution.divergence.still_certain(score, starts.moving[now])
         if information is None:
             gradient, tangent = starts.shared(now, score), along[now]
         else:
@@ -119,7 +116,7 @@ def _bounds_by_newton(
         step = gradient - tangent * np.vecdot(gradient, held)[:, None]
         decrement = np.vecdot(step, score)
         # The signed root of the profile deviance is nearly straight, so Newton's method suits it.
-        root = np.sqrt(deviance - decrement - least)
+        root = np.sqrt(deviance - decrement - solution.deviance)
         slope = -np.vecdot(score, tangent) / root
         shift = (np.sqrt(rise[now]) - root) / slope
         previous = error[now]
@@ -162,10 +159,12 @@ def _bound_by_bracketing(problem: Problem, solution: Solution, which: int, side:
             return -1.0
         if divergence is None:
             return excess_from(held_problem, solution.params + tangent * shift, held)
-        if not diverges:  # the separated rows stay certain
+        if not diverges:  # as a rule, the separated rows stay certain
             start, rest = solution.params + tangent * shift, free.copy()
             rest[divergence.pivots] = False
-            return excess_from(replace(problem, free=rest), start, start)
+            found = excess_from(replace(problem, free=rest), start, start)
+            # Under a column with a far origin they can come back, so then nothing else is held.
+            return min(found, excess_from(held_problem, None, held)) if found > 0 else found
         found = excess_from(held_problem, None, held)
         if found > 0 and divergence.direction[which]:  # so far out, a cold start can overflow
             along = solution.params + divergence.direction * shift / divergence.direction[which]
@@ -244,7 +243,7 @@ def _in_batches(problem: Problem, solution: Solution, which: Array, sides: Array
 
     def find(group: Array, starts: _Starts) -> None:
         own = lift[which[group]], sides[group], rise[group]
-        bounds[group] = _bounds_by_newton(rebased, centre.deviance, starts, *own)
+        bounds[group] = _bounds_by_newton(rebased, centre, starts, *own)
 
     for group in groups(signs == 0):
         find(group, _finite_starts(centre, lift[which[group]], sides[group], rise[group]))

@@ -46,6 +46,11 @@ class Divergence:
     pivots: Array = field(default_factory=lambda: np.zeros(0, dtype=np.intp))
     push: float = 0.0
 
+    def still_certain(self, score: Array, moving: Array) -> Array:
+        """Whether, at some scores, nothing is to be gained along the directions whose pivots are not `moving`."""
+        slopes = np.abs(score @ self.basis[:, : len(self.pivots)])
+        return np.asarray(np.vecdot(slopes, ~moving[:, self.pivots]) < 1e-6)
+
     @property
     def undetermined(self) -> Array:
         """The basis, and the parameters that have no effect once others are infinite."""

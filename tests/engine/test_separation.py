@@ -183,3 +183,17 @@ def test_a_diverging_threshold_has_its_finite_bound():
     fit = gk.ordinal("y ~ x", {"x": np.arange(1.0, 10), "y": np.repeat([0, 1, 2], 3)})
     # Found by Nelder and Mead's method on the likelihood written out.
     np.testing.assert_allclose(fit.confint().loc["0|1"], [5.279218, np.inf], rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
+@pytest.mark.parametrize("link", ["logit", "log"])
+@pytest.mark.parametrize("origin", [0, 2000, 1e5])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_slopes_bounds_ignore_a_separated_reference_level(link, origin, seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"x": rng.random(30), "g": list("abc") * 10})
+    frame["y"] = (rng.logistic(size=30) < 2 * frame.x - 1) * (frame.g != "a") * 1
+    bounds = gk.glm("y ~ g + x", frame.assign(x=frame.x + origin), "binomial", link=link).confint().loc["x"]
+    # The level's rows add nothing to the likelihood, so the profile is that of the other rows.
+    rest = gk.glm("y ~ g + x", frame[frame.g != "a"], "binomial", link=link).confint().loc["x"]
+    np.testing.assert_allclose(bounds, rest, atol=1e-3)
