@@ -47,13 +47,11 @@ class Edges:
     def __init__(self, problem: Problem, solution: Solution) -> None:
         assert isinstance(problem.likelihood, RowLikelihood)
         self.solution, self.likelihood, self.least = solution, problem.likelihood, solution.deviance
-        params, free = solution.params, problem.free.copy()
-        if solution.divergence is not None:  # the separated rows stay certain
-            free[solution.divergence.pivots] = False
-        problem = replace(problem, free=free)
+        if solution.divergence is not None:
+            problem = replace(problem, free=solution.divergence.without_pivots(problem.free))
         self.problem = problem = replace(problem, basis_change=analyse_rank(problem).basis_change)
-        self.lift = np.eye(len(params)) if problem.lift is None else problem.lift
-        self.params = params = np.linalg.solve(self.lift, params)
+        self.lift = np.eye(len(problem.free)) if problem.lift is None else problem.lift
+        self.params = params = np.linalg.solve(self.lift, solution.params)
         self.start = problem.evaluate(params, "none")
         if not self.start.valid:  # rounding in the change of basis has crossed an edge
             self.start = problem.evaluate(params + 1e-8 * (default_start(problem, params) - params), "none")

@@ -26,11 +26,15 @@ class _Factor:
     codes: Array
     columns: Array
 
+    def uniform(self, row_sides: Array, step: int = 1) -> tuple[Array, Array]:
+        """Which levels have rows all of one side, or no rows, and that side. Only every `step`th row is read."""
+        codes, count = self.codes[::step], len(self.columns)
+        sums = np.bincount(codes, row_sides, count)
+        return np.abs(sums) == np.bincount(codes, minlength=count), np.sign(sums)
+
     def sides(self, row_sides: Array) -> Array:
         """For each level, the sign of the infinite η that fits all its rows, or 0."""
-        counts = np.bincount(self.codes, minlength=len(self.columns))
-        sums = np.bincount(self.codes, row_sides, len(self.columns))
-        return np.asarray(np.sign(sums) * (np.abs(sums) == counts))
+        return np.asarray(np.multiply(*self.uniform(row_sides)))
 
 
 def _factors(rows: Rows, free: Array) -> list[_Factor]:
@@ -62,7 +66,7 @@ def separated_levels(problem: Problem) -> tuple[Divergence, Array] | None:
     step = max(rows.size // (_SAMPLED_PER_COLUMN * len(free)), 1)
     if step > 1:  # two unlike rows in each level rule it out
         some = likelihood.perfect_sides(y[::step])
-        factors = [own for own in factors if not _all_mixed(own.codes[::step], some, len(own.columns))]
+        factors = [own for own in factors if own.uniform(some, step)[0].any()]
     if not factors:
         return None
     row_sides = likelihood.perfect_sides(y)
@@ -95,7 +99,3 @@ def separated_levels(problem: Problem) -> tuple[Divergence, Array] | None:
     scales = np.sqrt(np.where(squares > 0, squares, 1) / rows.size)
     divergence = Divergence(basis.sum(0), basis.T, signs, scales, np.array(pivots), FAR_OUT)
     return divergence, covering == 0
-
-
-def _all_mixed(codes: Array, row_sides: Array, count: int) -> bool:
-    return bool((np.abs(np.bincount(codes, row_sides, count)) < np.bincount(codes, minlength=count)).all())

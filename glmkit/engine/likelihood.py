@@ -266,6 +266,14 @@ class Likelihood(ABC):
             return columns
         return np.concatenate([*[columns] * self.predictors, np.ones(self.extras, dtype=bool)])
 
+    def coefficients(self, columns: Array) -> Array:
+        """Which parameters are the coefficients of these design columns."""
+        return np.asarray(self.parameters(columns) & ~self.parameters(np.zeros_like(columns)))
+
+    def parameter_lengths(self, lengths: Array) -> Array:
+        """The length of each parameter's column. The extras take the first column's."""
+        return np.asarray(np.r_[np.tile(lengths, self.predictors), lengths[[0] * self.extras]])
+
     def columns(self, free: Array) -> Array:
         """Which design columns are free in every linear predictor."""
         return np.asarray(self.split(free)[0].all(0))

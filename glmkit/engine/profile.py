@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import scipy
@@ -153,6 +153,7 @@ def _bound_by_bracketing(problem: Problem, solution: Solution, which: int, side:
         found = math.sqrt(max(fit.deviance - solution.deviance, 0) / rise) - 1
         return found if found < _INVALID else _INVALID / 2
 
+    @cache  # the root finder asks again for the ends of its bracket, and the check for the root
     def excess(value: float) -> float:
         shift, held = value - solution.params[which], value * (np.arange(len(free)) == which)
         if not (shift or diverges):  # on a boundary, no fit is strictly valid here
@@ -160,8 +161,7 @@ def _bound_by_bracketing(problem: Problem, solution: Solution, which: int, side:
         if divergence is None:
             return excess_from(held_problem, solution.params + tangent * shift, held)
         if not diverges:  # as a rule, the separated rows stay certain
-            start, rest = solution.params + tangent * shift, free.copy()
-            rest[divergence.pivots] = False
+            start, rest = solution.params + tangent * shift, divergence.without_pivots(free)
             found = excess_from(replace(problem, free=rest), start, start)
             # Under a column with a far origin they can come back, so then nothing else is held.
             return min(found, excess_from(held_problem, None, held)) if found > 0 else found

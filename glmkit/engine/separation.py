@@ -46,6 +46,12 @@ class Divergence:
     pivots: Array = field(default_factory=lambda: np.zeros(0, dtype=np.intp))
     push: float = 0.0
 
+    def without_pivots(self, free: Array) -> Array:
+        """The parameters that stay free while the separated rows are held certain."""
+        rest = free.copy()
+        rest[self.pivots] = False
+        return rest
+
     def still_certain(self, score: Array, moving: Array) -> Array:
         """Whether, at some scores, nothing is to be gained along the directions whose pivots are not `moving`."""
         slopes = np.abs(score @ self.basis[:, : len(self.pivots)])

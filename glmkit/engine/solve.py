@@ -43,9 +43,8 @@ class Solution:
 
     `params` is always finite: 0 where aliased, and far along the `divergence` if there is one. The
     unscaled covariance is root · rootᵀ, from the information at `weights_at`, and `factor` is that root as it
-    is held. It is `ill_conditioned` if forming that product would lose digits.
-    `null_vectors` span the aliased design columns, in
-    the units of `lengths`.
+    is held. It is `ill_conditioned` if forming that product would lose digits. `null_vectors` span the aliased
+    design columns, in the units of `lengths`.
     """
 
     params: Array
@@ -201,9 +200,8 @@ def _resume(problem: Problem, params: Array, budget: int) -> Optimum:
 
 def _beyond(problem: Problem, optimum: Optimum, divergence: Divergence, budget: int) -> Optimum:
     """Move far along the separating direction, and then maximise over the remaining parameters."""
-    params, free = optimum.params + divergence.push * divergence.direction, problem.free.copy()
-    free[divergence.pivots] = False
-    rest = replace(problem, free=free)
+    params = optimum.params + divergence.push * divergence.direction
+    rest = replace(problem, free=divergence.without_pivots(problem.free))
     if optimum.on_boundary:  # the barrier has already placed the other rows
         inward = starts.default_start(problem, optimum.params) - optimum.params
         for share in (0, 1e-11, 1e-9):  # the push's rounding can take a row over its edge
@@ -381,8 +379,8 @@ def _without_separated_levels(
     """The fit to the rows outside any separated levels, if no other parameter diverges or is aliased."""
     if problem.basis_change is not None or (found := separated_levels(problem)) is None:
         return None
-    (divergence, kept), free = found, problem.free.copy()
-    free[divergence.pivots] = False
+    divergence, kept = found
+    free = divergence.without_pivots(problem.free)
     assert isinstance(problem.source, Rows)
     rest = Problem(problem.source.take(np.flatnonzero(kept)), problem.likelihood, free)
     start = None if start is None or start[~free & problem.free].any() else start
@@ -394,9 +392,8 @@ def _without_separated_levels(
         return None
     shift = divergence.push * divergence.direction
     # The other columns could hold a separated row back from certainty.
-    if not abs(
-        problem.evaluate(inner.params + shift, "none").deviance - inner.deviance
-    ) < SAME_DEVIANCE * problem.unit(inner.deviance):
+    rise = problem.evaluate(inner.params + shift, "none").deviance - inner.deviance
+    if not abs(rise) < SAME_DEVIANCE * problem.unit(inner.deviance):
         return None
     moved = {"params": inner.params + shift, "weights_at": inner.weights_at + shift}
     return replace(inner, estimated=problem.free, divergence=divergence, **moved)  # type: ignore[arg-type]

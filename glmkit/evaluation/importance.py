@@ -8,7 +8,7 @@ import pandas as pd
 
 from glmkit.arrays import Array, quietly
 from glmkit.errors import GlmkitError, NotAvailableError, check_choice, check_number, listing
-from glmkit.evaluation.evaluate import read_data, scored_rows
+from glmkit.evaluation.scored import read_data, scored_rows
 from glmkit.evaluation.scores import Forecast, row_losses
 from glmkit.fitting import predict
 from glmkit.fitting.record import Record

@@ -140,7 +140,7 @@ class Record:
         """Which parameters belong to a term."""
         columns = np.zeros(self.layout.width, dtype=bool)
         columns[self.layout.spans[position]] = True
-        return self.likelihood.parameters(columns) & ~self.likelihood.parameters(np.zeros_like(columns))
+        return self.likelihood.coefficients(columns)
 
     @cached_property
     def finite(self) -> Array:

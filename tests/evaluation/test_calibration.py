@@ -295,3 +295,9 @@ def test_a_paired_roc_test_uses_the_shared_rows(form):
     gaps = (cases[:, None] > controls) @ [1, -1]
     variance = sum(gaps.mean(axis).var(ddof=1) / len(gaps.mean(axis)) for axis in (0, 1))
     assert_allclose(test.statistic, gaps.mean() / np.sqrt(variance))
+
+
+def test_the_evaluation_plot_draws_no_intervals_that_clusters_make_invalid():
+    fit = gk.glm("am ~ wt", gk.datasets.load("mtcars"), "binomial", cluster="carb")
+    legend = fit.evaluate().plot().axes[2].get_legend_handles_labels()[1]
+    assert "Group" in legend and "Group, 95% interval" not in legend

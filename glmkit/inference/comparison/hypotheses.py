@@ -48,7 +48,7 @@ def no_effect(record: Record, dropped: Array) -> Array:
     if solution.null_vectors is None or solution.lengths is None:
         return without_columns(dropped, None, None)
     vectors = likelihood.directions(solution.null_vectors)
-    lengths = np.r_[np.tile(solution.lengths, likelihood.predictors), np.ones(likelihood.extras)]
+    lengths = likelihood.parameter_lengths(solution.lengths)
     return np.asarray(without_columns(dropped, vectors[:, vectors.any(0)], lengths) * solution.estimated)
 
 

@@ -134,8 +134,7 @@ class CovarianceTests(Tests):
         return self.plain.candidates(df, deviance, criterion)
 
     def _constraints(self, record: Record, dropped: Array) -> Array:
-        parameters = record.likelihood.parameters
-        return no_effect(record, parameters(dropped) & ~parameters(np.zeros_like(dropped)))
+        return no_effect(record, record.likelihood.coefficients(dropped))
 
     def _tested(self, parent: Parent, smaller: Array, larger: Array) -> Result:
         layout, columns = self._terms(parent, larger | smaller)  # an aliased column may have come free

@@ -7,6 +7,7 @@ import pandas as pd
 from glmkit.arrays import Array, quietly
 from glmkit.errors import DataError, GlmkitError, listing, warn_if_unused
 from glmkit.fitting import predict
+from glmkit.fitting.distribution import predictors
 from glmkit.fitting.record import Record
 from glmkit.formula.snapshot import as_frame
 
@@ -48,7 +49,7 @@ def influence(record: Record) -> pd.DataFrame:
 
 
 def _predictions(record: Record, new: predict.NewRows) -> dict[str, Any]:
-    eta = new.rows.per_row(lambda block: predict.linear_predictors(record, block))
+    eta = predictors(record, new.rows)
     mean, response = predict.means(record, eta), record.response
     if record.solution.divergence is not None:
         eta = new.rows.per_row(lambda block: predict.linear_predictors(record, block, reported=True))

@@ -193,7 +193,7 @@ def aliased_share(record: Record, gradient: Array) -> tuple[Array, Array]:
     if vectors is None or lengths is None:
         return np.zeros((*gradient.shape[:-1], 0)), np.zeros(gradient.shape[:-1])
     lengths = np.where(lengths > 0, lengths, 1e-100)
-    units = np.r_[np.tile(lengths, likelihood.predictors), lengths[[0] * likelihood.extras]]
+    units = likelihood.parameter_lengths(lengths)
     return _share(gradient, likelihood.directions(vectors), units)
 
 

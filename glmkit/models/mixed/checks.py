@@ -14,7 +14,7 @@ from glmkit.inference.diagnostics.checks import Check, Checks, from_caveats
 from glmkit.inference.diagnostics.curvature import curvature_by_refit
 from glmkit.inference.diagnostics.findings import LEVEL, Finding, p_text
 from glmkit.inference.diagnostics.influence import row_measures
-from glmkit.models.glm.checks import DISPERSION, count_sums
+from glmkit.models.glm.checks import DISPERSION, CountSums, count_sums
 from glmkit.models.glm.offsets import offset_checks
 from glmkit.models.mixed.effects import RandomEffects
 
@@ -58,9 +58,9 @@ def _outlying_groups(record: Record) -> Finding | None:
     )
 
 
-def _over_dispersion(record: Record) -> Finding | None:
+def _over_dispersion(record: Record, sums: CountSums | None) -> Finding | None:
     """Pearson's χ² given the effects, against the degrees of freedom that the rows' leverages leave."""
-    if (sums := count_sums(record)) is None:
+    if sums is None:
         return None
     counts = record.rows("check()")[1].outcome.counts
     spare = sums.observations - float(np.sum(row_measures(record, "check()").leverage * counts))
@@ -95,8 +95,9 @@ class MixedChecks(Checks):
         yield "few groups", partial(_few_groups, record), None
         yield "outlying groups", partial(_outlying_groups, record), self.unconverged
         fixed = isinstance(record.family, Poisson | Binomial) and not record.response.coded
-        if fixed and (self.no_residuals or count_sums(record)):
-            yield "over-dispersion", partial(_over_dispersion, record), self.no_residuals
+        sums = count_sums(record) if fixed and not self.no_residuals else None
+        if sums or (fixed and self.no_residuals):
+            yield "over-dispersion", partial(_over_dispersion, record, sums), self.no_residuals
 
     def curvature(self) -> Finding | None:
         return curvature_by_refit(self.record)
